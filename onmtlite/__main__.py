@@ -1,0 +1,8 @@
+"""`python -m onmtlite`."""
+
+import sys
+
+from onmtlite.cli.main import main
+
+if __name__ == "__main__":
+    sys.exit(main())

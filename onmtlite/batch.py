@@ -1,0 +1,145 @@
+"""What flows between data, models and search.
+
+Shapes: B sequences, S source and T target length, N real tokens, R live hypotheses, D width, V vocabulary.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from onmtlite.vocab import BOS, EOS
+
+__all__ = ["Batch", "Decoded", "Layout", "Loss", "Memory", "Packed", "State"]
+
+Ids = Sequence[int] | np.ndarray
+
+
+class Layout:
+    """Where each of N packed tokens stands among B sequences, none of them empty.
+
+    It is worked out on the host, so using it never waits for a GPU.
+    """
+
+    def __init__(self, lengths: Ids, device: torch.device) -> None:
+        self.device = device
+        self.host_lengths = np.asarray(lengths, dtype=np.int64)  # [B]
+        self.host_mask = np.arange(self.host_lengths.max()) < self.host_lengths[:, None]  # [B, S]
+        self.host_rows, self.host_positions = self.host_mask.nonzero()  # [N], [N]
+        self.sequences, self.longest = self.host_mask.shape
+        self.tokens = len(self.host_rows)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.ascontiguousarray(array)).to(self.device, non_blocking=True)
+
+    @cached_property
+    def lengths(self) -> Tensor:
+        """[B]"""
+        return self.tensor(self.host_lengths)
+
+    @cached_property
+    def rows(self) -> Tensor:
+        """[N]: the sequence of each token."""
+        return self.tensor(self.host_rows)
+
+    @cached_property
+    def positions(self) -> Tensor:
+        """[N]: the place of each token in its sequence."""
+        return self.tensor(self.host_positions)
+
+    @cached_property
+    def mask(self) -> Tensor:
+        """[B, S]: true at real tokens."""
+        return self.tensor(self.host_mask)
+
+    @cached_property
+    def bias(self) -> Tensor:
+        """[B, S]: added to attention scores, it hides the padding."""
+        return self.tensor(np.where(self.host_mask, 0, -np.inf).astype(np.float32))
+
+    @cached_property
+    def _slots(self) -> Tensor:
+        return self.tensor(np.flatnonzero(self.host_mask))
+
+    def pad(self, x: Tensor) -> Tensor:
+        """[N, ...] → [B, S, ...], filled with zeros."""
+        if self.tokens < self.host_mask.size:
+            x = x.new_zeros(self.host_mask.size, *x.shape[1:]).index_copy_(0, self._slots, x)
+        return x.unflatten(0, (self.sequences, self.longest))
+
+    def pack(self, x: Tensor) -> Tensor:
+        """[B, S, ...] → [N, ...]"""
+        x = x.flatten(0, 1)
+        return x.index_select(0, self._slots) if self.tokens < self.host_mask.size else x
+
+    def sum(self, x: Tensor) -> Tensor:
+        """[N, ...] → [B, ...]: each sequence's total."""
+        return self.pad(x).sum(dim=1)
+
+    def mean(self, x: Tensor) -> Tensor:
+        """[N, D] → [B, D]"""
+        return self.sum(x) / self.lengths[:, None]
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Sequences laid end to end, without padding."""
+
+    data: Tensor  # ids [N] or vectors [N, D]
+    layout: Layout
+
+    @classmethod
+    def of(cls, sequences: Sequence[Ids], device: torch.device) -> Self:
+        layout = Layout([len(sequence) for sequence in sequences], device)
+        return cls(layout.tensor(np.concatenate(sequences).astype(np.int64)), layout)
+
+
+@dataclass(frozen=True)
+class Batch:
+    src: Packed
+    tgt_in: Packed  # <s> and the target
+    tgt_out: Tensor  # [N]: the target and </s>
+
+    @classmethod
+    def of(cls, sources: Sequence[Ids], targets: Sequence[Ids], device: torch.device) -> Self:
+        ids = np.concatenate(targets).astype(np.int64)
+        lengths = np.array([len(target) for target in targets])
+        ends = lengths.cumsum()
+        layout = Layout(lengths + 1, device)
+        tgt_in = Packed(layout.tensor(np.insert(ids, ends - lengths, BOS)), layout)
+        return cls(Packed.of(sources, device), tgt_in, layout.tensor(np.insert(ids, ends, EOS)))
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What an encoder makes of a source."""
+
+    states: Tensor  # [N, D]
+    layout: Layout
+    final: tuple[Tensor, ...] = ()  # an RNN's last state: h, or h and c, each [layers, B, D]
+
+
+@dataclass(frozen=True)
+class Decoded:
+    hidden: Tensor  # [N, D]; R rows when stepping
+    attention: Tensor | None = None  # [N, S], if the decoder was started with `attention`
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Sums over a batch's target tokens; only the trainer divides."""
+
+    total: Tensor  # what training minimises
+    cross_entropy: Tensor  # without label smoothing, for perplexity
+    correct: Tensor  # tokens that the model ranks first
+
+
+class State(Protocol):
+    """A decoder's progress on R hypotheses: equally many for each sentence, in adjacent rows."""
+
+    def select(self, rows: Tensor, sentences: Tensor | None) -> None:
+        """Go on with these rows, which may repeat. If some sentences ended, `sentences` lists the others."""

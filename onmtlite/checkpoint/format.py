@@ -1,0 +1,90 @@
+"""Writing and reading a checkpoint. docs/formats.md describes the file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from onmtlite import __version__, container
+from onmtlite.container import Format, Header
+from onmtlite.data.lexicon import Lexicon
+from onmtlite.errors import UserError
+from onmtlite.models.builder import ModelSpec
+from onmtlite.models.seq2seq import Seq2Seq
+from onmtlite.options import Settings
+
+CHECKPOINT = Format("checkpoint", 1)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """What changes from one checkpoint of a run to the next."""
+
+    step: int
+    weights: Mapping[str, Tensor]
+    training: Header = field(default_factory=dict)  # with the tensors below, what only resuming needs
+    training_tensors: Mapping[str, Tensor] = field(default_factory=dict)
+
+
+def write_checkpoint(path: str, spec: ModelSpec, lexicon: Lexicon, snapshot: Snapshot) -> None:
+    header = {
+        "written_by": f"onmtlite {__version__}",
+        "step": snapshot.step,
+        "model": spec.values(),
+        "training": snapshot.training,
+        "lexicon": lexicon.to_header(),
+    }
+    arrays = {
+        f"{section}.{name}": tensor.detach().cpu().contiguous().numpy()
+        for section, tensors in (("model", snapshot.weights), ("training", snapshot.training_tensors))
+        for name, tensor in tensors.items()
+    }
+    container.write(path, CHECKPOINT.stamp(header), arrays)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """An opened checkpoint. Its tensors are read when asked for."""
+
+    path: str
+    step: int
+    model_options: Header
+    lexicon: Lexicon
+    training: Header
+
+    @classmethod
+    def open(cls, path: str) -> Self:
+        header = container.read_header(path)
+        CHECKPOINT.check(path, header)
+        with container.intact(path):
+            lexicon = Lexicon.from_header(header["lexicon"])
+            return cls(path, int(header["step"]), dict(header["model"]), lexicon, dict(header["training"]))
+
+    def tensors(self, prefix: str) -> dict[str, Tensor]:
+        return {
+            name: torch.from_numpy(array) for name, array in container.read_arrays(self.path, prefix).items()
+        }
+
+    def restore_model(self, spec: ModelSpec | None = None) -> Seq2Seq:
+        spec = spec or ModelSpec.read(Settings(self.model_options))
+        model = spec.build(self.lexicon.src.vocab, self.lexicon.tgt.vocab)
+        self.load_weights(model, "model.")
+        return model
+
+    @torch.no_grad()
+    def load_weights(self, model: nn.Module, prefix: str) -> None:
+        stored, wanted = self.tensors(prefix), weights_of(model)
+        for name in sorted(stored.keys() | wanted.keys()):
+            if name not in stored or name not in wanted or stored[name].shape != wanted[name].shape:
+                raise UserError(f"{self.path} does not fit the model that its options describe, at {name}.")
+            wanted[name].copy_(stored[name])
+
+
+def weights_of(model: nn.Module) -> dict[str, Tensor]:
+    """The model's state, with a tied tensor only under its first name."""
+    names: dict[Tensor, str] = {}
+    for name, tensor in model.state_dict(keep_vars=True).items():
+        names.setdefault(tensor, name)
+    return {name: tensor for tensor, name in names.items()}

@@ -1,0 +1,77 @@
+"""When checkpoints are written, under which names, and which are kept."""
+
+import logging
+from glob import escape, glob
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from pydantic import Field
+
+from onmtlite.checkpoint.format import Snapshot, write_checkpoint
+from onmtlite.data.lexicon import Lexicon
+from onmtlite.errors import UserError
+from onmtlite.models.builder import ModelSpec
+from onmtlite.options import Options
+
+logger = logging.getLogger(__name__)
+
+
+class SaverOptions(Options):
+    """Checkpoints."""
+
+    save_model: str = Field("model", min_length=1, description="Checkpoints are named PREFIX_step_N.pt.")
+    save_checkpoint_steps: int = Field(
+        5000, ge=0, description="Save after every so many steps, and always at the end; 0 is only at the end."
+    )
+    keep_checkpoint: int = Field(
+        -1, ge=-1, description="Keep this run's newest N and its best; -1 keeps all and 0 saves nothing."
+    )
+
+
+class Saver:
+    def __init__(self, options: SaverOptions, spec: ModelSpec, lexicon: Lexicon, start_step: int) -> None:
+        self._options = options
+        self._spec = spec
+        self._lexicon = lexicon
+        self._saved: list[str] = []
+        self.best: str | None = None
+        if options.keep_checkpoint:
+            self._check_destination(start_step)
+        else:
+            logger.warning("-keep_checkpoint 0: this run saves nothing.")
+
+    def is_due(self, step: int) -> bool:
+        interval = self._options.save_checkpoint_steps
+        return interval > 0 and step % interval == 0
+
+    def save(self, snapshot: Snapshot, is_best: bool) -> None:
+        keep = self._options.keep_checkpoint
+        if not keep:
+            return
+        path = self._path(snapshot.step)
+        logger.info("Saving checkpoint %s", path)
+        write_checkpoint(path, self._spec, self._lexicon, snapshot)
+        self._saved.append(path)
+        if is_best:
+            self.best = path
+        for old in self._saved[:-keep] if keep > 0 else []:
+            if old != self.best:
+                Path(old).unlink(missing_ok=True)
+                self._saved.remove(old)
+
+    def _path(self, step: int | str) -> str:
+        return f"{self._options.save_model}_step_{step}.pt"
+
+    def _check_destination(self, start_step: int) -> None:
+        """Find out now, and not after hours of training."""
+        folder = Path(self._path(0)).parent
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise UserError(f"-save_model: cannot write in {folder}: {error.strerror}.") from None
+        for path in sorted(glob(f"{escape(self._options.save_model)}_step_*.pt")):
+            step = path.removesuffix(".pt").rpartition("_")[2]
+            if step.isdecimal() and int(step) > start_step:
+                logger.warning("%s is from an earlier run; this one replaces files of the same step.", path)
+                break

@@ -1,0 +1,97 @@
+"""One command with its arguments: from flags and a config file to `Settings`."""
+
+import logging
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from pydantic import Field
+
+from onmtlite.cli.logs import LogOptions
+from onmtlite.errors import UserError, suggestion
+from onmtlite.options import Options, Settings, legacy
+from onmtlite.options.config_file import read_config
+from onmtlite.options.flags import read_flags
+from onmtlite.options.reference import help_text
+from onmtlite.options.schema import Entry, Schema
+from onmtlite.registry import Registry, load_plugins
+
+logger = logging.getLogger(__name__)
+
+# Each is a module of this package with OPTIONS and run(). It is imported on demand, as torch loads slowly.
+COMMANDS = {
+    "preprocess": "Turn aligned text files into vocabularies and shards.",
+    "train": "Train a model on prepared data.",
+    "translate": "Translate raw text with a checkpoint.",
+}
+
+
+class CommonOptions(Options):
+    """Configuration."""
+
+    config: str | None = Field(None, description="A YAML file of options. Flags override it.")
+    save_config: str | None = Field(None, description="Write the given options to this YAML file, and exit.")
+    plugins: list[str] = Field([], description="Modules or .py files to import, for their components.")
+
+
+def schema_of(command: str) -> Schema:
+    groups: list[type[Options]] = [CommonOptions]
+    components = {}
+    for source in import_module(f"{__package__}.{command}").OPTIONS:
+        if isinstance(source, Registry):
+            groups += source.option_groups()
+            components[source.flag] = source.names()
+        else:
+            groups.append(source)
+    return Schema([*groups, LogOptions], components)
+
+
+class Command:
+    def __init__(self, name: str, argv: Sequence[str]) -> None:
+        self._name = name
+        self._shared: list[Entry] = []  # a config file's top level, which may hold other commands' options
+        self._own = read_flags(argv)
+        if path := self._early_value("config"):
+            self._shared, section = read_config(path, name, COMMANDS)
+            self._own = section + self._own
+        load_plugins(self._early_value("plugins") or [])  # they add options, so they come first
+        self._schema = schema_of(name)
+
+    def help(self) -> str:
+        usage = f"onmtlite {self._name} [-config FILE] [options]\n       python {self._name}.py ..."
+        return help_text(usage, COMMANDS[self._name], self._schema)
+
+    def settings(self) -> Settings:
+        given: dict[str, Any] = {}
+        for entry in self._shared:
+            if not self._is_for_another_command(entry):
+                given |= self._parse(entry)
+        for entry in self._own:
+            given |= self._parse(entry)
+        given.pop("config", None)
+        return Settings(given)
+
+    def run(self, settings: Settings) -> None:
+        import_module(f"{__package__}.{self._name}").run(settings)
+
+    def _early_value(self, name: str) -> Any:
+        entries = [entry for entry in self._shared + self._own if entry.name == name]
+        return Schema([CommonOptions])[name].parse(entries[-1]) if entries else None
+
+    def _parse(self, entry: Entry) -> dict[str, Any]:
+        if entry.name == "config" and entry.where:
+            raise entry.error("one config file cannot include another.")
+        entry = legacy.modernize(entry)
+        if entry.name in self._schema:
+            return {entry.name: self._schema[entry.name].parse(entry)}
+        if legacy.dismiss(entry):
+            return {}
+        if owners := [command for command in COMMANDS if entry.name in schema_of(command)]:
+            hint = f" It belongs to {' and '.join(owners)}."
+        else:
+            hint = suggestion(entry.name, [*self._schema, *legacy.ALIASES])
+        raise UserError(f"{entry.where}{self._name} has no option {entry.name}.{hint}")
+
+    def _is_for_another_command(self, entry: Entry) -> bool:
+        name = legacy.ALIASES.get(entry.name, entry.name)
+        return name not in self._schema and any(name in schema_of(command) for command in COMMANDS)

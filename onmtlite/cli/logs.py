@@ -1,0 +1,58 @@
+"""Where the commands' log lines go. Library code only logs; it never configures logging."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field
+from tqdm import tqdm
+
+from onmtlite.options import Options
+
+
+class LogOptions(Options):
+    """Logging."""
+
+    log_file: str | None = Field(
+        None, description="Append the log to this file as well as to standard error."
+    )
+    log_file_level: Literal["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL", "NOTSET"] = Field(
+        "INFO", description="The least important messages that the file gets."
+    )
+
+
+class _Console(logging.Handler):
+    """Writes above any progress bar, and leaves out what the bar shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not getattr(record, "shown_in_bar", False):
+            tqdm.write(self.format(record), file=sys.stderr)
+
+
+class Logs:
+    """A context manager around one command."""
+
+    def __enter__(self) -> Self:
+        self._logger = logging.getLogger("onmtlite")
+        self._before = self._logger.handlers, self._logger.level, self._logger.propagate
+        self._logger.handlers, self._logger.propagate = [], False
+        self._logger.setLevel(logging.INFO)
+        self._add(_Console())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for handler in self._logger.handlers:
+            handler.close()
+        self._logger.handlers, level, self._logger.propagate = self._before
+        self._logger.setLevel(level)
+
+    def configure(self, options: LogOptions) -> None:
+        if options.log_file:
+            Path(options.log_file).parent.mkdir(parents=True, exist_ok=True)
+            self._add(logging.FileHandler(options.log_file, encoding="utf-8"), options.log_file_level)
+
+    def _add(self, handler: logging.Handler, level: str = "NOTSET") -> None:
+        handler.setFormatter(logging.Formatter("[%(asctime)s %(levelname)s] %(message)s"))
+        handler.setLevel(level)
+        self._logger.addHandler(handler)

@@ -1,0 +1,63 @@
+"""The `onmtlite` command, and the one place where errors become messages and exit codes."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from onmtlite import __version__
+from onmtlite.cli.command import COMMANDS, Command, CommonOptions
+from onmtlite.cli.logs import LogOptions, Logs
+from onmtlite.errors import UserError, suggestion
+from onmtlite.options.config_file import write_config
+
+logger = logging.getLogger(__name__)
+
+_HELP_FLAGS = ("-h", "-help", "--help")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    with Logs() as logs:
+        try:
+            _dispatch(list(sys.argv[1:] if argv is None else argv), logs)
+        except BrokenPipeError:
+            os.dup2(
+                os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
+            )  # or Python reports it again at exit
+            return 141
+        except UserError as error:
+            logger.critical("%s", error)
+            return 1
+        except OSError as error:
+            logger.critical("%s", f"{error.filename}: {error.strerror}." if error.filename else error)
+            return 1
+        except KeyboardInterrupt:
+            logger.critical("Interrupted.")
+            return 130
+        except Exception:
+            logger.critical("onmtlite failed unexpectedly.", exc_info=True)
+            return 70
+    return 0
+
+
+def _dispatch(argv: list[str], logs: Logs) -> None:
+    if not argv or argv[0] in _HELP_FLAGS:
+        commands = "\n".join(f"  {name:<12}{summary}" for name, summary in COMMANDS.items())
+        print(f"usage: onmtlite COMMAND [options]\n\n{commands}\n\n`onmtlite COMMAND -h` lists the options.")
+        return
+    if argv[0] in ("-version", "--version"):
+        print(f"onmtlite {__version__}")
+        return
+    if argv[0] not in COMMANDS:
+        raise UserError(f"There is no command {argv[0]}.{suggestion(argv[0], COMMANDS)} Run onmtlite -h.")
+    command = Command(argv[0], [word for word in argv[1:] if word not in _HELP_FLAGS])
+    if any(word in _HELP_FLAGS for word in argv):
+        print(command.help())
+        return
+    settings = command.settings()
+    logs.configure(settings.read(LogOptions))
+    if path := settings.read(CommonOptions).save_config:
+        write_config(path, {name: value for name, value in settings.given.items() if name != "save_config"})
+        logger.info("Wrote the options to %s; use them with -config.", path)
+        return
+    command.run(settings)

@@ -1,0 +1,79 @@
+"""The file format of checkpoints and vocabularies: safetensors with a versioned JSON header."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from onmtlite.errors import UserError
+from onmtlite.files import atomic_path
+
+_HEADER_KEY = "onmtlite"
+_TORCH_SAVE_MAGIC = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")
+
+Header = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Format:
+    """One kind of stored thing, and the newest version of it that this release knows."""
+
+    kind: str
+    version: int
+
+    def stamp(self, header: Header) -> Header:
+        return {"kind": self.kind, "version": self.version, **header}
+
+    def check(self, path: str | Path, header: Header) -> None:
+        with intact(path):
+            if header["kind"] != self.kind:
+                raise UserError(f"{path} is a {header['kind']} file, but a {self.kind} file is needed here.")
+            if header["version"] > self.version:
+                raise UserError(
+                    f"{path} has {self.kind} format {header['version']}, and this onmtlite reads up to "
+                    f"{self.version}; upgrade onmtlite."
+                )
+
+
+@contextmanager
+def intact(path: str | Path) -> Iterator[None]:
+    """Blame the file for anything missing or malformed in what is being read from it."""
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, RecursionError, SafetensorError) as error:
+        raise UserError(f"{path} is cut short, damaged or not an onmtlite file ({error}).") from None
+
+
+def write(path: str | Path, header: Header, arrays: Mapping[str, np.ndarray]) -> None:
+    try:
+        with atomic_path(path) as temporary:
+            save_file(dict(arrays), temporary, {_HEADER_KEY: json.dumps(header, ensure_ascii=False)})
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"Cannot write {path}: {error}.") from None
+
+
+def read_header(path: str | Path) -> Header:
+    try:
+        with open(path, "rb") as stream:
+            magic = stream.read(4)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    if magic in _TORCH_SAVE_MAGIC:
+        raise UserError(f"{path} was written by torch.save, as in OpenNMT-py; onmtlite cannot open it.")
+    with intact(path), safe_open(path, "numpy") as stored:
+        return dict(json.loads(stored.metadata()[_HEADER_KEY]))
+
+
+def read_arrays(path: str | Path, prefix: str) -> dict[str, np.ndarray]:
+    """The arrays whose names start with `prefix`, without it. The others stay on disk."""
+    with intact(path), safe_open(path, "numpy") as stored:
+        names = stored.keys()
+        return {
+            name.removeprefix(prefix): stored.get_tensor(name) for name in names if name.startswith(prefix)
+        }

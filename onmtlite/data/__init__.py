@@ -1,0 +1,1 @@
+"""From text files to batches: tokenisers, vocabularies, shards and the order of examples."""

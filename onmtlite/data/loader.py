@@ -1,0 +1,94 @@
+"""The order in which training meets its examples, and their collation into batches."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from onmtlite.batch import Batch
+from onmtlite.container import Header
+from onmtlite.data.batching import BatchLimit, BatchType
+from onmtlite.data.prepared import Dataset
+from onmtlite.options import Options
+
+POOL_EXAMPLES = 100_000  # sorted by length together
+
+
+class BatchOptions(Options):
+    """Batches."""
+
+    batch_size: int = Field(64, gt=0, description="Sentences or tokens in a training batch.")
+    batch_type: BatchType = Field(
+        "sents",
+        description="The unit of -batch_size; tokens is sentences × the longest length on either side.",
+    )
+    batch_size_multiple: int = Field(1, gt=0, description="Round sentences per batch down to a multiple.")
+
+
+class Position(NamedTuple):
+    """The next batch to train on."""
+
+    epoch: int = 0
+    pool: int = 0
+    batch: int = 0
+
+
+class TrainingBatches:
+    """Shuffled batches of similar lengths. The order depends on the seed and the position alone."""
+
+    def __init__(self, dataset: Dataset, options: BatchOptions, seed: int, device: torch.device) -> None:
+        self.position = Position()
+        self._dataset = dataset
+        self._limit = BatchLimit(options.batch_size, options.batch_type, options.batch_size_multiple)
+        self._seed = seed
+        self._device = device
+
+    def describe(self) -> Header:
+        """What `resume` needs."""
+        return {
+            "data": self._dataset.size,
+            "limit": asdict(self._limit),
+            "seed": self._seed,
+            "position": list(self.position),
+        }
+
+    def resume(self, saved: Header) -> bool:
+        """Go on where an earlier run stopped. False, and from the start, if it read other data."""
+        if saved["data"] != self._dataset.size:
+            return False
+        self._seed, self.position = saved["seed"], Position(*saved["position"])
+        if saved["limit"] != asdict(self._limit):
+            self.position = self.position._replace(batch=0)  # the pool is cut into other batches now
+        return True
+
+    def rest_of_epoch(self) -> Iterator[Batch]:
+        epoch, first_pool, first_batch = self.position
+        order = np.random.default_rng([self._seed, epoch]).permutation(len(self._dataset))
+        pools = np.array_split(order, -(-len(order) // POOL_EXAMPLES))
+        for pool in range(first_pool, len(pools)):
+            batches = by_length(self._dataset, pools[pool], self._limit)
+            np.random.default_rng([self._seed, epoch, pool + 1]).shuffle(batches)
+            for index in range(first_batch if pool == first_pool else 0, len(batches)):
+                is_last = pool + 1 == len(pools) and index + 1 == len(batches)
+                self.position = Position(epoch + 1) if is_last else Position(epoch, pool, index + 1)
+                yield collate(self._dataset, batches[index], self._device)
+        self.position = Position(epoch + 1)
+
+    def forever(self) -> Iterator[Batch]:
+        while True:
+            yield from self.rest_of_epoch()
+
+
+def by_length(dataset: Dataset, examples: np.ndarray, limit: BatchLimit) -> list[np.ndarray]:
+    src_lengths, tgt_lengths = dataset.lengths("src", examples), dataset.lengths("tgt", examples) + 1
+    longest = np.maximum(src_lengths, tgt_lengths)
+    order = longest.argsort(kind="stable")
+    return limit.cut(examples[order], longest[order])
+
+
+def collate(dataset: Dataset, examples: np.ndarray, device: torch.device) -> Batch:
+    sources, targets = ([dataset.ids(side, example) for example in examples] for side in ("src", "tgt"))
+    return Batch.of(sources, targets, device)

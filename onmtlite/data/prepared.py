@@ -1,0 +1,121 @@
+"""Prepared data on disk: `PREFIX.vocab.pt`, and the folder `PREFIX.shards` with its manifest."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from onmtlite.container import Format, Header, intact
+from onmtlite.data.lexicon import Lexicon
+from onmtlite.data.shards import SIDES, Shard
+from onmtlite.errors import UserError
+
+PREPARED_DATA = Format("prepared data", 1)
+MANIFEST = "manifest.json"
+
+
+def vocab_path(prefix: str) -> str:
+    return f"{prefix}.vocab.pt"
+
+
+def shards_folder(prefix: str) -> Path:
+    return Path(f"{prefix}.shards")
+
+
+def write_manifest(folder: Path, manifest: Header) -> None:
+    (folder / MANIFEST).write_text(json.dumps(PREPARED_DATA.stamp(manifest), ensure_ascii=False), "utf-8")
+
+
+def read_manifest(prefix: str) -> Header:
+    path = shards_folder(prefix) / MANIFEST
+    if not path.is_file():
+        if Path(f"{prefix}.train.0.pt").exists():
+            raise UserError(f"{prefix}.train.0.pt is OpenNMT-py's format; run preprocess again.")
+        raise UserError(
+            f"There is no prepared data at {prefix} (no {path}). Run preprocess first, with "
+            f"-save_data {prefix} or with the same -config."
+        )
+    with intact(path):
+        manifest = json.loads(path.read_text("utf-8"))
+    PREPARED_DATA.check(path, manifest)
+    return manifest
+
+
+class Dataset:
+    """The examples of one split, numbered across its shards.
+
+    Shards index a table of every token seen, so the same data serves any vocabulary.
+    """
+
+    def __init__(self, shards: Sequence[Shard], tokens: Sequence[str], lexicon: Lexicon) -> None:
+        self.lexicon = lexicon
+        self._shards = shards
+        self._tokens = tokens
+        self._starts = np.cumsum([0, *(shard.info.examples for shard in shards)])
+        self._vocab_ids = {side: np.array(getattr(lexicon, side).vocab.encode(tokens)) for side in SIDES}
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    @property
+    def size(self) -> list[int]:
+        """Examples and tokens of each side, which tell one corpus from another."""
+        return [len(self), *(sum(shard.info.tokens[side] for shard in self._shards) for side in SIDES)]
+
+    def lengths(self, side: str, examples: np.ndarray) -> np.ndarray:
+        lengths = np.empty(len(examples), np.int64)
+        owners = self._starts.searchsorted(examples, "right") - 1
+        for owner, shard in enumerate(self._shards):
+            owned = owners == owner
+            lengths[owned] = shard.lengths(side, examples[owned] - self._starts[owner])
+        return lengths
+
+    def ids(self, side: str, example: int) -> np.ndarray:
+        shard, local = self._locate(example)
+        return self._vocab_ids[side][shard.ids(side, local)]
+
+    def text(self, side: str, example: int) -> str:
+        """The example as raw text, words outside the vocabulary included."""
+        shard, local = self._locate(example)
+        tokens = [self._tokens[index] for index in shard.ids(side, local)]
+        return getattr(self.lexicon, side).tokenizer.decode(tokens)
+
+    def place(self, example: int) -> str:
+        """The file and line that the example came from."""
+        shard, local = self._locate(example)
+        return f"{shard.info.files[0]}:{shard.line_numbers[local]}"
+
+    def _locate(self, example: int) -> tuple[Shard, int]:
+        owner = self._starts.searchsorted(example, "right") - 1
+        return self._shards[owner], example - self._starts[owner]
+
+
+@dataclass(frozen=True)
+class PreparedData:
+    lexicon: Lexicon
+    train: Dataset
+    valid: Dataset | None
+
+
+def open_prepared(prefix: str, trained: Lexicon | None = None) -> PreparedData:
+    """The data under its own vocabularies, or under those of a model that is already `trained`."""
+    manifest = read_manifest(prefix)
+    own = Lexicon.load(vocab_path(prefix))
+    lexicon = trained or own
+    if (lexicon.src.tokenizer, lexicon.tgt.tokenizer) != (own.src.tokenizer, own.tgt.tokenizer):
+        raise UserError(
+            f"{prefix} was split into tokens differently from the checkpoint's data (subword model or "
+            "-lower). Run preprocess again with the checkpoint as -src_vocab."
+        )
+    folder = shards_folder(prefix)
+    with intact(folder / MANIFEST):
+        train, valid = (
+            Dataset([Shard(folder, shard) for shard in manifest[split]], manifest["tokens"], lexicon)
+            if manifest[split]
+            else None
+            for split in ("train", "valid")
+        )
+    assert train, "preprocess writes nothing when no pair is left"
+    return PreparedData(lexicon, train, valid)

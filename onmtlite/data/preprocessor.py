@@ -1,0 +1,146 @@
+"""One streaming pass from aligned text files to prepared data."""
+
+import logging
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Mapping
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from onmtlite.container import Header
+from onmtlite.data.encoding import ChunkEncoder, LengthOptions, encode_pairs
+from onmtlite.data.lexicon import Lexicon
+from onmtlite.data.lexicon_builder import lexicon_builder
+from onmtlite.data.prepared import open_prepared, read_manifest, shards_folder, vocab_path, write_manifest
+from onmtlite.data.shards import SIDES, Sequences, ShardWriter
+from onmtlite.data.tally import Tally
+from onmtlite.data.tokenizer import Tokenizer
+from onmtlite.errors import UserError
+from onmtlite.files import is_stream, read_pairs
+from onmtlite.options import Options, Settings
+
+logger = logging.getLogger(__name__)
+
+
+class CorpusOptions(Options):
+    """Corpora: UTF-8, one example a line, plain or compressed (.gz, .bz2, .xz)."""
+
+    train_src: list[str] = Field(min_length=1, description="Training sources; several files are joined.")
+    train_tgt: list[str] = Field(min_length=1, description="Training targets, a file for each source file.")
+    valid_src: str | None = Field(None, description="Validation sources.")
+    valid_tgt: str | None = Field(None, description="Validation targets.")
+    save_data: str = Field(min_length=1, description="Prefix of the output, which train takes as -data.")
+    overwrite: bool = Field(False, description="Replace earlier output with this prefix.")
+    num_threads: int = Field(0, ge=0, description="Worker processes; 0 is one for each core.")
+    report_every: int = Field(100000, gt=0, description="Log progress after about this many pairs.")
+
+    @model_validator(mode="after")
+    def _files_come_in_pairs(self) -> Self:
+        if len(self.train_src) != len(self.train_tgt):
+            raise ValueError("-train_src and -train_tgt must name equally many files")
+        if (self.valid_src is None) != (self.valid_tgt is None):
+            raise ValueError("Give both -valid_src and -valid_tgt, or neither")
+        return self
+
+    @property
+    def splits(self) -> dict[str, list[tuple[str, str]]]:
+        splits = {"train": list(zip(self.train_src, self.train_tgt, strict=True))}
+        if self.valid_src and self.valid_tgt:
+            splits["valid"] = [(self.valid_src, self.valid_tgt)]
+        return splits
+
+
+class Preprocessor:
+    def __init__(self, settings: Settings) -> None:
+        self._corpus = settings.read(CorpusOptions)
+        self._lengths = settings.read(LengthOptions)
+        self._lexicon_builder = lexicon_builder(settings)
+        self._recipe = self._describe_recipe(settings)
+        self._table: dict[str, int] = defaultdict(count().__next__)  # every token seen, in any split
+
+    def run(self) -> None:
+        prefix = self._corpus.save_data
+        if self._is_done_already():
+            logger.info("%s is up to date; -overwrite would make it again.", prefix)
+            return
+        folder = shards_folder(prefix)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        # Earlier output is replaced only once the new output is whole.
+        with TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
+            staged = Path(scratch, "shards")
+            staged.mkdir()
+            lexicon = self._write(staged)
+            shutil.rmtree(folder, ignore_errors=True)
+            lexicon.save(vocab_path(prefix))
+            staged.rename(folder)
+        logger.info("Wrote %s and %s. Train with -data %s", vocab_path(prefix), folder, prefix)
+
+    def _write(self, folder: Path) -> Lexicon:
+        files = {"src": self._corpus.train_src, "tgt": self._corpus.train_tgt}
+        tokenizers = self._lexicon_builder.tokenizers(files)
+        tallies = {split: Tally(split) for split in self._corpus.splits}
+        shards = {split: self._write_split(folder, tally, tokenizers) for split, tally in tallies.items()}
+        tokens = list(self._table)
+        counts = {side: tallies["train"].token_counts(side, tokens) for side in SIDES}
+        lexicon = self._lexicon_builder.build(tokenizers, counts)
+        logger.info(" * src vocab size = %d", len(lexicon.src.vocab))
+        logger.info(" * tgt vocab size = %d", len(lexicon.tgt.vocab))
+        for tally in tallies.values():
+            tally.report_tokens(lexicon, tokens)
+        write_manifest(folder, {"recipe": self._recipe, "train": [], "valid": [], **shards, "tokens": tokens})
+        return lexicon
+
+    def _write_split(self, folder: Path, tally: Tally, tokenizers: Mapping[str, Tokenizer]) -> list[Header]:
+        drop_long = tally.split == "train" or self._lengths.filter_valid
+        encoder = ChunkEncoder(tokenizers["src"], tokenizers["tgt"], self._lengths, drop_long)
+        workers, report_every = self._corpus.num_threads or _usable_cores(), self._corpus.report_every
+        shards = []
+        for number, files in enumerate(self._corpus.splits[tally.split]):
+            writer = ShardWriter(folder, f"{tally.split}.{number}", list(files))
+            for chunk in encode_pairs(read_pairs(*files), encoder, workers):
+                table_ids = np.fromiter(map(self._table.__getitem__, chunk.tokens), np.int32)
+                sides = {
+                    side: Sequences(table_ids[own.ids], own.lengths) for side, own in chunk.sides.items()
+                }
+                writer.add(chunk.line_numbers, sides)
+                reports = tally.seen // report_every
+                tally.add(chunk, sides)
+                if tally.seen // report_every > reports:
+                    logger.info("%s: read %d pairs", tally.split, tally.seen)
+            shards.append(writer.describe())
+        tally.report_pairs()
+        return [shard for shard in shards if shard["examples"]]
+
+    def _describe_recipe(self, settings: Settings) -> Header | None:
+        """What the output depends on, or None if a pipe makes that unknowable."""
+        corpora = [path for pairs in self._corpus.splits.values() for pair in pairs for path in pair]
+        inputs = [*corpora, *self._lexicon_builder.inputs]
+        if any(map(is_stream, inputs)):
+            return None
+        incidental = {"overwrite", "num_threads", "report_every", "log_file", "log_file_level", "plugins"}
+        return {
+            "options": {name: value for name, value in settings.given.items() if name not in incidental},
+            "inputs": {path: [(stat := os.stat(path)).st_size, stat.st_mtime_ns] for path in inputs},
+        }
+
+    def _is_done_already(self) -> bool:
+        prefix = self._corpus.save_data
+        existing = [path for path in (shards_folder(prefix), Path(vocab_path(prefix))) if path.exists()]
+        if self._corpus.overwrite or not existing:
+            return False
+        if len(existing) == 2 and self._recipe and read_manifest(prefix).get("recipe") == self._recipe:
+            open_prepared(prefix)  # raises if it has been damaged since
+            return True
+        raise UserError(
+            f"{existing[0]} exists, made from other files or options; add -overwrite to replace it."
+        )
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

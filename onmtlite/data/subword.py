@@ -1,0 +1,87 @@
+"""Learning and loading SentencePiece models."""
+
+import io
+import logging
+import random
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
+
+from onmtlite.errors import UserError
+from onmtlite.files import MAX_LINE_BYTES
+from onmtlite.options import Options
+
+logger = logging.getLogger(__name__)
+
+Algorithm = Literal["bpe", "unigram", "char"]
+
+# SentencePiece's BPE trainer aborts the process on a word of more than 65535 characters.
+_LONGEST_SAMPLED_LINE = 4000
+
+
+class SubwordLearningOptions(Options):
+    """Learning subwords (with -subword)."""
+
+    subword_vocab_size: int = Field(8000, gt=3, description="Pieces to learn; a small corpus may give fewer.")
+    subword_coverage: float = Field(
+        1.0, ge=0.98, le=1, description="Share of characters that get a piece; try 0.9995 for Chinese."
+    )
+    subword_sample_size: int = Field(
+        1_000_000, gt=0, description="Learn from a random sample of at most this many lines."
+    )
+    seed: int = Field(3435, description="Seed of that sample.")
+
+
+def learn_subword_model(lines: Iterable[str], algorithm: Algorithm, options: SubwordLearningOptions) -> bytes:
+    usable = (line[:_LONGEST_SAMPLED_LINE] for line in lines if line)
+    sample = _reservoir_sample(usable, options.subword_sample_size, random.Random(options.seed))
+    if not sample:
+        raise UserError("The training files hold no text to learn subwords from.")
+    logger.info("Learning a %s model from %d lines.", algorithm, len(sample))
+    model = io.BytesIO()
+    try:
+        SentencePieceTrainer.train(
+            sentence_iterator=iter(sample),
+            model_writer=model,
+            model_type=algorithm,
+            vocab_size=options.subword_vocab_size,
+            hard_vocab_limit=False,
+            character_coverage=options.subword_coverage,
+            normalization_rule_name="identity",  # the default, NFKC, would rewrite ², ſ, ʰ and ½ for good
+            unk_surface="<unk>",
+            max_sentence_length=MAX_LINE_BYTES,
+            minloglevel=2,
+        )
+    except (RuntimeError, ValueError) as error:
+        if needed := re.search(r"required_chars\. \d+ vs (\d+)", str(error)):
+            raise UserError(
+                f"-subword_vocab_size {options.subword_vocab_size} cannot hold the text's characters; "
+                f"give at least {needed[1]}, or lower -subword_coverage."
+            ) from None
+        raise UserError(f"SentencePiece could not learn a model: {error}") from None
+    return model.getvalue()
+
+
+def read_subword_model(path: str) -> bytes:
+    try:
+        model = Path(path).read_bytes()
+        SentencePieceProcessor().load_from_serialized_proto(model)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    except (RuntimeError, ValueError):
+        raise UserError(f"{path} is not a SentencePiece model; give the `.model` file.") from None
+    return model
+
+
+def _reservoir_sample(lines: Iterable[str], size: int, rng: random.Random) -> list[str]:
+    sample: list[str] = []
+    for seen, line in enumerate(lines):
+        if seen < size:
+            sample.append(line)
+        elif (slot := rng.randrange(seen + 1)) < size:
+            sample[slot] = line
+    return sample

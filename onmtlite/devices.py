@@ -1,0 +1,34 @@
+"""Choosing where to compute, and setting the process up for it."""
+
+import ctypes
+import platform
+
+import torch
+
+from onmtlite.errors import UserError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def pick_device(gpu: int | None, flag: str) -> torch.device:
+    """The CPU, or the GPU with this index, which the user asked for with `flag`."""
+    if gpu is None:
+        return torch.device("cpu")
+    visible = torch.cuda.device_count()
+    if gpu >= visible:
+        raise UserError(
+            f"{flag} asks for GPU {gpu}, but PyTorch {torch.__version__} sees {visible} GPUs here. "
+            f"Leave out {flag} to use the CPU."
+        )
+    torch.cuda.set_device(gpu)
+    return torch.device("cuda", gpu)
+
+
+def tune_process() -> None:
+    """Process-wide settings that make the CPU faster. Only a command's own process should call this."""
+    torch.set_flush_denormal(True)
+    if platform.libc_ver()[0] == "glibc":
+        # By default every large tensor is a fresh mapping, whose pages fault in again at each step.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)

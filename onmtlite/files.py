@@ -1,0 +1,88 @@
+"""Reading lines of text, and writing files that are never seen half written."""
+
+import bz2
+import gzip
+import lzma
+import os
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from itertools import zip_longest
+from pathlib import Path
+from typing import IO, Any
+
+from onmtlite.errors import UserError
+
+STANDARD_STREAM = "-"
+MAX_LINE_BYTES = 1 << 20
+
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+
+def _open(path: str, mode: str) -> IO[bytes]:
+    return _OPENERS.get(Path(path).suffix.lower(), open)(path, mode)
+
+
+def open_output(path: str) -> AbstractContextManager[IO[bytes]]:
+    """Standard output, or a file that is compressed if its name says so."""
+    if path == STANDARD_STREAM:
+        return nullcontext(sys.stdout.buffer)
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    return _open(path, "wb")
+
+
+def read_lines(path: str) -> Iterator[str]:
+    """The lines of a plain or compressed UTF-8 file. Only LF ends a line, as for `wc -l`."""
+    name = "standard input" if path == STANDARD_STREAM else path
+    number = 0
+    try:
+        with nullcontext(sys.stdin.buffer) if path == STANDARD_STREAM else _open(path, "rb") as stream:
+            for number, raw in enumerate(iter(partial(stream.readline, MAX_LINE_BYTES + 1), b""), 1):
+                if len(raw) > MAX_LINE_BYTES:
+                    raise UserError(f"{name}:{number}: the line is longer than {MAX_LINE_BYTES} bytes.")
+                if 0 in raw:
+                    raise UserError(f"{name}:{number}: holds a NUL byte, as UTF-16 does; save it as UTF-8.")
+                yield raw.decode().removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
+    except UnicodeDecodeError:
+        raise UserError(f"{name}:{number}: the line is not UTF-8; save the file as UTF-8.") from None
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise UserError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def read_pairs(src_path: str, tgt_path: str) -> Iterator[tuple[str, str]]:
+    """Aligned lines of two files, which must be equally long."""
+    pairs = zip_longest(read_lines(src_path), read_lines(tgt_path))
+    for matched, (src, tgt) in enumerate(pairs):
+        if src is None or tgt is None:
+            longer = matched + 1 + sum(1 for _ in pairs)
+            src_count, tgt_count = (matched, longer) if src is None else (longer, matched)
+            raise UserError(
+                f"{src_path} has {src_count} lines but {tgt_path} has {tgt_count}; "
+                "the two files must match line by line."
+            )
+        yield src, tgt
+
+
+def is_stream(path: str) -> bool:
+    """Whether reading uses the input up, as with a pipe."""
+    return path == STANDARD_STREAM or Path(path).is_fifo() or Path(path).is_char_device()
+
+
+@contextmanager
+def atomic_path(path: str | Path) -> Iterator[Path]:
+    """A temporary file to fill, which takes the name `path` only once it is whole and on disk."""
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    temporary = target.with_name(f".{target.name}.{os.getpid()}.tmp")
+    try:
+        temporary.touch()
+        mode = temporary.stat().st_mode
+        yield temporary
+        temporary.chmod(mode)  # some writers replace the file with one that ignores the umask
+        with temporary.open("r+b") as written:
+            os.fsync(written.fileno())
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,144 @@
+"""What translate says about its results: each one if asked, then totals, warnings and scores."""
+
+import logging
+import math
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from onmtlite.inference.translator import Output, Result
+from onmtlite.metrics import BleuOptions, corpus_score, rouge_scores
+from onmtlite.options import Options
+from onmtlite.search.base import SearchOptions
+from onmtlite.vocab import SPECIALS, UNK
+
+logger = logging.getLogger(__name__)
+
+_LINES_NAMED = 10
+_MANY_UNKNOWN = 0.1
+
+
+class TranslationReportOptions(Options):
+    """Reports."""
+
+    verbose: bool = Field(False, description="Log each source, output and score.")
+    report_bleu: bool = Field(False, description="Log sacrebleu's BLEU and chrF against -tgt.")
+    report_rouge: bool = Field(False, description="Log ROUGE-1, ROUGE-2 and ROUGE-L against -tgt.")
+    report_time: bool = Field(False, description="Log the time taken and output tokens per second.")
+
+    @property
+    def needs_references(self) -> bool:
+        return self.report_bleu or self.report_rouge
+
+
+@dataclass
+class _Likelihood:
+    log_prob: float = 0.0
+    tokens: int = 0
+
+    def add(self, output: Output) -> None:
+        self.log_prob += output.log_prob
+        self.tokens += len(output.tokens) + (not output.was_cut)  # </s> has a probability too
+
+    def log(self, name: str) -> None:
+        if self.tokens:
+            mean = self.log_prob / self.tokens
+            logger.info("%s AVG SCORE: %.4f, %s PPL: %.4f", name, mean, name, math.exp(min(-mean, 100)))
+
+
+class _Lines:
+    """A count of lines, and the numbers of the first few."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._first: list[int] = []
+
+    def add(self, number: int, applies: bool) -> None:
+        self.count += applies
+        if applies and len(self._first) < _LINES_NAMED:
+            self._first.append(number)
+
+    def __str__(self) -> str:
+        more = ", ..." if self.count > len(self._first) else ""
+        return f"line{'s' if self.count > 1 else ''} {', '.join(map(str, self._first))}{more}"
+
+
+class TranslationReport:
+    def __init__(self, options: TranslationReportOptions, bleu: BleuOptions, search: SearchOptions) -> None:
+        self._options, self._bleu, self._search = options, bleu, search
+        self._lines = self._source_tokens = self._unknown_source_tokens = self._output_tokens = 0
+        self._predicted, self._gold = _Likelihood(), _Likelihood()
+        self._cut, self._empty, self._with_unknown = _Lines(), _Lines(), _Lines()
+        self._outputs: list[str] = []
+        self._references: list[str] = []
+
+    def add(self, result: Result) -> None:
+        best = result.outputs[0]
+        self._lines += 1
+        if self._options.verbose:
+            logger.info(_describe(self._lines, result))
+        if self._options.needs_references and result.gold:
+            self._outputs.append(best.text)
+            self._references.append(result.gold.text)
+        if not result.source:
+            return
+        self._source_tokens += len(result.source)
+        self._unknown_source_tokens += result.unknown_in_source
+        self._output_tokens += len(best.tokens)
+        self._predicted.add(best)
+        if result.gold:
+            self._gold.add(result.gold)
+        self._cut.add(self._lines, any(output.was_cut for output in result.outputs))
+        self._empty.add(self._lines, not best.text)
+        self._with_unknown.add(self._lines, SPECIALS[UNK] in best.tokens)
+
+    def finish(self, seconds: float) -> None:
+        self._predicted.log("PRED")
+        self._gold.log("GOLD")
+        self._warn()
+        if self._options.report_time:
+            logger.info("Total translation time (s): %.3f", seconds)
+            logger.info("Average translation time (ms): %.1f", 1000 * seconds / max(self._lines, 1))
+            logger.info("Tokens per second: %.1f", self._output_tokens / seconds)
+        if self._options.report_bleu and self._outputs:
+            logger.info(">> %s", corpus_score("BLEU", self._outputs, self._references, self._bleu))
+            logger.info(">> %s", corpus_score("chrF", self._outputs, self._references, self._bleu))
+        if self._options.report_rouge and self._outputs:
+            for score in rouge_scores(self._outputs, self._references):
+                logger.info(">> %s", score)
+
+    def _warn(self) -> None:
+        if not self._lines:
+            logger.warning("The input has no lines.")
+        if self._unknown_source_tokens > _MANY_UNKNOWN * self._source_tokens:
+            logger.warning(
+                f"{self._unknown_source_tokens / self._source_tokens:.0%} of the source tokens are unknown "
+                "to the model. Is this the language, case and tokenisation that preprocess was given?"
+            )
+        caps = f"-max_length {self._search.max_length}"
+        if self._search.max_length_ratio:
+            caps += f" or -max_length_ratio {self._search.max_length_ratio}"
+        for lines, problem, remedy in (
+            (self._cut, f"were cut at {caps}", "Raise it, or train longer if the model repeats itself."),
+            (self._empty, "are empty", "Train longer, or set -min_length 1."),
+            (self._with_unknown, "hold <unk>", "Set -ban_unk_token, or preprocess with -subword bpe."),
+        ):
+            if lines.count:
+                logger.warning(
+                    "%d of %d outputs %s (%s). %s", lines.count, self._lines, problem, lines, remedy
+                )
+
+
+def _describe(number: int, result: Result) -> str:
+    best = result.outputs[0]
+    lines = [
+        "",
+        f"SENT {number}: {result.source}",
+        f"PRED {number}: {best.text}",
+        f"PRED SCORE: {best.score:.4f}",
+    ]
+    if result.gold:
+        lines += [f"GOLD {number}: {result.gold.text}", f"GOLD SCORE: {result.gold.score:.4f}"]
+    if len(result.outputs) > 1:
+        lines += ["", "BEST HYP:", *(f"[{output.score:.4f}] {output.tokens}" for output in result.outputs)]
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""The network: embeddings, encoder, decoder and generator. Nothing here opens a file."""

@@ -1,0 +1,1 @@
+"""Built-in decoders. The registry imports every module in this folder."""

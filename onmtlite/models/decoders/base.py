@@ -1,0 +1,36 @@
+"""What every decoder provides."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from onmtlite import options
+from onmtlite.batch import Decoded, Memory, Packed, State
+
+__all__ = ["Decoder"]
+
+
+class Decoder(nn.Module):
+    """Built from (options, input_size, the encoder's `MemoryShape`). The caller owns its `State`."""
+
+    class Options(options.Options):
+        pass
+
+    needs_positions = False  # true if it cannot tell the order of its input by itself
+    reads_final_state = False  # of an RNN encoder
+
+    def __init__(self, output_size: int) -> None:
+        super().__init__()
+        self.output_size = output_size
+
+    def start(self, memory: Memory, attention: bool = False) -> State:
+        """The state before the first position, with one row for each sentence."""
+        raise NotImplementedError
+
+    def forward(self, tgt: Packed, state: Any) -> Decoded:
+        """The whole target at once, from a new state."""
+        raise NotImplementedError
+
+    def step(self, x: Tensor, state: Any) -> Decoded:
+        """One position [R, E], which advances `state`. Must agree with `forward`."""
+        raise NotImplementedError

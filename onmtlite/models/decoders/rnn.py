@@ -1,0 +1,131 @@
+"""Recurrent decoders: the standard one, and the one that is fed its last attention output."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from onmtlite.batch import Decoded, Memory, Packed
+from onmtlite.models.decoders.base import Decoder
+from onmtlite.models.encoders.base import MemoryShape
+from onmtlite.models.layers.dropout import Dropout
+from onmtlite.models.layers.global_attention import Attendable, GlobalAttention
+from onmtlite.models.layers.linear import Linear, LoopProduct, Product, linear, resize
+from onmtlite.models.layers.recurrent import CellState, Recurrent, RecurrentOptions, TimeMajor
+from onmtlite.models.shared_options import DecoderStackOptions
+from onmtlite.registry import decoders
+
+
+@dataclass
+class RnnState:
+    cells: list[CellState]  # one for each layer
+    output: Tensor  # [R, D], of the position before
+    source: Attendable | None
+    wants_attention: bool
+
+    def select(self, rows: Tensor | slice, sentences: Tensor | slice | None) -> None:
+        self.cells = [tuple(part[rows] for part in cell) for cell in self.cells]
+        self.output = self.output[rows]
+        if self.source and sentences is not None:
+            self.source = self.source[sentences]
+
+
+class StartState(nn.Module):
+    """The encoder's last state if it has the decoder's shape; otherwise learnt from what there is."""
+
+    def __init__(self, memory: MemoryShape, wanted: MemoryShape) -> None:
+        super().__init__()
+        self.shape = (wanted.final_parts, wanted.final_layers, wanted.size)
+        given = memory.size * max(memory.final_parts * memory.final_layers, 1)
+        parts = wanted.final_parts * wanted.final_layers
+        self.convert = None if memory == wanted else Linear(given, wanted.size, parts=parts)
+
+    def forward(self, memory: Memory) -> list[CellState]:
+        final = memory.final
+        if self.convert:
+            given = (
+                torch.cat(final).transpose(0, 1).flatten(1) if final else memory.layout.mean(memory.states)
+            )
+            final = self.convert(given).tanh().unflatten(1, self.shape).permute(1, 2, 0, 3).unbind()
+        return list(zip(*(part.unbind() for part in final), strict=True))
+
+
+@decoders.register("rnn")
+class RnnDecoder(Decoder):
+    class Options(Decoder.Options, DecoderStackOptions, RecurrentOptions):
+        """RNN."""
+
+        input_feed: bool = Field(
+            True, description="Feed each attention output to the next position; 0 is off."
+        )
+        global_attention: Literal["dot", "general", "mlp", "none"] = Field(
+            "general", description="How the decoder scores source positions."
+        )
+
+    reads_final_state = True
+
+    def __init__(self, options: Options, input_size: int, memory: MemoryShape) -> None:
+        width = options.width
+        super().__init__(output_size=width)
+        self.start_state = StartState(memory, MemoryShape(width, options.state_parts, options.depth))
+        self._layers = [
+            Recurrent(options.rnn_type, width if n else input_size, width) for n in range(options.depth)
+        ]
+        self.layers = nn.ModuleList(self._layers)
+        # The columns of the first layer's input matrix that read the fed output. Kept apart from those that
+        # read the word, which can then be applied to all positions at once.
+        gates = 4 if options.rnn_type == "LSTM" else 3
+        self.feed = Linear(width, gates * width, bias=False) if options.input_feed else None
+        self.attention = None
+        if options.global_attention != "none":
+            self.resize_memory = resize(memory.size, width)
+            self.attention = GlobalAttention(options.global_attention, width)
+        self.dropout = Dropout(options.dropout)
+
+    def start(self, memory: Memory, attention: bool = False) -> RnnState:
+        cells = self.start_state(memory)
+        source = self.attention and self.attention.prepare(self.resize_memory(memory.states), memory.layout)
+        return RnnState(cells, torch.zeros_like(cells[0][0]), source, attention)
+
+    def forward(self, tgt: Packed, state: RnnState) -> Decoded:
+        order = TimeMajor(tgt.layout)
+        if self.feed:
+            return self._position_by_position(tgt, order, state)
+        x = order.arrange(tgt.data)
+        for number, (layer, cell) in enumerate(zip(self._layers, state.cells, strict=True)):
+            start = tuple(part[order.by_length] for part in cell)
+            x, _ = layer(self.dropout(x) if number else x, order.running, start)
+        x, weights = order.restore(x), None
+        if self.attention:
+            x, weights = self.attention(x, state.source, tgt.layout)
+        return Decoded(self.dropout(x), weights if state.wants_attention else None)
+
+    def step(self, x: Tensor, state: RnnState) -> Decoded:
+        return self._advance(self._layers[0].input_gates(x), state, linear)
+
+    def _position_by_position(self, tgt: Packed, order: TimeMajor, state: RnnState) -> Decoded:
+        product = LoopProduct()
+        state.select(order.by_length, order.by_length)
+        steps = []
+        for gates in self._layers[0].input_gates(order.arrange(tgt.data)).split(order.running):
+            if len(gates) < len(state.output):
+                state.select(slice(len(gates)), slice(len(gates)))
+            steps.append(self._advance(gates, state, product))
+        weights = [step.attention for step in steps if step.attention is not None]
+        hidden = order.restore(torch.cat([step.hidden for step in steps]))
+        return Decoded(hidden, order.restore(torch.cat(weights)) if weights else None)
+
+    def _advance(self, gates: Tensor, state: RnnState, product: Product) -> Decoded:
+        if self.feed:
+            gates = gates + self.feed(state.output, product)
+        for number, layer in enumerate(self._layers):
+            if number:
+                gates = layer.input_gates(self.dropout(state.cells[number - 1][0]), product)
+            state.cells[number] = layer.advance(gates, state.cells[number], product)
+        x, weights = state.cells[-1][0], None
+        if self.attention:
+            x, weights = self.attention(x, state.source, None, product)
+        state.output = self.dropout(x)
+        return Decoded(state.output, weights if state.wants_attention else None)

@@ -1,0 +1,1 @@
+"""Built-in embeddings. The registry imports every module in this folder."""

@@ -1,0 +1,1 @@
+"""Built-in encoders. The registry imports every module in this folder."""

@@ -1,0 +1,1 @@
+"""Built-in generators. The registry imports every module in this folder."""

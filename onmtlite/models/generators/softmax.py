@@ -1,0 +1,41 @@
+"""A softmax over the target vocabulary."""
+
+from typing import Annotated
+
+from pydantic import Field
+from torch import Tensor
+
+from onmtlite.batch import Batch, Decoded, Loss
+from onmtlite.models.generators.base import Generator
+from onmtlite.models.generators.fused_loss import TokenLosses, fused_loss
+from onmtlite.options import ADJUSTABLE
+from onmtlite.registry import generators
+
+
+@generators.register("softmax")
+class SoftmaxGenerator(Generator):
+    class Options(Generator.Options):
+        """Loss."""
+
+        label_smoothing: Annotated[float, ADJUSTABLE] = Field(
+            0.0, ge=0, lt=1, description="Probability spread over all words. Logged perplexity is unsmoothed."
+        )
+
+    def __init__(self, options: Options, input_size: int, vocab_size: int) -> None:
+        super().__init__(input_size, vocab_size)
+        self.smoothing = options.label_smoothing
+
+    def loss(self, decoded: Decoded, batch: Batch) -> Loss:
+        losses = self._losses(decoded, batch, self.smoothing if self.training else 0.0)
+        return Loss(losses.total, -losses.log_probs.sum(), losses.correct.sum())
+
+    def target_log_probs(self, decoded: Decoded, batch: Batch) -> Tensor:
+        return self._losses(decoded, batch, 0.0).log_probs
+
+    def log_probs(self, decoded: Decoded) -> Tensor:
+        return self.projection(decoded.hidden).log_softmax(dim=1)
+
+    def _losses(self, decoded: Decoded, batch: Batch, smoothing: float) -> TokenLosses:
+        return fused_loss(
+            decoded.hidden, self.projection.weight, self.projection.bias, batch.tgt_out, smoothing
+        )

@@ -1,0 +1,1 @@
+"""Building blocks that encoders, decoders and generators share."""

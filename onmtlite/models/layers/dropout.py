@@ -1,0 +1,65 @@
+"""Dropout at the price of one multiplication.
+
+On a CPU, drawing a random number for each element takes a fifth of a training step. So the masks are
+cut, at a random offset, from one long draw that is made once. The offset comes from torch's generator,
+so seeds and resumed runs work as usual.
+"""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+_OFFSETS = 1 << 20
+
+
+@lru_cache(maxsize=16)
+def _draw(rate: float, size: int) -> Tensor:
+    kept = np.random.default_rng(0).random(size, dtype=np.float32) >= rate
+    with torch.inference_mode(False):
+        return torch.from_numpy(kept * np.float32(1 / (1 - rate)))
+
+
+def _mask(x: Tensor, rate: float) -> Tensor:
+    offset = int(torch.randint(_OFFSETS, ()))
+    size = _OFFSETS + max(_OFFSETS, 1 << (x.numel() - 1).bit_length())  # few sizes, so few draws
+    return _draw(rate, size)[offset : offset + x.numel()].view(x.shape)
+
+
+class Dropout(nn.Module):
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.rate = rate
+
+    @property
+    def active_rate(self) -> float:
+        return self.rate if self.training else 0.0
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.active_rate:
+            return x
+        return x * _mask(x, self.rate) if x.is_cpu else F.dropout(x, self.rate)
+
+    def after_relu(self, x: Tensor) -> Tensor:
+        """dropout(relu(x)), overwriting x."""
+        if self.active_rate and x.is_cpu:
+            return _ReluDropout.apply(x, self.rate)
+        return self(x.relu_())
+
+
+class _ReluDropout(torch.autograd.Function):
+    """The result is positive exactly where the gradient passes, so nothing else needs to be kept."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, rate: float) -> Tensor:
+        ctx.mark_dirty(x)
+        ctx.save_for_backward(x.relu_().mul_(_mask(x, rate)))
+        ctx.scale = 1 / (1 - rate)
+        return x
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return torch.ops.aten.threshold_backward(grad, ctx.saved_tensors[0], 0).mul_(ctx.scale), None

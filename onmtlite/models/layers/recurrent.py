@@ -1,0 +1,113 @@
+"""LSTM and GRU layers over tokens in time-major order, where a finished sequence costs nothing."""
+
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+
+from onmtlite.batch import Layout
+from onmtlite.models.layers.linear import LoopProduct, Product, linear
+from onmtlite.models.shared_options import StackOptions
+
+CellState = tuple[Tensor, ...]  # (h,) for a GRU and (h, c) for an LSTM, each [B, D]
+
+
+class RecurrentOptions(StackOptions):
+    """RNN."""
+
+    rnn_type: Literal["LSTM", "GRU"] = Field("LSTM", description="The recurrent cell.")
+
+    @property
+    def state_parts(self) -> int:
+        return 2 if self.rnn_type == "LSTM" else 1
+
+
+class TimeMajor:
+    """Every sequence's first token, then every second token, and so on, with long sequences first.
+
+    The sequences still running at any position are then the first rows of the position before.
+    """
+
+    def __init__(self, layout: Layout, reverse: bool = False) -> None:
+        by_length = np.argsort(-layout.host_lengths, kind="stable")
+        rank = np.argsort(by_length)
+        running = layout.host_mask.sum(axis=0)
+        positions = layout.host_positions
+        if reverse:
+            positions = layout.host_lengths[layout.host_rows] - 1 - positions
+        slots = (running.cumsum() - running)[positions] + rank[layout.host_rows]
+        self.running: list[int] = running.tolist()  # sequences at each position
+        self.by_length, self.rank = (
+            layout.tensor(by_length),
+            layout.tensor(rank),
+        )  # [B]: an order, its inverse
+        self._slots, self._tokens = layout.tensor(slots), layout.tensor(np.argsort(slots))
+
+    def arrange(self, x: Tensor) -> Tensor:
+        return x.index_select(0, self._tokens)
+
+    def restore(self, x: Tensor) -> Tensor:
+        return x.index_select(0, self._slots)
+
+
+class Recurrent(nn.Module):
+    """One layer in one direction. torch's module holds the weights, and runs them on a GPU."""
+
+    def __init__(self, kind: str, input_size: int, width: int) -> None:
+        super().__init__()
+        self.is_lstm = kind == "LSTM"
+        self.width = width
+        self.cell = nn.LSTM(input_size, width) if self.is_lstm else nn.GRU(input_size, width)
+
+    def forward(
+        self, x: Tensor, running: list[int], state: CellState | None = None
+    ) -> tuple[Tensor, CellState]:
+        """Time-major [N, E] → the outputs [N, D], and each sequence's last state."""
+        state = state or (x.new_zeros(running[0], self.width),) * (2 if self.is_lstm else 1)
+        return self.run_loop(x, running, state) if x.is_cpu else self.run_torch(x, running, state)
+
+    def run_torch(self, x: Tensor, running: list[int], state: CellState) -> tuple[Tensor, CellState]:
+        start = tuple(part[None].contiguous() for part in state)
+        outputs, last = self.cell(
+            PackedSequence(x, torch.tensor(running)), start if self.is_lstm else start[0]
+        )
+        return outputs.data, tuple(part[0] for part in (last if self.is_lstm else [last]))
+
+    def run_loop(self, x: Tensor, running: list[int], state: CellState) -> tuple[Tensor, CellState]:
+        product = LoopProduct()
+        outputs, ended = [], []
+        for gates in self.input_gates(x).split(running):
+            if len(gates) < len(state[0]):
+                ended.append(tuple(part[len(gates) :] for part in state))
+                state = tuple(part[: len(gates)] for part in state)
+            state = self.advance(gates, state, product)
+            outputs.append(state[0])
+        return torch.cat(outputs), tuple(
+            torch.cat(parts) for parts in zip(state, *reversed(ended), strict=True)
+        )
+
+    def input_gates(self, x: Tensor, product: Product = linear) -> Tensor:
+        """The part of the gates that does not depend on the state, and so needs no loop."""
+        weight, _, bias, state_bias = self._weights
+        return product(x, weight, bias + state_bias if self.is_lstm else bias)
+
+    def advance(self, gates: Tensor, state: CellState, product: Product = linear) -> CellState:
+        _, weight, _, bias = self._weights
+        if self.is_lstm:
+            enter, forget, candidate, show = (gates + product(state[0], weight, None)).chunk(4, dim=1)
+            cell = torch.addcmul(forget.sigmoid() * state[1], enter.sigmoid(), candidate.tanh())
+            return show.sigmoid() * cell.tanh(), cell
+        sizes = [2 * self.width, self.width]
+        input_switches, input_candidate = gates.split(sizes, dim=1)
+        state_switches, state_candidate = product(state[0], weight, bias).split(sizes, dim=1)
+        reset, keep = (input_switches + state_switches).sigmoid().chunk(2, dim=1)
+        return (torch.lerp(torch.addcmul(input_candidate, reset, state_candidate).tanh(), state[0], keep),)
+
+    @property
+    def _weights(self) -> tuple[Tensor, ...]:
+        """For the input and for the state, then the two biases."""
+        cell: Any = self.cell
+        return cell.weight_ih_l0, cell.weight_hh_l0, cell.bias_ih_l0, cell.bias_hh_l0

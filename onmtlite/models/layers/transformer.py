@@ -1,0 +1,73 @@
+"""The pre-norm sublayers that the Transformer's encoder and decoder share. Each adds its own residual."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+
+from onmtlite.models.layers.dropout import Dropout
+from onmtlite.models.layers.linear import Linear
+from onmtlite.models.layers.multi_head import HeadLayout, attend
+from onmtlite.models.shared_options import StackOptions
+from onmtlite.options import ADJUSTABLE
+
+
+class TransformerOptions(StackOptions):
+    """Transformer."""
+
+    heads: int = Field(8, gt=0, description="Attention heads.")
+    transformer_ff: int = Field(2048, gt=0, description="Width inside the feed-forward layers.")
+    attention_dropout: Annotated[float, ADJUSTABLE] = Field(
+        0.1, ge=0, lt=1, description="Dropout on attention weights."
+    )
+    add_qkvbias: bool = Field(False, description="Biases in the attention projections.")
+    add_ffnbias: bool = Field(False, description="Biases in the feed-forward layers.")
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"-heads is {self.heads}; choose a divisor of -hidden_size ({self.width})")
+        return self
+
+
+def layer_norm(width: int) -> nn.LayerNorm:
+    return nn.LayerNorm(width, eps=1e-6)
+
+
+class FeedForward(nn.Module):
+    def __init__(self, options: TransformerOptions) -> None:
+        super().__init__()
+        self.norm = layer_norm(options.width)
+        self.widen = Linear(options.width, options.transformer_ff, options.add_ffnbias)
+        self.narrow = Linear(options.transformer_ff, options.width, options.add_ffnbias)
+        self.dropout = Dropout(options.dropout)
+
+    def forward(self, x: Tensor) -> Tensor:
+        inner = self.dropout.after_relu(self.widen(self.norm(x)))
+        return self.dropout(self.narrow(inner)).add_(x)
+
+
+class AttentionBlock(nn.Module):
+    """What self-attention and attention to the source have in common."""
+
+    def __init__(self, options: TransformerOptions) -> None:
+        super().__init__()
+        self.heads = options.heads
+        self.norm = layer_norm(options.width)
+        self.output = Linear(options.width, options.width, options.add_qkvbias)
+        self.attention_dropout = Dropout(options.attention_dropout)
+        self.dropout = Dropout(options.dropout)
+
+    def add_context(self, x: Tensor, context: Tensor) -> Tensor:
+        return self.dropout(self.output(context)).add_(x)
+
+
+class SelfAttention(AttentionBlock):
+    def __init__(self, options: TransformerOptions) -> None:
+        super().__init__(options)
+        self.query_key_value = Linear(options.width, options.width, options.add_qkvbias, parts=3)
+
+    def forward(self, x: Tensor, layout: HeadLayout, bias: Tensor) -> Tensor:
+        query, keys, values = layout.split(self.query_key_value(self.norm(x)), parts=3)
+        context, _ = attend(query, keys, values, bias, self.attention_dropout)
+        return self.add_context(x, layout.merge(context))

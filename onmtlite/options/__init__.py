@@ -1,0 +1,6 @@
+"""Options are declared once, as typed groups; flags, YAML, help and the reference come from them."""
+
+from onmtlite.options.base import ADJUSTABLE, Options
+from onmtlite.options.settings import Settings
+
+__all__ = ["ADJUSTABLE", "Options", "Settings"]

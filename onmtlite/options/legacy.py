@@ -1,0 +1,86 @@
+"""OpenNMT-py's flags that are spelt differently here, do nothing here, or are refused."""
+
+import logging
+from dataclasses import replace
+
+from onmtlite.options.schema import Entry
+
+logger = logging.getLogger(__name__)
+
+ALIASES = {
+    "rnn_size": "hidden_size",
+    "enc_rnn_size": "enc_hid_size",
+    "dec_rnn_size": "dec_hid_size",
+    "start_decay_step": "start_decay_steps",
+    "max_sent_length": "max_length",
+}
+VALUE_ALIASES = {
+    ("generator_function", "log_softmax"): "softmax",
+    ("decay_method", ""): "none",
+    ("optim", "fusedadam"): "adam",
+    ("optim", "sparseadam"): "adam",
+}
+
+_NO_EFFECT_BY_REASON = {
+    "onmtlite needs no such tuning": """
+        max_generator_batches queue_size pool_factor bucket_size bucket_size_init bucket_size_increment
+        prefetch_factor num_workers num_threads vocab_sample_queue_size gpu_verbose_level shard_size
+        max_shard_size fast""",
+    "all arithmetic is float32": "model_dtype apex_opt_level loss_scale fp32",
+    "training always shuffles": "shuffle",
+    "no model needs it": "dynamic_dict",
+    "preprocess settles the vocabulary": "share_vocab",
+    "training runs in one process": "master_ip master_port gpu_backend timeout",
+}
+NO_EFFECT = {name: reason for reason, names in _NO_EFFECT_BY_REASON.items() for name in names.split()}
+
+# A refused flag is let through when it asks for what happens anyway: `name=value,value`, or off.
+_OFF = ("0", "0.0", "false", "none", "")
+_REFUSED_BY_REASON = {
+    "use -world_size 1 -gpu_ranks 0 to train, or -gpu 0 to translate": "gpuid",
+    "use -train_steps, or -single_pass for one epoch": "epochs",
+    "use -encoder_type brnn": "brnn",
+    "onmtlite reads text only": """
+        data_type=text model_type=text src_dir sample_rate window_size window_stride window
+        image_channel_size audio_enc_pooling=1""",
+    "onmtlite trains encoder-decoder models only": "model_task=seq2seq lm_prior_model lm_prior_lambda",
+    "onmtlite does not have this feature": """
+        train_ids data_ids data_weights=1 train_align valid_align features_vocabs_prefix transforms
+        copy_attn reuse_copy_attn copy_attn_type copy_attn_force copy_loss_by_seqlength coverage_attn
+        lambda_coverage lambda_align context_gate feat_merge=concat feat_vec_size=-1 feat_vec_exponent=0.7
+        cnn_kernel_width=3 pre_word_vecs_enc pre_word_vecs_dec fix_word_vecs_enc fix_word_vecs_dec
+        freeze_word_vecs_enc freeze_word_vecs_dec freeze_encoder freeze_decoder max_relative_positions
+        self_attn_type=scaled-dot,scaled-dot-flash global_attention_function=softmax
+        pos_ffn_activation_fn=relu accum_steps dropout_steps truncated_decoder update_vocab
+        coverage_penalty beta stepwise_penalty ratio block_ngram_repeat ignore_when_blocking replace_unk
+        phrase_table random_sampling_topk=0,1 random_sampling_topp random_sampling_temp=1,1.0 tgt_prefix
+        tgt_file_prefix report_align attn_debug align_debug avg_raw_probs dump_beam exp exp_host""",
+}
+REFUSED = {
+    name: (reason, tuple(harmless.split(",")) if harmless else _OFF)
+    for reason, flags in _REFUSED_BY_REASON.items()
+    for name, _, harmless in (flag.partition("=") for flag in flags.split())
+}
+
+
+def modernize(entry: Entry) -> Entry:
+    """The same entry under today's name and value."""
+    name = ALIASES.get(entry.name, entry.name)
+    modern = replace(entry, name=name, words=tuple(VALUE_ALIASES.get((name, w), w) for w in entry.words))
+    if modern != entry:
+        logger.info("Reading -%s as -%s.", *(" ".join([e.name, *e.words]) for e in (entry, modern)))
+    return modern
+
+
+def dismiss(entry: Entry) -> bool:
+    """Note or refuse a flag of OpenNMT-py that is no option here. False if it is not one of those."""
+    if entry.name in NO_EFFECT:
+        logger.info("-%s has no effect here: %s.", entry.name, NO_EFFECT[entry.name])
+        return True
+    if entry.name not in REFUSED:
+        return False
+    reason, harmless = REFUSED[entry.name]
+    is_bare_switch = not entry.words and not entry.where
+    if is_bare_switch or any(word.lower() not in harmless for word in entry.words):
+        raise entry.error(f"not supported; {reason}.")
+    return True

@@ -1,0 +1,47 @@
+"""The values that one run was given, from which each component reads its own group."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from onmtlite.errors import UserError
+from onmtlite.options.base import Options
+
+logger = logging.getLogger(__name__)
+
+Group = TypeVar("Group", bound=Options)
+
+
+class Settings:
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self.given = dict(given)
+        self._inherited: dict[str, Any] = {}
+        self._read: set[str] = set()
+
+    def inherit(self, values: Mapping[str, Any]) -> None:
+        """Let `values` stand in for the defaults, as a checkpoint's do for a resumed run."""
+        self._inherited.update(values)
+
+    def read(self, group: type[Group]) -> Group:
+        self._read.update(group.model_fields)
+        values = self._inherited | self.given
+        try:
+            return group(**{name: values[name] for name in group.model_fields if name in values})
+        except ValidationError as error:
+            raise UserError(_explain(error)) from None
+
+    def note_unread(self) -> None:
+        """Tell the user of the given options that no component has asked for."""
+        if unread := [f"-{name}" for name in self.given if name not in self._read]:
+            logger.warning("With the other options as they are, these have no effect: %s.", ", ".join(unread))
+
+
+def _explain(error: ValidationError) -> str:
+    problems = error.errors()
+    if missing := [f"-{problem['loc'][0]}" for problem in problems if problem["type"] == "missing"]:
+        return f"Missing {', '.join(missing)}. Run with -h to see the options."
+    first = problems[0]
+    message = first["msg"].removeprefix("Value error, ")
+    return f"-{first['loc'][0]} {first['input']}: {message}." if first["loc"] else f"{message}."

@@ -1,0 +1,111 @@
+"""The components that options can name, built in or plugged in."""
+
+import importlib
+import importlib.util
+import pkgutil
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any, TypeVar
+
+from onmtlite.errors import UserError
+from onmtlite.options import Options, Settings
+
+__all__ = ["decoders", "embeddings", "encoders", "generators", "optimizers", "schedules"]
+
+PLUGIN_ENTRY_POINTS = "onmtlite.plugins"
+
+Component = TypeVar("Component", bound=type)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A component's class, with the options that it will be built from."""
+
+    component: Any
+    options: Options
+
+    def build(self, *arguments: Any) -> Any:
+        return self.component(self.options, *arguments)
+
+
+class Registry:
+    """The classes of one kind. Each has a nested `Options`, and `flag` chooses among them."""
+
+    def __init__(self, flag: str, home: str) -> None:
+        self.flag = flag
+        self._home = home
+        self._classes: dict[str, Any] = {}
+
+    def register(self, name: str) -> Callable[[Component], Component]:
+        def add(component: Component) -> Component:
+            if not component.__module__.startswith(self._home):
+                self._import_built_ins()  # so that a clash is the plug-in's error
+            if self._classes.setdefault(name.lower(), component) is not component:
+                raise UserError(f"Two components are registered as -{self.flag} {name}; rename one.")
+            return component
+
+        return add
+
+    def names(self) -> list[str]:
+        self._import_built_ins()
+        return sorted(self._classes)
+
+    def get(self, name: str) -> Any:
+        if name.lower() not in self.names():
+            raise UserError(
+                f"There is no -{self.flag} {name}. Choose from {', '.join(self.names())}, "
+                "or load the plug-in that provides it with -plugins."
+            )
+        return self._classes[name.lower()]
+
+    def choose(self, chooser: Options, settings: Settings) -> Choice:
+        """The component that this registry's flag names in `chooser`."""
+        component = self.get(getattr(chooser, self.flag))
+        return Choice(component, settings.read(component.Options))
+
+    def option_groups(self) -> list[type[Options]]:
+        return [self.get(name).Options for name in self.names()]
+
+    def _import_built_ins(self) -> None:
+        home = importlib.import_module(self._home)
+        for module in pkgutil.iter_modules(getattr(home, "__path__", [])):
+            importlib.import_module(f"{self._home}.{module.name}")
+
+
+embeddings = Registry("embedder_type", "onmtlite.models.embeddings")
+encoders = Registry("encoder_type", "onmtlite.models.encoders")
+decoders = Registry("decoder_type", "onmtlite.models.decoders")
+generators = Registry("generator_function", "onmtlite.models.generators")
+optimizers = Registry("optim", "onmtlite.training.optimizers")
+schedules = Registry("decay_method", "onmtlite.training.schedules")
+
+REGISTRIES = (embeddings, encoders, decoders, generators, optimizers, schedules)
+
+
+def load_plugins(names: Iterable[str]) -> None:
+    """Import the installed plug-in packages, then the given modules and `.py` files."""
+    for name in [*(entry.module for entry in entry_points(group=PLUGIN_ENTRY_POINTS)), *names]:
+        try:
+            if name.endswith(".py"):
+                _import_file(Path(name).resolve())
+            else:
+                importlib.import_module(name)
+        except (ImportError, OSError, SyntaxError) as error:
+            raise UserError(f"Cannot load the plug-in {name}: {error}.") from None
+
+
+def _import_file(path: Path) -> None:
+    name = f"onmtlite_plugin:{path.with_suffix('')}"
+    if name in sys.modules:
+        return
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(sys.modules[name])
+    except BaseException:
+        del sys.modules[name]
+        raise

@@ -1,0 +1,1 @@
+"""Search knows ids and scores, never models or text."""

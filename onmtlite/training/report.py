@@ -1,0 +1,100 @@
+"""Progress for people and for scripts: a bar on a terminal, OpenNMT's log lines, TensorBoard."""
+
+import logging
+import textwrap
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+from tqdm import tqdm
+
+from onmtlite.options import Options
+from onmtlite.training.statistics import Statistics
+from onmtlite.training.validation import Sample
+
+logger = logging.getLogger(__name__)
+
+
+class ReportOptions(Options):
+    """Reports."""
+
+    report_every: int = Field(50, gt=0, description="Report training statistics after every so many steps.")
+    tensorboard: bool = Field(False, description="Write curves and sample outputs for TensorBoard.")
+    tensorboard_log_dir: str = Field(
+        "runs/onmt", description="With -tensorboard, each run gets a folder here."
+    )
+
+
+class Reporter:
+    """A context manager around a run."""
+
+    def __init__(self, options: ReportOptions, start_step: int, last_step: int) -> None:
+        self.options = options
+        self.window = Statistics()  # since the last report
+        self._start_step, self._last_step = start_step, last_step
+        self._board: Any = None
+
+    def __enter__(self) -> None:
+        if self.options.tensorboard:
+            from torch.utils.tensorboard import SummaryWriter  # slow to import
+
+            self._board = SummaryWriter(
+                Path(self.options.tensorboard_log_dir, time.strftime("%b-%d_%H-%M-%S"))
+            )
+        self._bar = tqdm(total=self._last_step or None, initial=self._start_step, unit="step", disable=None)
+        self._started = self._window_started = time.perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+        if self._board:
+            self._board.close()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Time inside this block does not count against tokens per second."""
+        started = time.perf_counter()
+        yield
+        self._window_started += time.perf_counter() - started
+
+    def step(self, step: int, learning_rate: float, is_last: bool) -> None:
+        self._bar.update()
+        if step % self.options.report_every and not is_last:
+            return
+        scores, now = self.window.scores(), time.perf_counter()
+        seconds = now - self._window_started
+        src_speed, tgt_speed = self.window.src_tokens / seconds, self.window.tgt_tokens / seconds
+        progress = f"{step:2d}/{self._last_step:5d}" if self._last_step else f"{step:2d}"
+        logger.info(
+            f"Step {progress}; acc: {scores['accuracy']:6.2f}; ppl: {scores['ppl']:5.2f}; "
+            f"xent: {scores['xent']:4.2f}; lr: {learning_rate:7.5f}; "
+            f"{src_speed:3.0f}/{tgt_speed:3.0f} tok/s; {now - self._started:6.0f} sec",
+            extra={"shown_in_bar": not self._bar.disable},
+        )
+        self._bar.set_postfix_str(
+            f"acc {scores['accuracy']:.1f}, ppl {scores['ppl']:.2f}, {tgt_speed:.0f} tok/s"
+        )
+        self._plot("progress", {**scores, "tgtper": tgt_speed, "lr": learning_rate}, step)
+        self.window, self._window_started = Statistics(), now
+
+    def validation(self, step: int, scores: Mapping[str, float], patience: int | None) -> None:
+        for name, value in scores.items():
+            if name != "xent":
+                logger.info("Validation %s: %g", "perplexity" if name == "ppl" else name, value)
+        self._plot("valid", scores if patience is None else {**scores, "patience": patience}, step)
+
+    def samples(self, step: int, samples: Sequence[Sample]) -> None:
+        blocks = (
+            f"{sample.place}\nsource:    {sample.source}\n"
+            f"reference: {sample.reference}\noutput:    {sample.output}"
+            for sample in samples
+        )
+        # TensorBoard renders Markdown, in which an indented block stays plain text.
+        self._board.add_text("valid/samples", textwrap.indent("\n\n".join(blocks), "    "), step)
+
+    def _plot(self, prefix: str, values: Mapping[str, float], step: int) -> None:
+        if self._board:
+            for name, value in values.items():
+                self._board.add_scalar(f"{prefix}/{name}", value, step)

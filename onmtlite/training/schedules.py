@@ -1,0 +1,113 @@
+"""The schedules that `-decay_method` names. Each gives the factor on `-learning_rate` at a step."""
+
+from pydantic import Field
+
+from onmtlite import options
+from onmtlite.errors import UserError
+from onmtlite.registry import schedules
+
+__all__ = ["Schedule"]
+
+
+class StepDecayOptions(options.Options):
+    """Learning rate."""
+
+    learning_rate_decay: float = Field(
+        0.5, gt=0, description="For none and noamwd: the factor of each decay."
+    )
+    start_decay_steps: int = Field(50000, ge=0, description="The step of the first such decay.")
+    decay_steps: int = Field(10000, gt=0, description="Steps between such decays.")
+
+    def decay(self, step: int) -> float:
+        decays = max(step - self.start_decay_steps + self.decay_steps, 0) // self.decay_steps
+        return self.learning_rate_decay**decays
+
+
+class WarmupOptions(options.Options):
+    """Learning rate."""
+
+    warmup_steps: int = Field(4000, gt=0, description="Steps until the rate starts to fall (not for none).")
+
+    def noam(self, step: int, width: int) -> float:
+        return width**-0.5 * min(step**-0.5, step * self.warmup_steps**-1.5)
+
+
+class Schedule:
+    """Built from (options, the decoder's width, the run's last step or 0 if it has none)."""
+
+    class Options(options.Options):
+        pass
+
+    def __init__(self, options: Options, width: int, last_step: int) -> None:
+        self.options = options
+        self.width = width
+        self.last_step = last_step
+
+    def __call__(self, step: int) -> float:
+        """Steps count from 1."""
+        raise NotImplementedError
+
+
+@schedules.register("none")
+class StepDecay(Schedule):
+    class Options(Schedule.Options, StepDecayOptions):
+        pass
+
+    options: Options
+
+    def __call__(self, step: int) -> float:
+        return self.options.decay(step)
+
+
+@schedules.register("noam")
+class Noam(Schedule):
+    class Options(Schedule.Options, WarmupOptions):
+        pass
+
+    options: Options
+
+    def __call__(self, step: int) -> float:
+        return self.options.noam(step, self.width)
+
+
+@schedules.register("noamwd")
+class NoamWithDecay(Schedule):
+    class Options(Schedule.Options, WarmupOptions, StepDecayOptions):
+        pass
+
+    options: Options
+
+    def __call__(self, step: int) -> float:
+        return self.options.noam(step, self.width) * self.options.decay(step)
+
+
+@schedules.register("rsqrt")
+class InverseSquareRoot(Schedule):
+    class Options(Schedule.Options, WarmupOptions):
+        pass
+
+    options: Options
+
+    def __call__(self, step: int) -> float:
+        return max(step, self.options.warmup_steps) ** -0.5
+
+
+@schedules.register("linear")
+class LinearDecay(Schedule):
+    """Up to the full rate over the warm-up, then down in a straight line, to end with the run."""
+
+    class Options(Schedule.Options, WarmupOptions):
+        pass
+
+    options: Options
+
+    def __init__(self, options: Options, width: int, last_step: int) -> None:
+        if not last_step:
+            raise UserError("-decay_method linear ends at -train_steps, so give that and not -single_pass.")
+        super().__init__(options, width, last_step)
+
+    def __call__(self, step: int) -> float:
+        warmup = self.options.warmup_steps
+        return (
+            step / warmup if step <= warmup else (self.last_step + 1 - step) / (self.last_step + 1 - warmup)
+        )
