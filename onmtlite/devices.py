@@ -1,6 +1,7 @@
 """Choosing where to compute, and setting the process up for it."""
 
 import ctypes
+import os
 import platform
 
 import torch
@@ -27,6 +28,9 @@ def pick_device(gpu: int | None, flag: str) -> torch.device:
 def tune_process() -> None:
     """Process-wide settings that make the CPU faster. Only a command's own process should call this."""
     torch.set_flush_denormal(True)
+    # oneDNN keeps a kernel for each shape, and packed batches seldom repeat one. Its caches hold 1024.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "64")
     if platform.libc_ver()[0] == "glibc":
         # By default every large tensor is a fresh mapping, whose pages fault in again at each step.
         libc = ctypes.CDLL(None)

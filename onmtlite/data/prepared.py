@@ -88,7 +88,7 @@ class Dataset:
         return f"{shard.info.files[0]}:{shard.line_numbers[local]}"
 
     def _locate(self, example: int) -> tuple[Shard, int]:
-        owner = self._starts.searchsorted(example, "right") - 1
+        owner = int(self._starts.searchsorted(example, "right")) - 1
         return self._shards[owner], example - self._starts[owner]
 
 

@@ -40,7 +40,7 @@ class Tally:
 
     def token_counts(self, side: str, tokens: Sequence[str]) -> Counter[str]:
         counts = self._token_counts[side]
-        return Counter({tokens[index]: int(counts[index]) for index in np.flatnonzero(counts)})
+        return Counter({tokens[index]: int(counts[index]) for index in np.flatnonzero(counts).tolist()})
 
     def report_pairs(self) -> None:
         reasons = [f"{count} with {reason}" for reason, count in self._dropped.most_common()]

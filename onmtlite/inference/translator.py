@@ -14,6 +14,7 @@ from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.batching import BatchLimit, BatchType
 from onmtlite.data.lexicon import Lexicon
 from onmtlite.inference.scorer import ModelScorer
+from onmtlite.models.layers.products import freeze
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Options
 from onmtlite.search.base import Hypothesis, SearchOptions
@@ -58,7 +59,9 @@ class Translator:
     @classmethod
     def load(cls, path: str, device: torch.device) -> Self:
         checkpoint = Checkpoint.open(path)
-        return cls(checkpoint.restore_model().to(device).eval(), checkpoint.lexicon, device)
+        model = checkpoint.restore_model().to(device).eval()
+        freeze(model)
+        return cls(model, checkpoint.lexicon, device)
 
     def translate(
         self,

@@ -1,7 +1,6 @@
 """The largest entries of very long rows."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 _BLOCK = 64
@@ -15,10 +14,8 @@ def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     rows, size = scores.shape
     if not scores.is_cpu or size < 4 * k * _BLOCK:
         return scores.topk(k)
-    if size % _BLOCK:
-        scores = F.pad(scores, (0, -size % _BLOCK), value=-torch.inf)
-    blocks = scores.view(rows, -1, _BLOCK)
-    chosen = blocks.amax(dim=2).topk(k).indices  # [R, k]
-    best, places = blocks[torch.arange(rows)[:, None], chosen].flatten(1).topk(k)
-    indices = chosen.gather(1, places // _BLOCK) * _BLOCK + places % _BLOCK
-    return best, indices.clamp_(max=size - 1)  # the filler can tie only with banned entries
+    chosen = scores.unfold(1, _BLOCK, _BLOCK).amax(dim=2).topk(k).indices  # [R, k]
+    leftover = torch.arange(size - size % _BLOCK, size).expand(rows, -1)
+    columns = torch.cat([(chosen[..., None] * _BLOCK + torch.arange(_BLOCK)).flatten(1), leftover], dim=1)
+    best, places = scores.gather(1, columns).topk(k)
+    return best, columns.gather(1, places)

@@ -65,7 +65,7 @@ class Validator:
     def samples(self, model: Seq2Seq, count: int = SAMPLES) -> list[Sample]:
         """Translations of the first examples."""
         data, tgt = self.dataset, self.dataset.lexicon.tgt
-        outputs = {}
+        outputs: dict[int, list[int]] = {}
         for examples in self._batches(count):
             generated = self.generate(model, collate(data, examples, self.device).src)
             outputs.update(zip(examples.tolist(), generated, strict=True))

@@ -12,7 +12,9 @@ from onmtlite.models.decoders.base import Decoder
 from onmtlite.models.encoders.base import MemoryShape
 from onmtlite.models.layers.dropout import Dropout
 from onmtlite.models.layers.global_attention import Attendable, GlobalAttention
-from onmtlite.models.layers.linear import Linear, LoopProduct, Product, linear, resize
+from onmtlite.models.layers.linear import Linear, resize
+from onmtlite.models.layers.loop_product import LoopProduct
+from onmtlite.models.layers.products import Product, linear
 from onmtlite.models.layers.recurrent import CellState, Recurrent, RecurrentOptions, TimeMajor
 from onmtlite.models.shared_options import DecoderStackOptions
 from onmtlite.registry import decoders
@@ -86,7 +88,9 @@ class RnnDecoder(Decoder):
 
     def start(self, memory: Memory, attention: bool = False) -> RnnState:
         cells = self.start_state(memory)
-        source = self.attention and self.attention.prepare(self.resize_memory(memory.states), memory.layout)
+        source = None
+        if self.attention:
+            source = self.attention.prepare(self.resize_memory(memory.states), memory.layout)
         return RnnState(cells, torch.zeros_like(cells[0][0]), source, attention)
 
     def forward(self, tgt: Packed, state: RnnState) -> Decoded:

@@ -26,18 +26,22 @@ class LayerCache:
 
     def __init__(self, source: tuple[Tensor, ...]) -> None:
         self.source_keys, self.source_values = source  # [B, H, S, d]
-        self._past: Tensor | None = None  # [R, 2, H, t, d]
+        self._past: Tensor | None = None  # [t, R, 2, H, d]
         self._rows: Tensor | None = None
 
     def extend(self, key_value: Tensor) -> Tensor:
-        """Add one position [R, 2, H, 1, d], and return all so far."""
-        if self._past is None:
-            self._past = key_value
-        else:
-            past = self._past if self._rows is None else self._past.index_select(0, self._rows)
-            self._past = torch.cat([past, key_value], dim=3)
-        self._rows = None
-        return self._past
+        """Add one position [R, 2, H, d], and return all so far as [2, R, H, t, d]."""
+        past, rows = self._past, self._rows
+        if past is None:
+            grown = key_value[None]
+        elif rows is None:
+            grown = torch.cat([past, key_value[None]])
+        else:  # follow the beams and grow in one copy
+            grown = key_value.new_empty(len(past) + 1, *key_value.shape)
+            torch.index_select(past.flatten(2), 1, rows, out=grown[:-1].flatten(2))
+            grown[-1] = key_value
+        self._past, self._rows = grown, None
+        return grown.permute(2, 1, 3, 0, 4)
 
     def select(self, rows: Tensor, sentences: Tensor | None) -> None:
         self._rows = rows if self._rows is None else self._rows[rows]
@@ -60,9 +64,9 @@ class TransformerState:
 
 class CausalSelfAttention(SelfAttention):
     def step(self, x: Tensor, cache: LayerCache) -> Tensor:
-        projected = self.query_key_value(self.norm(x)).view(len(x), 3, self.heads, 1, -1)
-        keys, values = cache.extend(projected[:, 1:]).unbind(1)
-        context = torch.nn.functional.scaled_dot_product_attention(projected[:, 0], keys, values)
+        projected = self.query_key_value(self.norm(x)).view(len(x), 3, self.heads, -1)
+        keys, values = cache.extend(projected[:, 1:])
+        context = torch.nn.functional.scaled_dot_product_attention(projected[:, 0, :, None], keys, values)
         return self.add_context(x, context.reshape(x.shape))
 
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from onmtlite.models.layers.linear import linear
+from onmtlite.models.layers.products import RepeatedProduct
 
-_CPU_CHUNK_LOGITS = 1 << 21
+_CPU_CHUNK_LOGITS = 1 << 22
 _GPU_CHUNK_LOGITS = 1 << 27
 _FEWEST_ROWS = 128  # a thinner product would be bound by reading the weight
 
@@ -45,6 +45,7 @@ class _FusedLoss(torch.autograd.Function):
         needs_grad: bool,
     ) -> tuple[Tensor, Tensor, Tensor]:
         uniform = smoothing / len(weight)
+        project, project_back = RepeatedProduct(weight), RepeatedProduct(weight.T)
         total = hidden.new_zeros(())
         target_log_probs, best_log_probs = hidden.new_empty(2, len(hidden))
         if needs_grad:
@@ -53,7 +54,7 @@ class _FusedLoss(torch.autograd.Function):
         for start in range(0, len(hidden), chunk):
             rows = slice(start, start + chunk)
             gold = target[rows, None]
-            logits = linear(hidden[rows], weight, bias)
+            logits = project(hidden[rows], bias)
             log_probs = torch.log_softmax(logits, dim=1, out=logits)
             target_log_probs[rows] = log_probs.gather(1, gold).squeeze(1)
             best_log_probs[rows] = log_probs.amax(dim=1)  # many times faster than argmax
@@ -62,7 +63,7 @@ class _FusedLoss(torch.autograd.Function):
             if needs_grad:
                 grad = log_probs.exp_().sub_(uniform) if smoothing else log_probs.exp_()
                 grad.scatter_add_(1, gold, grad.new_full(gold.shape, smoothing - 1))
-                grads[0][rows] = linear(grad, weight.T)
+                grads[0][rows] = project_back(grad)
                 grads[1].addmm_(grad.T, hidden[rows])
                 grads[2].add_(grad.sum(dim=0))
         total -= (1 - smoothing) * target_log_probs.sum()

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -33,7 +34,8 @@ class SoftmaxGenerator(Generator):
         return self._losses(decoded, batch, 0.0).log_probs
 
     def log_probs(self, decoded: Decoded) -> Tensor:
-        return self.projection(decoded.hidden).log_softmax(dim=1)
+        logits = self.projection(decoded.hidden)
+        return torch.log_softmax(logits, dim=1, out=None if logits.requires_grad else logits)
 
     def _losses(self, decoded: Decoded, batch: Batch, smoothing: float) -> TokenLosses:
         return fused_loss(

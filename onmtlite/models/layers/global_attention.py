@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from onmtlite.batch import Layout
-from onmtlite.models.layers.linear import Linear, Product, linear
+from onmtlite.models.layers.linear import Linear
+from onmtlite.models.layers.products import Product, linear
 
 
 @dataclass(frozen=True)

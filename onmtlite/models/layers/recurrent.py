@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from onmtlite.batch import Layout
-from onmtlite.models.layers.linear import LoopProduct, Product, linear
+from onmtlite.models.layers.loop_product import LoopProduct
+from onmtlite.models.layers.products import Product, linear
 from onmtlite.models.shared_options import StackOptions
 
 CellState = tuple[Tensor, ...]  # (h,) for a GRU and (h, c) for an LSTM, each [B, D]

@@ -1,4 +1,4 @@
-"""The optimisers that `-optim` names. All but Adadelta and Adafactor update in one fused pass."""
+"""OpenNMT's optimisers. All but Adadelta and Adafactor update in one fused pass."""
 
 import torch
 from pydantic import Field
