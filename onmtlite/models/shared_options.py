@@ -6,6 +6,8 @@ from pydantic import Field, field_validator
 
 from onmtlite.options import ADJUSTABLE, Options
 
+__all__ = ["DecoderStackOptions", "DropoutOptions", "EncoderStackOptions"]
+
 
 class DropoutOptions(Options):
     """Size and dropout."""

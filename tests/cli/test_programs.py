@@ -1,0 +1,99 @@
+"""The commands as real processes, away from the checkout."""
+
+import os
+import pty
+import re
+import subprocess
+import sys
+import termios
+from contextlib import suppress
+from pathlib import Path
+
+from tests.helpers import ROOT, read_lines, write_reversal
+
+ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
+
+
+def program(line):
+    script, *arguments = line.split()
+    return [sys.executable, ROOT / script, *arguments]
+
+
+def call(line, **options):
+    result = subprocess.run(program(line), env=ENVIRONMENT, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def test_the_classic_commands_with_every_default():
+    for name in "avt":
+        write_reversal(name, 6)
+    call(
+        "preprocess.py -train_src a.src -train_tgt a.tgt -valid_src v.src -valid_tgt v.tgt -save_data data/demo"
+    )
+    call("train.py -world_size 1 -data data/demo -train_steps 2 -save_model demo-model")
+    flags = "-src t.src -tgt t.tgt -output pred.txt -report_bleu -report_rouge -max_length 5"
+    log = call(f"translate.py -model demo-model_step_2.pt {flags}").stderr
+    assert len(read_lines("pred.txt")) == 6
+    assert re.findall(r">> (\S+) =", log) == ["BLEU", "chrF", "ROUGE-1", "ROUGE-2", "ROUGE-L"]
+
+
+def test_standard_input_is_answered_line_by_line_and_output_holds_nothing_else(half_trained):
+    command = program(f"translate.py -model {half_trained} -src - -output - -batch_size 1 -verbose")
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(command, env=ENVIRONMENT, text=True, **pipes) as process:
+        print("a b", file=process.stdin, flush=True)
+        answer = process.stdout.readline()
+        rest, log = process.communicate("\n")
+    assert answer.strip()
+    assert f"PRED 1: {answer}" in log
+    assert (rest, process.returncode) == ("\n", 0)
+
+
+def test_a_terminal_gets_a_bar_and_the_log_file_gets_the_lines(toy):
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 120))
+    command = program(f"train.py -data {toy}/data -rnn_size 8 -train_steps 4 -report_every 2 -log_file log")
+    shown = b""
+    with subprocess.Popen(command, env=ENVIRONMENT, stderr=terminal), suppress(OSError):
+        os.close(terminal)
+        while chunk := os.read(screen, 4096):
+            shown += chunk
+    os.close(screen)
+    assert re.search(r"100%.*4/4.*ppl", shown.decode())
+    assert "Step  2/" not in shown.decode()
+    assert "Step  2/" in Path("log").read_text()
+
+
+def test_the_onmtlite_command_offers_the_three():
+    shown = subprocess.check_output([sys.executable, "-m", "onmtlite", "-h"], env=ENVIRONMENT, text=True)
+    assert re.findall(r"^  (\w+)", shown, re.MULTILINE) == ["preprocess", "train", "translate"]
+
+
+def test_the_documented_plug_in_trains_translates_and_is_needed_to_load(toy):
+    Path("summary.py").write_text(
+        re.search(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S)[1]
+    )
+    flags = "-encoder_type summary -summary_dropout 0.2 -rnn_size 8 -train_steps 2"
+    assert "no effect" not in call(f"train.py -plugins summary.py -data {toy}/data {flags}").stderr
+    translate = f"translate.py -model model_step_2.pt -src {toy}/test.src -max_length 3"
+    without = subprocess.run(program(translate), env=ENVIRONMENT, capture_output=True, text=True)
+    assert without.returncode == 1
+    assert "-plugins" in without.stderr
+
+    Path("summary-1.dist-info").mkdir()
+    Path("summary-1.dist-info/METADATA").write_text("Name: summary\nVersion: 1\n")
+    Path("summary-1.dist-info/entry_points.txt").write_text("[onmtlite.plugins]\nsummary = summary\n")
+    subprocess.run(program(translate), env=ENVIRONMENT | {"PYTHONPATH": f"{ROOT}:{Path.cwd()}"}, check=True)
+    assert len(read_lines("pred.txt")) == 40
+
+
+def test_the_demo_learns_something_visible_even_when_cut_short():
+    shown = call("tools/demo.py -train_steps 150 -batch_size 512").stdout
+    assert float(re.search(r"Wholly right: .* \(([\d.]+)%\)", shown)[1]) > 10
+
+
+def test_the_option_reference_is_current():
+    assert call("tools/option_reference.py").stdout == (ROOT / "docs/options.md").read_text(), (
+        "run make reference"
+    )

@@ -1,0 +1,66 @@
+import gzip
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.helpers import ROOT, read_lines, run, write_reversal
+from tools import prepare_multi30k
+from tools.benchmarking.measure import decoding_speed, training_speed
+
+
+@pytest.fixture
+def published():
+    Path("raw").mkdir()
+    for _, name, lines in prepare_multi30k.SPLITS:
+        for language in ("en", "de"):
+            Path(f"raw/{name}.{language}.gz").write_bytes(
+                gzip.compress(f"{name} {language}\n".encode() * lines)
+            )
+    return "raw"
+
+
+def test_multi30k_from_a_folder_and_from_an_address(published):
+    prepare_multi30k.prepare(published, Path("local"))
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=published)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        prepare_multi30k.prepare(f"http://127.0.0.1:{server.server_port}", Path("fetched"))
+        server.shutdown()
+    assert (
+        read_lines("local/test2016.de") == read_lines("fetched/test2016.de") == ["test_2016_flickr de"] * 1000
+    )
+
+
+def test_an_incomplete_multi30k_is_refused(published):
+    Path("raw/val.de.gz").write_bytes(gzip.compress(b"one line\n"))
+    with pytest.raises(SystemExit, match=r"val\.de from raw has 1 lines"):
+        prepare_multi30k.prepare(published, Path("out"))
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
+def test_each_recipe_runs_and_all_its_options_take_effect(config):
+    recipe = yaml.safe_load(config.read_text())
+    train = recipe["train"]
+    assert recipe["translate"]["model"] == f"{train['save_model']}_step_{train['train_steps']}.pt"
+    write_reversal("a", 20)
+    log = run(
+        f"preprocess -config {config} -train_src a.src -train_tgt a.tgt -valid_src a.src -valid_tgt a.tgt"
+    )
+    log += run(f"train -config {config} -train_steps 1 -save_model m")
+    log += run(f"translate -config {config} -model m_step_1.pt -src a.src -tgt a.tgt -max_length 3")
+    assert "BLEU = " in log
+    assert "no effect" not in log
+
+
+def test_the_benchmark_divides_all_tokens_by_all_seconds_after_warming_up():
+    log = """
+[2026-01-01 10:00:00,000 INFO] Step 10/   30; acc: 3.0; lr: 0.00021; bsz: 1624/1884/123; 7/8 tok/s;     23 sec;
+[2026-01-01 10:00:01,000 INFO] Step 20/   30; acc:   6.08; lr: 0.00038; 900/1000 tok/s;     24 sec
+[2026-01-01 10:00:04,000 INFO] Step 30/   30; acc:   6.08; lr: 0.00038;  90/ 200 tok/s;     27 sec
+[2026-01-01 10:00:05,000 INFO] Tokens per second: 714.6
+"""
+    assert (training_speed(log), decoding_speed(log)) == (400, 714.6)

@@ -1,0 +1,37 @@
+import pytest
+import torch
+from hypothesis import settings
+
+from tests.helpers import QUICK_LEARNING, SMALL_TRANSFORMER, run, write_reversal
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)  # tiny models gain nothing from more, and lose much on a busy machine
+
+
+@pytest.fixture(autouse=True)
+def _own_folder_and_seed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    """A folder with a reversal task as text (train, valid, test) and prepared (data)."""
+    folder = tmp_path_factory.mktemp("toy")
+    for seed, (name, count) in enumerate({"train": 2000, "valid": 40, "test": 40}.items()):
+        write_reversal(folder / name, count, seed)
+    run(
+        f"preprocess -train_src {folder}/train.src -train_tgt {folder}/train.tgt -valid_src {folder}/valid.src "
+        f"-valid_tgt {folder}/valid.tgt -share_vocab -save_data {folder}/data"
+    )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def half_trained(toy):
+    """A checkpoint that gets some of the toy task right, so that its outputs and scores vary."""
+    run(
+        f"train -data {toy}/data {SMALL_TRANSFORMER} {QUICK_LEARNING} -seed 1 -train_steps 60 -save_model {toy}/m"
+    )
+    return toy / "m_step_60.pt"

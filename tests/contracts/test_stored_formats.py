@@ -1,0 +1,91 @@
+"""Files that earlier releases wrote keep opening, and files that are not whole say so."""
+
+import json
+import os
+import shutil
+import stat
+from pathlib import Path
+
+import pytest
+import torch
+
+from onmtlite import container
+from tests.helpers import ROOT, read_lines, refused, run
+
+STORED = sorted((ROOT / "tests" / "fixtures").glob("format_*"))
+TRANSLATE = "translate -src /dev/null -model"
+
+
+@pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("model", ["transformer", "rnn"])
+def test_stored_checkpoints_translate_as_they_did_and_resume_on_stored_data(folder, model):
+    run(f"translate -model {folder}/{model}.pt -src {folder}/test.src -with_score")
+    for line, expected in zip(read_lines("pred.txt"), read_lines(folder / f"{model}.expected"), strict=True):
+        (text, score), (expected_text, expected_score) = line.split("\t"), expected.split("\t")
+        assert (text, float(score)) == (expected_text, pytest.approx(float(expected_score), abs=2e-4))
+    log = run(f"train -data {folder}/data -train_from {folder}/{model}.pt -train_steps 301")
+    assert "Step 301/" in log
+    assert "afresh" not in log
+
+
+def test_a_checkpoint_that_is_cut_short(half_trained):
+    Path("cut.pt").write_bytes(half_trained.read_bytes()[:-100])
+    assert "cut.pt is cut short" in refused(f"{TRANSLATE} cut.pt")
+
+
+def test_a_checkpoint_from_a_newer_release(half_trained):
+    container.write("new.pt", container.read_header(half_trained) | {"version": 99}, {})
+    assert "upgrade onmtlite" in refused(f"{TRANSLATE} new.pt")
+
+
+def test_a_checkpoint_with_a_weight_missing(half_trained):
+    arrays = container.read_arrays(half_trained, "")
+    del arrays["model.decoder.norm.bias"]
+    container.write("odd.pt", container.read_header(half_trained), arrays)
+    assert "decoder.norm.bias" in refused(f"{TRANSLATE} odd.pt")
+
+
+def test_a_vocabulary_is_not_a_checkpoint(toy):
+    assert "is a vocabulary file" in refused(f"{TRANSLATE} {toy}/data.vocab.pt")
+
+
+def test_a_pickle_is_never_run():
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, ("ran",)
+
+    torch.save(MakesAFolder(), "old.pt")
+    assert "torch.save" in refused(f"{TRANSLATE} old.pt")
+    assert not Path("ran").exists()
+
+
+def test_damaged_and_newer_prepared_data(toy):
+    shutil.copytree(toy / "data.shards", "data.shards")
+    shutil.copy(toy / "data.vocab.pt", ".")
+    os.truncate("data.shards/train.0.tgt.ids", 40)
+    assert "train.0.tgt.ids is missing or cut short" in refused("train -data data")
+    manifest = Path("data.shards/manifest.json")
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 99}))
+    assert "upgrade onmtlite" in refused("train -data data")
+
+
+def test_a_failed_write_leaves_the_earlier_file_whole(monkeypatch):
+    def fill_the_disk(arrays, path, header):
+        Path(path).write_bytes(b"half")
+        raise OSError("No space left on device")
+
+    container.write("m.pt", {"step": 1}, {})
+    monkeypatch.setattr(container, "save_file", fill_the_disk)
+    with pytest.raises(container.UserError, match="No space left"):
+        container.write("m.pt", {"step": 2}, {})
+    assert container.read_header("m.pt") == {"step": 1}
+    assert os.listdir() == ["m.pt"]
+
+
+def test_written_files_honour_the_umask():
+    before = os.umask(0o027)
+    try:
+        container.write("m.pt", {}, {})
+    finally:
+        os.umask(before)
+    assert stat.S_IMODE(os.stat("m.pt").st_mode) == 0o640

@@ -1,0 +1,127 @@
+"""Tiny models and made-up corpora."""
+
+import io
+import random
+import shlex
+from contextlib import redirect_stderr
+from pathlib import Path
+
+import torch
+
+from onmtlite import registry
+from onmtlite.batch import Batch
+from onmtlite.cli.main import main
+from onmtlite.models.builder import InitOptions, ModelSpec, initialize
+from onmtlite.options import Settings
+from onmtlite.vocab import Vocab
+
+ROOT = Path(__file__).parent.parent
+CPU = torch.device("cpu")
+VOCAB = Vocab("abcdefgh")
+TINY = {
+    "hidden_size": 12,
+    "word_vec_size": 12,
+    "heads": 3,
+    "transformer_ff": 20,
+    "position_encoding": True,
+    "dropout": 0,
+    "attention_dropout": 0,
+}
+TRANSFORMER = {"encoder_type": "transformer", "decoder_type": "transformer"}
+
+# Every registered pair, then the options that change what a component computes.
+ARCHITECTURES = [
+    *(
+        {"encoder_type": encoder, "decoder_type": decoder}
+        for encoder in registry.encoders.names()
+        for decoder in registry.decoders.names()
+    ),
+    *({"generator_function": name} for name in registry.generators.names()),
+    *({"embedder_type": name} for name in registry.embeddings.names()),
+    *(
+        {"rnn_type": cell, "input_feed": feed, "global_attention": attention}
+        for cell in ("LSTM", "GRU")
+        for feed in (True, False)
+        for attention in ("dot", "general", "mlp", "none")
+    ),
+    {"encoder_type": "brnn", "bridge": True},
+    {"encoder_type": "brnn", "hidden_size": -1, "enc_hid_size": 8, "dec_hid_size": 6, "enc_layers": 3},
+    {**TRANSFORMER, "hidden_size": -1, "enc_hid_size": 6, "dec_hid_size": 9, "dec_layers": 1},
+    {**TRANSFORMER, "share_embeddings": True, "share_decoder_embeddings": True, "add_qkvbias": True},
+]
+
+SMALL_TRANSFORMER = (
+    "-encoder_type transformer -decoder_type transformer -layers 1 -hidden_size 32 -word_vec_size 32 -heads 4 "
+    "-transformer_ff 64 -position_encoding -param_init 0 -dropout 0 -attention_dropout 0"
+)
+QUICK_LEARNING = "-optim muon -learning_rate 0.02 -decay_method linear -warmup_steps 20 -normalization tokens"
+
+
+def describe(options):
+    return ",".join(f"{name}={value}" for name, value in options.items())
+
+
+def tiny_model(vocab=VOCAB, seed=0, **options):
+    torch.manual_seed(seed)
+    model = ModelSpec.read(Settings(TINY | options)).build(vocab, vocab)
+    initialize(model, InitOptions(param_init=0.5))
+    return model
+
+
+def random_pairs(lengths=((3, 5), (7, 2), (1, 4), (5, 0), (4, 6))):
+    rng = random.Random(0)
+    return [
+        tuple([rng.randrange(4, len(VOCAB)) for _ in range(length)] for length in pair) for pair in lengths
+    ]
+
+
+def batch_of(pairs):
+    return Batch.of(*zip(*pairs, strict=True), CPU)
+
+
+def assert_same_gradients(fast, plain, inputs, **tolerance):
+    """Two results agree, and so do their gradients under the same random weighting."""
+    torch.testing.assert_close(fast, plain, **tolerance)
+    weighting = torch.randn_like(plain)
+    torch.testing.assert_close(
+        torch.autograd.grad(fast, inputs, weighting),
+        torch.autograd.grad(plain, inputs, weighting),
+        **tolerance,
+    )
+
+
+def write_lines(path, lines):
+    Path(path).write_bytes("".join(f"{line}\n" for line in lines).encode())
+
+
+def read_lines(path):
+    return Path(path).read_bytes().decode().split("\n")[:-1]
+
+
+def write_reversal(prefix, count, seed=0):
+    """Letters, and the same letters backwards."""
+    rng = random.Random(seed)
+    sources = [rng.choices("abcdefgh", k=rng.randint(2, 7)) for _ in range(count)]
+    write_lines(f"{prefix}.src", map(" ".join, sources))
+    write_lines(f"{prefix}.tgt", (" ".join(reversed(source)) for source in sources))
+
+
+def run(command):
+    """Run a command that must succeed, and return its log."""
+    status, log = _call(command)
+    assert status == 0, log
+    return log
+
+
+def refused(command):
+    """Run a command that must fail with one clear message, and return that."""
+    status, log = _call(command)
+    assert status == 1, log
+    assert "Traceback" not in log
+    assert log.count("CRITICAL") == 1
+    return log.partition("CRITICAL] ")[2]
+
+
+def _call(command):
+    with redirect_stderr(io.StringIO()) as log:
+        return main(shlex.split(command)), log.getvalue()

@@ -1,0 +1,38 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from onmtlite.models.generators.fused_loss import fused_loss
+from tests.helpers import assert_same_gradients, batch_of, random_pairs, tiny_model
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+@pytest.mark.parametrize(
+    ("rows", "width", "words", "chunk"),
+    [
+        (23, 8, 11, 7),
+        (23, 8, 11, 1),
+        (23, 8, 11, 0),
+        (150, 64, 2001, 64),
+    ],  # the last is large enough for oneDNN
+)
+def test_fused_loss_and_its_gradients_equal_plain_cross_entropy(rows, width, words, chunk, smoothing):
+    inputs = [
+        (torch.randn(shape) / 2).requires_grad_() for shape in ((rows, width), (words, width), (words,))
+    ]
+    logits = F.linear(*inputs)
+    target = torch.where(torch.arange(rows) % 3 == 0, logits.argmax(dim=1), torch.randint(words, (rows,)))
+    fused = fused_loss(*inputs, target, smoothing, chunk)
+
+    plain = F.cross_entropy(logits, target, label_smoothing=smoothing, reduction="sum")
+    assert_same_gradients(fused.total, plain, inputs, atol=1e-4, rtol=1e-4)
+    assert_close(fused.log_probs, -F.cross_entropy(logits, target, reduction="none"))
+    assert torch.equal(fused.correct, logits.argmax(dim=1) == target)
+
+
+def test_smoothing_changes_the_training_loss_but_not_the_reported_one():
+    batch = batch_of(random_pairs())
+    plain, smoothed = tiny_model()(batch), tiny_model(label_smoothing=0.3)(batch)
+    assert_close(smoothed.cross_entropy, plain.total)
+    assert not torch.isclose(smoothed.total, plain.total)

@@ -1,0 +1,120 @@
+from itertools import product
+
+import pytest
+import torch
+
+from onmtlite.batch import Packed
+from onmtlite.inference.scorer import ModelScorer
+from onmtlite.search.base import SearchOptions
+from onmtlite.search.beam import beam_search
+from onmtlite.search.top_k import top_k
+from onmtlite.vocab import EOS, UNK, Vocab
+from tests.helpers import CPU, TRANSFORMER, batch_of, tiny_model
+
+VOCAB = Vocab("ab")
+WORDS = [UNK, 4, 5]
+SOURCES = [[4, 5, 4], [5], [5, 5, 4, 4, 0]]
+both_kinds = pytest.mark.parametrize("architecture", [TRANSFORMER, {}], ids=["transformer", "rnn"])
+
+
+def search(model, sources=SOURCES, **options):
+    return beam_search(ModelScorer(model), Packed.of(sources, CPU), SearchOptions(**options))
+
+
+@torch.no_grad()
+def log_prob(model, source, generated):
+    """From the whole-target pass, which shares no cache with search."""
+    batch = batch_of([(source, [token for token in generated if token != EOS])])
+    return model.generator.target_log_probs(model.decode(batch), batch)[: len(generated)].sum().item()
+
+
+def exhaustive(model, source, cap, divisor):
+    ended = [[*words, EOS] for length in range(cap) for words in product(WORDS, repeat=length)]
+    outputs = [*ended, *map(list, product(WORDS, repeat=cap))]
+    scored = [(log_prob(model, source, output) / divisor(len(output) + 1), output) for output in outputs]
+    return [(score, [token for token in output if token != EOS]) for score, output in sorted(scored)[::-1]]
+
+
+@both_kinds
+@pytest.mark.parametrize(
+    ("penalty", "divisor"),
+    [
+        ({"length_penalty": "none"}, lambda length: 1),
+        ({}, lambda length: length),
+        ({"length_penalty": "avg", "alpha": 0.5}, lambda length: length**0.5),
+        ({"length_penalty": "wu"}, lambda length: 1),
+        ({"length_penalty": "wu", "alpha": 0.7}, lambda length: ((5 + length) / 6) ** 0.7),
+    ],
+)
+def test_a_wide_enough_beam_ranks_all_outputs_as_exhaustive_search_does(architecture, penalty, divisor):
+    model = tiny_model(VOCAB, **architecture).eval()
+    found = search(model, beam_size=40, n_best=40, max_length=3, **penalty)
+    for source, hypotheses in zip(SOURCES, found, strict=True):
+        scores, outputs = zip(*exhaustive(model, source, 3, divisor), strict=True)
+        assert [hypothesis.ids for hypothesis in hypotheses] == list(outputs)
+        assert [hypothesis.score for hypothesis in hypotheses] == pytest.approx(scores, abs=1e-4)
+
+
+@both_kinds
+@pytest.mark.parametrize("seed", range(3))
+def test_stopping_early_loses_nothing_without_a_length_penalty(architecture, seed):
+    model = tiny_model(VOCAB, seed, **architecture).eval()
+    found = search(model, beam_size=150, min_length=2, max_length=4, length_penalty="none")
+    for source, (best,) in zip(SOURCES, found, strict=True):
+        assert best.ids == next(ids for _, ids in exhaustive(model, source, 4, lambda _: 1) if len(ids) >= 2)
+
+
+def plain_beam_search(model, source, beam_size, n_best, cap):
+    live, finished = [[]], []
+    for length in range(1, cap + 1):
+        grown = [[*prefix, token] for prefix in live for token in [*WORDS, EOS]]
+        kept = sorted(grown, key=lambda output: -log_prob(model, source, output))[:beam_size]
+        finished += [output for output in kept if output[-1] == EOS or length == cap]
+        live = [output for output in kept if output[-1] != EOS]
+        if not live or (kept[0][-1] == EOS and len(finished) >= n_best):
+            break
+    finished.sort(key=lambda output: -log_prob(model, source, output) / (len(output) + 1))
+    return [[token for token in output if token != EOS] for output in finished[:n_best]]
+
+
+@both_kinds
+@pytest.mark.parametrize(("beam_size", "n_best"), [(1, 1), (2, 1), (3, 2)])
+@pytest.mark.parametrize("seed", range(3))
+def test_narrow_beams_equal_a_plain_search_of_each_sentence(architecture, beam_size, n_best, seed):
+    model = tiny_model(VOCAB, seed, **architecture).eval()
+    found = search(model, beam_size=beam_size, n_best=n_best, max_length=6)
+    expected = [plain_beam_search(model, source, beam_size, n_best, 6) for source in SOURCES]
+    assert [[hypothesis.ids for hypothesis in hypotheses] for hypotheses in found] == expected
+
+
+@torch.no_grad()
+def test_the_ratio_cap_is_each_sentences_own_and_finished_sentences_leave_the_batch():
+    class CountsRows(ModelScorer):
+        def step(self, tokens, position, state):
+            rows.append(len(tokens))
+            return super().step(tokens, position, state)
+
+    model, rows = tiny_model(VOCAB).eval(), []
+    model.generator.projection.bias[EOS] = -100
+    found = beam_search(
+        CountsRows(model), Packed.of(SOURCES, CPU), SearchOptions(beam_size=2, max_length_ratio=1)
+    )
+    assert [(len(best.ids), best.was_cut) for (best,) in found] == [(8, True), (6, True), (10, True)]
+    assert rows == [3, 6, 6, 6, 6, 6, 4, 4, 2, 2]
+
+
+@torch.no_grad()
+def test_min_length_and_the_ban_on_unknown_words():
+    model = tiny_model(VOCAB).eval()
+    model.generator.projection.bias[[EOS, UNK]] = torch.tensor([30.0, 20.0])
+    assert search(model, min_length=2)[0][0].ids == [UNK, UNK]
+    assert set(search(model, min_length=2, ban_unk_token=True)[0][0].ids) <= {4, 5}
+
+
+@pytest.mark.parametrize("size", [100, 4096, 40005])
+@pytest.mark.parametrize("k", [1, 5])
+def test_top_k_equals_torchs(size, k):
+    scores = torch.randn(6, size)
+    scores[0, -2:] += 10  # past the last whole block
+    scores[1, 64:70] += 10  # all in one block
+    torch.testing.assert_close(top_k(scores, k), tuple(scores.topk(k)))

@@ -1,0 +1,19 @@
+"""Print docs/options.md from the options' declarations. `make reference` saves it."""
+
+from onmtlite.cli.command import COMMANDS, schema_of
+from onmtlite.options.reference import markdown
+
+INTRODUCTION = """# Options
+
+`make reference` generates this page from the code, and `-h` prints the same. [Configuration](configuration.md)
+explains how to write options as flags and in YAML.
+"""
+
+
+def main() -> None:
+    pages = (f"## {name}\n\n{summary}\n\n{markdown(schema_of(name))}" for name, summary in COMMANDS.items())
+    print("\n".join([INTRODUCTION, *pages]), end="")
+
+
+if __name__ == "__main__":
+    main()
