@@ -1,3 +1,5 @@
+from contextlib import chdir
+
 import pytest
 import torch
 from hypothesis import settings
@@ -21,17 +23,15 @@ def toy(tmp_path_factory):
     folder = tmp_path_factory.mktemp("toy")
     for seed, (name, count) in enumerate({"train": 2000, "valid": 40, "test": 40}.items()):
         write_reversal(folder / name, count, seed)
-    run(
-        f"preprocess -train_src {folder}/train.src -train_tgt {folder}/train.tgt -valid_src {folder}/valid.src "
-        f"-valid_tgt {folder}/valid.tgt -share_vocab -save_data {folder}/data"
-    )
+    with chdir(folder):
+        files = "-train_src train.src -train_tgt train.tgt -valid_src valid.src -valid_tgt valid.tgt"
+        run(f"preprocess {files} -share_vocab -save_data data")
     return folder
 
 
 @pytest.fixture(scope="session")
 def half_trained(toy):
     """A checkpoint that gets some of the toy task right, so that its outputs and scores vary."""
-    run(
-        f"train -data {toy}/data {SMALL_TRANSFORMER} {QUICK_LEARNING} -seed 1 -train_steps 60 -save_model {toy}/m"
-    )
+    with chdir(toy):
+        run(f"train -data data {SMALL_TRANSFORMER} {QUICK_LEARNING} -seed 1 -train_steps 60 -save_model m")
     return toy / "m_step_60.pt"

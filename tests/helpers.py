@@ -51,8 +51,8 @@ ARCHITECTURES = [
 ]
 
 SMALL_TRANSFORMER = (
-    "-encoder_type transformer -decoder_type transformer -layers 1 -hidden_size 32 -word_vec_size 32 -heads 4 "
-    "-transformer_ff 64 -position_encoding -param_init 0 -dropout 0 -attention_dropout 0"
+    "-encoder_type transformer -decoder_type transformer -layers 1 -hidden_size 32 -word_vec_size 32 "
+    "-heads 4 -transformer_ff 64 -position_encoding -param_init 0 -dropout 0 -attention_dropout 0"
 )
 QUICK_LEARNING = "-optim muon -learning_rate 0.02 -decay_method linear -warmup_steps 20 -normalization tokens"
 

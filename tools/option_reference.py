@@ -5,8 +5,8 @@ from onmtlite.options.reference import markdown
 
 INTRODUCTION = """# Options
 
-`make reference` generates this page from the code, and `-h` prints the same. [Configuration](configuration.md)
-explains how to write options as flags and in YAML.
+`make reference` generates this page from the code, and `-h` prints the same.
+[Configuration](configuration.md) explains how to write options as flags and in YAML.
 """
 
 

@@ -29,14 +29,16 @@ class SaverOptions(Options):
 
 
 class Saver:
-    def __init__(self, options: SaverOptions, spec: ModelSpec, lexicon: Lexicon, start_step: int) -> None:
+    def __init__(
+        self, options: SaverOptions, spec: ModelSpec, lexicon: Lexicon, start_step: int, source: str | None
+    ) -> None:
         self._options = options
         self._spec = spec
         self._lexicon = lexicon
         self._saved: list[str] = []
         self.best: str | None = None
         if options.keep_checkpoint:
-            self._check_destination(start_step)
+            self._check_destination(start_step, source)
         else:
             logger.warning("-keep_checkpoint 0: this run saves nothing.")
 
@@ -62,7 +64,7 @@ class Saver:
     def _path(self, step: int | str) -> str:
         return f"{self._options.save_model}_step_{step}.pt"
 
-    def _check_destination(self, start_step: int) -> None:
+    def _check_destination(self, start_step: int, source: str | None) -> None:
         """Find out now, and not after hours of training."""
         folder = Path(self._path(0)).parent
         try:
@@ -70,8 +72,16 @@ class Saver:
             TemporaryFile(dir=folder).close()
         except OSError as error:
             raise UserError(f"-save_model: cannot write in {folder}: {error.strerror}.") from None
-        for path in sorted(glob(f"{escape(self._options.save_model)}_step_*.pt")):
-            step = path.removesuffix(".pt").rpartition("_")[2]
-            if step.isdecimal() and int(step) > start_step:
-                logger.warning("%s is from an earlier run; this one replaces files of the same step.", path)
-                break
+        in_the_way = [
+            path
+            for path in sorted(glob(f"{escape(self._options.save_model)}_step_*.pt"))
+            if (step := path.removesuffix(".pt").rpartition("_")[2]).isdecimal() and int(step) > start_step
+        ]
+        if source and any(Path(path).samefile(source) for path in in_the_way):
+            raise UserError(
+                f"This run counts from step {start_step} and could replace {source}; give another -save_model."
+            )
+        if in_the_way:
+            logger.warning(
+                "%s is from an earlier run; this one replaces files of the same step.", in_the_way[0]
+            )

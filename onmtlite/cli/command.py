@@ -1,6 +1,6 @@
 """One command with its arguments: from flags and a config file to `Settings`."""
 
-import logging
+import os
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
@@ -15,8 +15,6 @@ from onmtlite.options.flags import read_flags
 from onmtlite.options.reference import help_text
 from onmtlite.options.schema import Entry, Schema
 from onmtlite.registry import Registry, load_plugins
-
-logger = logging.getLogger(__name__)
 
 # Each is a module of this package with OPTIONS and run(). It is imported on demand, as torch loads slowly.
 COMMANDS = {
@@ -68,7 +66,11 @@ class Command:
                 given |= self._parse(entry)
         for entry in self._own:
             given |= self._parse(entry)
-        given.pop("config", None)
+        config, copy = given.pop("config", None), given.get("save_config")
+        if config and copy and os.path.realpath(config) == os.path.realpath(copy):
+            raise UserError(
+                f"-save_config would replace {config} with one command's options; name another file."
+            )
         return Settings(given)
 
     def run(self, settings: Settings) -> None:

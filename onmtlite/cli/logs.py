@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Literal, Self
 
@@ -21,6 +22,9 @@ class LogOptions(Options):
         "INFO", description="The least important messages that the file gets."
     )
 
+    def idle(self) -> set[str]:
+        return set() if self.log_file else {"log_file_level"}
+
 
 class _Console(logging.Handler):
     """Writes above any progress bar, and leaves out what the bar shows."""
@@ -39,6 +43,10 @@ class Logs:
         self._logger.handlers, self._logger.propagate = [], False
         self._logger.setLevel(logging.INFO)
         self._add(_Console())
+        self._early = BufferingHandler(
+            sys.maxsize
+        )  # what is logged while the options, -log_file among them, are read
+        self._add(self._early)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -48,9 +56,15 @@ class Logs:
         self._logger.setLevel(level)
 
     def configure(self, options: LogOptions) -> None:
+        self._logger.removeHandler(self._early)
         if options.log_file:
             Path(options.log_file).parent.mkdir(parents=True, exist_ok=True)
-            self._add(logging.FileHandler(options.log_file, encoding="utf-8"), options.log_file_level)
+            self._add(
+                handler := logging.FileHandler(options.log_file, encoding="utf-8"), options.log_file_level
+            )
+            for record in self._early.buffer:
+                if record.levelno >= handler.level:
+                    handler.handle(record)
 
     def _add(self, handler: logging.Handler, level: str = "NOTSET") -> None:
         handler.setFormatter(logging.Formatter("[%(asctime)s %(levelname)s] %(message)s"))

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -51,9 +52,8 @@ OPTIONS = (TranslateOptions, SearchOptions, DecodingBatchOptions, TranslationRep
 def run(settings: Settings) -> None:
     options, search = settings.read(TranslateOptions), settings.read(SearchOptions)
     batches, reports = settings.read(DecodingBatchOptions), settings.read(TranslationReportOptions)
-    report = TranslationReport(
-        reports, settings.read(BleuOptions) if reports.report_bleu else BleuOptions(), search
-    )
+    bleu = settings.read(BleuOptions) if reports.report_bleu else BleuOptions()
+    report = TranslationReport(reports, bleu, search)
     if reports.needs_references and not options.tgt:
         raise UserError("-report_bleu and -report_rouge need the references as -tgt.")
     if search.beams > search.beam_size:
@@ -61,11 +61,14 @@ def run(settings: Settings) -> None:
     settings.note_unread()
     # Reading files through first finds a bad line before any decoding, and before the output is replaced.
     piped = any(is_stream(path) for path in (options.src, options.tgt) if path)
-    total = None if piped else sum(1 for _ in options.lines())
+    files = [path for path in (options.src, options.tgt) if path and not is_stream(path)]
+    total = sum(1 for _ in (chain(*map(read_lines, files)) if piped else options.lines()))
 
     device = pick_device(None if options.gpu < 0 else options.gpu, "-gpu")
     tune_process()
     translator = Translator.load(options.model, device)
+    if reports.report_bleu and translator.lexicon.tgt.tokenizer.lower and not bleu.bleu_lowercase:
+        logger.warning("This model writes lower case; -bleu_lowercase ignores capitals in the references.")
     started = time.perf_counter()
     with (
         open_output(options.output) as output,

@@ -11,6 +11,7 @@ from onmtlite.container import Format, Header, intact
 from onmtlite.data.lexicon import Lexicon
 from onmtlite.data.shards import SIDES, Shard
 from onmtlite.errors import UserError
+from onmtlite.vocab import UNK
 
 PREPARED_DATA = Format("prepared data", 1)
 MANIFEST = "manifest.json"
@@ -81,6 +82,12 @@ class Dataset:
         shard, local = self._locate(example)
         tokens = [self._tokens[index] for index in shard.ids(side, local)]
         return getattr(self.lexicon, side).tokenizer.decode(tokens)
+
+    def unknown_percentages(self, sample: int = 2000) -> tuple[float, float]:
+        """Of the source and target tokens of evenly spaced examples."""
+        numbers = range(0, len(self), max(len(self) // sample, 1))
+        src, tgt = (np.concatenate([self.ids(side, number) for number in numbers]) for side in SIDES)
+        return 100 * float(np.mean(src == UNK)), 100 * float(np.mean(tgt == UNK))
 
     def place(self, example: int) -> str:
         """The file and line that the example came from."""

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 from collections import defaultdict
 from collections.abc import Mapping
 from itertools import count
@@ -22,7 +21,7 @@ from onmtlite.data.shards import SIDES, Sequences, ShardWriter
 from onmtlite.data.tally import Tally
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.errors import UserError
-from onmtlite.files import is_stream, read_pairs
+from onmtlite.files import STANDARD_STREAM, is_stream, read_pairs
 from onmtlite.options import Options, Settings
 
 logger = logging.getLogger(__name__)
@@ -46,6 +45,8 @@ class CorpusOptions(Options):
             raise ValueError("-train_src and -train_tgt must name equally many files")
         if (self.valid_src is None) != (self.valid_tgt is None):
             raise ValueError("Give both -valid_src and -valid_tgt, or neither")
+        if [*self.train_src, *self.train_tgt, self.valid_src, self.valid_tgt].count(STANDARD_STREAM) > 1:
+            raise ValueError("Only one file can be standard input")
         return self
 
     @property
@@ -76,8 +77,10 @@ class Preprocessor:
             staged = Path(scratch, "shards")
             staged.mkdir()
             lexicon = self._write(staged)
-            shutil.rmtree(folder, ignore_errors=True)
-            lexicon.save(vocab_path(prefix))
+            lexicon.save(f"{scratch}/vocab")
+            if os.path.lexists(folder):  # first, so that old shards never meet the new vocabulary
+                folder.rename(Path(scratch, "replaced"))
+            os.replace(f"{scratch}/vocab", vocab_path(prefix))
             staged.rename(folder)
         logger.info("Wrote %s and %s. Train with -data %s", vocab_path(prefix), folder, prefix)
 

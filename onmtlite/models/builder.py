@@ -36,6 +36,9 @@ class InitOptions(Options):
     )
     param_init_glorot: bool = Field(False, description="Xavier-uniform matrices and zero biases instead.")
 
+    def idle(self) -> set[str]:
+        return {"param_init"} if self.param_init_glorot and self.param_init else set()
+
 
 @dataclass(frozen=True)
 class ModelSpec:
@@ -62,7 +65,7 @@ class ModelSpec:
             name: getattr(group, name)
             for group in (self.options, *(choice.options for choice in choices))
             for name, field in type(group).model_fields.items()
-            if not (fixed_only and ADJUSTABLE in field.metadata)
+            if not field.exclude and not (fixed_only and ADJUSTABLE in field.metadata)
         }
 
     def build(self, src_vocab: Vocab, tgt_vocab: Vocab) -> Seq2Seq:

@@ -12,3 +12,7 @@ class Options(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=(), defer_build=True
     )
+
+    def idle(self) -> set[str]:
+        """The fields that the group's other values leave without effect."""
+        return set()

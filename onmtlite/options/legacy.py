@@ -27,6 +27,7 @@ _NO_EFFECT_BY_REASON = {
         prefetch_factor num_workers num_threads vocab_sample_queue_size gpu_verbose_level shard_size
         max_shard_size fast""",
     "all arithmetic is float32": "model_dtype apex_opt_level loss_scale fp32",
+    "search draws nothing at random": "seed",
     "training always shuffles": "shuffle",
     "no model needs it": "dynamic_dict",
     "preprocess settles the vocabulary": "share_vocab",
@@ -35,15 +36,26 @@ _NO_EFFECT_BY_REASON = {
 NO_EFFECT = {name: reason for reason, names in _NO_EFFECT_BY_REASON.items() for name in names.split()}
 
 # A refused flag is let through when it asks for what happens anyway: `name=value,value`, or off.
-_OFF = ("0", "0.0", "false", "none", "")
+_OFF = ("0", "false", "none", "")
 _REFUSED_BY_REASON = {
-    "use -world_size 1 -gpu_ranks 0 to train, or -gpu 0 to translate": "gpuid",
-    "use -train_steps, or -single_pass for one epoch": "epochs",
+    "use -world_size 1 -gpu_ranks 0 to train, or -gpu 0 to translate": "gpuid=none",
+    "use -train_steps, or -single_pass for one epoch": "epochs=none",
     "use -encoder_type brnn": "brnn",
     "onmtlite reads text only": """
-        data_type=text model_type=text src_dir sample_rate window_size window_stride window
-        image_channel_size audio_enc_pooling=1""",
-    "onmtlite trains encoder-decoder models only": "model_task=seq2seq lm_prior_model lm_prior_lambda",
+        data_type=text model_type=text src_dir sample_rate=16000 window_size=0.02 window_stride=0.01
+        window=hamming image_channel_size=3 audio_enc_pooling=1""",
+    "onmtlite trains encoder-decoder models only": """
+        model_task=seq2seq lm_prior_model lm_prior_lambda lm_prior_tau=1 zero_out_prompt_loss
+        insert_mask_before_placeholder response_patterns gpt2_pretok""",
+    "LoRA and quantised loading are out of scope": """
+        lora_layers lora_embedding lora_rank=2 lora_alpha=1 lora_dropout quant_layers quant_type w_bit=4
+        group_size=128 int8 precision=fp32,""",
+    "the layers of large language models are out of scope": """
+        parallel_mode=data_parallel num_experts num_experts_per_tok=2 multiquery num_kv sliding_window
+        parallel_residual shared_layer_norm layer_norm=standard rotary_interleave rotary_theta=10000 rotary_dim
+        relative_positions_buckets use_ckpting""",
+    "graph encoders are out of scope": """
+        state_dim=512 n_edge_types=2 n_node=2 n_steps=2 bidir_edges=true bridge_extra_node=true src_ggnn_size""",
     "onmtlite does not have this feature": """
         train_ids data_ids data_weights=1 train_align valid_align features_vocabs_prefix transforms
         copy_attn reuse_copy_attn copy_attn_type copy_attn_force copy_loss_by_seqlength coverage_attn
@@ -53,8 +65,9 @@ _REFUSED_BY_REASON = {
         self_attn_type=scaled-dot,scaled-dot-flash global_attention_function=softmax
         pos_ffn_activation_fn=relu accum_steps dropout_steps truncated_decoder update_vocab
         coverage_penalty beta stepwise_penalty ratio block_ngram_repeat ignore_when_blocking replace_unk
-        phrase_table random_sampling_topk=0,1 random_sampling_topp random_sampling_temp=1,1.0 tgt_prefix
-        tgt_file_prefix report_align attn_debug align_debug avg_raw_probs dump_beam exp exp_host""",
+        phrase_table random_sampling_topk=0,1 random_sampling_topp random_sampling_temp=1 tgt_prefix
+        tgt_file_prefix report_align attn_debug align_debug avg_raw_probs dump_beam exp exp_host
+        aan_useffn src_noise data_to_noise profile alignment_layer=-3 alignment_heads full_context_alignment""",
 }
 REFUSED = {
     name: (reason, tuple(harmless.split(",")) if harmless else _OFF)
@@ -81,6 +94,13 @@ def dismiss(entry: Entry) -> bool:
         return False
     reason, harmless = REFUSED[entry.name]
     is_bare_switch = not entry.words and not entry.where
-    if is_bare_switch or any(word.lower() not in harmless for word in entry.words):
+    if is_bare_switch or any(_canonical(word) not in map(_canonical, harmless) for word in entry.words):
         raise entry.error(f"not supported; {reason}.")
     return True
+
+
+def _canonical(word: str) -> str | float:
+    try:
+        return float(word)
+    except ValueError:
+        return word.lower()

@@ -1,7 +1,7 @@
 """The values that one run was given, from which each component reads its own group."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -18,23 +18,29 @@ class Settings:
     def __init__(self, given: Mapping[str, Any]) -> None:
         self.given = dict(given)
         self._inherited: dict[str, Any] = {}
-        self._read: set[str] = set()
+        self._effective: set[str] = set()
 
     def inherit(self, values: Mapping[str, Any]) -> None:
         """Let `values` stand in for the defaults, as a checkpoint's do for a resumed run."""
         self._inherited.update(values)
 
     def read(self, group: type[Group]) -> Group:
-        self._read.update(group.model_fields)
         values = self._inherited | self.given
         try:
-            return group(**{name: values[name] for name in group.model_fields if name in values})
+            options = group(**{name: values[name] for name in group.model_fields if name in values})
         except ValidationError as error:
             raise UserError(_explain(error)) from None
+        idle = options.idle()
+        for name, field in group.model_fields.items():
+            value = getattr(options, name)
+            was_overridden = self.given.get(name, value) != value
+            if not was_overridden and (name not in idle or value == field.default):
+                self._effective.add(name)
+        return options
 
-    def note_unread(self) -> None:
-        """Tell the user of the given options that no component has asked for."""
-        if unread := [f"-{name}" for name in self.given if name not in self._read]:
+    def note_unread(self, idle: Collection[str] = ()) -> None:
+        """Tell the user of the given options that no component has used, or that are `idle`."""
+        if unread := [f"-{name}" for name in self.given if name not in self._effective or name in idle]:
             logger.warning("With the other options as they are, these have no effect: %s.", ", ".join(unread))
 
 

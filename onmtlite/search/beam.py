@@ -13,7 +13,7 @@ from onmtlite.vocab import BOS, EOS
 def beam_search(scorer: Scorer, src: Packed, options: SearchOptions) -> list[list[Hypothesis]]:
     """Up to `n_best` hypotheses for each sentence, best first.
 
-    A sentence leaves the batch when its top hypothesis ends and `n_best` have ended, or at its length cap.
+    A sentence leaves the batch when its top hypothesis has ended and `n_best` have ended, or at its length cap.
     The model's work stays on its device; the few numbers that steer the search are kept on the host.
     """
     to_device = src.layout.tensor
@@ -22,6 +22,7 @@ def beam_search(scorer: Scorer, src: Packed, options: SearchOptions) -> list[lis
     caps = options.length_caps(src)
     totals = np.zeros((len(sentences), 1), np.float32)  # [B, beams]; all beams start from one row
     history = np.full((len(sentences), 1), BOS)  # [R, position + 1]
+    top_has_ended = np.zeros(len(sentences), bool)
     state = scorer.start(src)
 
     for position in range(caps.max()):
@@ -40,8 +41,9 @@ def beam_search(scorer: Scorer, src: Packed, options: SearchOptions) -> list[lis
             ids, total = extended[row, beam, 1:].tolist(), float(totals[row, beam])
             finished[sentences[row]].append(Hypothesis.ending(ids, total, options))
         totals = np.where(ends, -np.inf, totals).astype(np.float32)
+        top_has_ended[sentences] |= ends[:, 0]
         has_enough = np.array([len(finished[sentence]) >= options.n_best for sentence in sentences])
-        staying = np.flatnonzero(np.isfinite(totals).any(axis=1) & ~(ends[:, 0] & has_enough))
+        staying = np.flatnonzero(np.isfinite(totals).any(axis=1) & ~(top_has_ended[sentences] & has_enough))
         if not len(staying):
             break
 

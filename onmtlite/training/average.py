@@ -21,21 +21,30 @@ class AverageOptions(Options):
     )
     average_every: int = Field(1, gt=0, description="Update the average after every so many steps.")
 
+    def idle(self) -> set[str]:
+        return set() if self.average_decay else {"average_every"}
+
 
 class MovingAverage:
     def __init__(self, options: AverageOptions, model: nn.Module) -> None:
         self._options = options
         self._current = dict(model.named_parameters())
-        self.weights: dict[str, Tensor] = {}  # empty while it is off
-        if options.average_decay:
+        self.weights: dict[str, Tensor] = {}  # empty until its first update, and while it is off
+
+    def start(self) -> None:
+        """From the model's present weights."""
+        if self._options.average_decay:
             self.weights = {name: weight.detach().clone() for name, weight in self._current.items()}
 
     @torch.no_grad()
     def update(self, step: int) -> None:
-        if step % self._options.average_every == 0:
-            rate = max(self._options.average_decay, 1 - (step + 1) / (step + 10))
-            for name, average in self.weights.items():
-                average.lerp_(self._current[name], rate)
+        if step % self._options.average_every:
+            return
+        if not self.weights:
+            self.start()
+        rate = max(self._options.average_decay, 1 - (step + 1) / (step + 10))
+        for name, average in self.weights.items():
+            average.lerp_(self._current[name], rate)
 
     @contextmanager
     def applied(self) -> Iterator[None]:

@@ -74,4 +74,5 @@ class Plan:
     def lasting_options(self) -> Header:
         """What a resumed run keeps unless it is told otherwise, besides the model and optimiser."""
         groups = (self.batches, self.gradients, self.average, self.validation, self.bleu, self.stopping)
-        return {name: value for group in groups for name, value in group.model_dump().items()}
+        values = {name: value for group in groups for name, value in group.model_dump().items()}
+        return values | {"train_steps": self.duration.last_step}

@@ -27,6 +27,9 @@ class ReportOptions(Options):
         "runs/onmt", description="With -tensorboard, each run gets a folder here."
     )
 
+    def idle(self) -> set[str]:
+        return set() if self.tensorboard else {"tensorboard_log_dir"}
+
 
 class Reporter:
     """A context manager around a run."""

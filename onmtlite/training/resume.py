@@ -30,6 +30,9 @@ class ResumeOptions(Options):
         "keep_states keeps them and applies the optimiser options that you give.",
     )
 
+    def idle(self) -> set[str]:
+        return set() if self.train_from else {"reset_optim"}
+
 
 class Resume:
     """An opened checkpoint whose options have become the defaults of `settings`."""
@@ -40,7 +43,8 @@ class Resume:
         self._reset = reset
         self.step = 0 if reset == "all" else checkpoint.step
         fixed = ModelSpec.read(Settings(checkpoint.model_options)).values(fixed_only=True)
-        self._refuse_changes(settings, fixed, "a trained model's shape cannot change")
+        wanted = ModelSpec.read(Settings(checkpoint.model_options | settings.given)).values()
+        self._refuse_changes(wanted, fixed, "a trained model's shape cannot change")
         inherited = dict(checkpoint.model_options)
         with intact(path):
             inherited |= checkpoint.training["options"]
@@ -49,7 +53,10 @@ class Resume:
         for name, old in inherited.items():
             if settings.given.get(name, old) != old:
                 logger.info("-%s changes from the checkpoint's %s to %s.", name, old, settings.given[name])
+        if reset == "all" or inherited["train_steps"] <= self.step:
+            inherited.pop("train_steps", None)  # only an unfinished run's goal still stands
         settings.inherit(inherited)
+        self._given_seed = settings.given.get("seed", -1)
 
     def check_steps_remain(self, last_step: int) -> None:
         if 0 < last_step <= self.step:
@@ -66,26 +73,27 @@ class Resume:
         with intact(checkpoint.path):
             if self._reset != "states":
                 state.updater.load_moments(checkpoint.tensors("training.moments."))
-            if checkpoint.training["options"]["average_decay"]:
+            if checkpoint.tensors("training.unaveraged."):
+                state.average.start()
                 checkpoint.load_weights(state.model, "training.unaveraged.")
             if state.batches.resume(checkpoint.training["order"]):
                 state.history = History(state.history.options, checkpoint.training["history"])
             else:
                 logger.info("The data is not the checkpoint's, so its order and early stopping start afresh.")
+            if self._given_seed not in (-1, checkpoint.training["order"]["seed"]):
+                logger.warning("-seed has no effect: a resumed run continues its random state.")
             random = checkpoint.tensors("training.random.")
             torch.set_rng_state(random["cpu"])
             if "cuda" in random and next(state.model.parameters()).is_cuda:
                 torch.cuda.set_rng_state(random["cuda"])
 
     def _optimizer_options(self, settings: Settings, saved: Mapping[str, Any]) -> Mapping[str, Any]:
-        self._refuse_changes(settings, {"optim": saved["optim"]}, "add -reset_optim all to change it")
+        self._refuse_changes(settings.given, {"optim": saved["optim"]}, "add -reset_optim all to change it")
         if self._reset != "keep_states":
-            self._refuse_changes(settings, saved, "add -reset_optim keep_states to change it")
+            self._refuse_changes(settings.given, saved, "add -reset_optim keep_states to change it")
         return saved
 
-    def _refuse_changes(self, settings: Settings, saved: Mapping[str, Any], remedy: str) -> None:
+    def _refuse_changes(self, wanted: Mapping[str, Any], saved: Mapping[str, Any], remedy: str) -> None:
         for name, old in saved.items():
-            if settings.given.get(name, old) != old:
-                raise UserError(
-                    f"-{name} is {settings.given[name]} but {self.checkpoint.path} has {old}; {remedy}."
-                )
+            if wanted.get(name, old) != old:
+                raise UserError(f"-{name} is {wanted[name]} but {self.checkpoint.path} has {old}; {remedy}.")

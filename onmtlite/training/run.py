@@ -17,10 +17,10 @@ from onmtlite.training.plan import Plan
 from onmtlite.training.report import Reporter
 from onmtlite.training.resume import Resume, ResumeOptions
 from onmtlite.training.state import TrainingState
-from onmtlite.training.stopping import History
+from onmtlite.training.stopping import History, StoppingOptions
 from onmtlite.training.trainer import Trainer
 from onmtlite.training.updater import Updater
-from onmtlite.training.validation import Generate, Validator
+from onmtlite.training.validation import Generate, ValidationOptions, Validator
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,13 @@ def run_training(settings: Settings, device: torch.device, generate: Generate) -
 
     model = build_model(plan, data.lexicon, resume).to(device)
     updater = Updater(plan.updater, model, model.decoder.output_size, plan.duration.last_step)
-    saver = Saver(plan.saver, plan.model, data.lexicon, resume.step if resume else 0)
+    saver = Saver(
+        plan.saver,
+        plan.model,
+        data.lexicon,
+        resume.step if resume else 0,
+        resume.checkpoint.path if resume else None,
+    )
     trainer = build_trainer(plan, data, model, updater, saver, resume, generate)
 
     logger.info("Start training on %s", device)
@@ -50,7 +56,14 @@ def read_plan_and_data(settings: Settings, resume: Resume | None) -> tuple[Plan,
     data = open_prepared(plan.data, resume.checkpoint.lexicon if resume else None)
     if not data.valid and plan.stopping.early_stopping:
         raise UserError("-early_stopping needs a validation set; give preprocess -valid_src and -valid_tgt.")
-    settings.note_unread()
+    settings.note_unread(
+        () if data.valid else [*ValidationOptions.model_fields, *StoppingOptions.model_fields]
+    )
+    if resume:
+        logger.info(
+            " * %.1f%% of the source and %.1f%% of the target tokens are unknown to the checkpoint",
+            *data.train.unknown_percentages(),
+        )
     logger.info(" * src vocab size = %d", len(data.lexicon.src.vocab))
     logger.info(" * tgt vocab size = %d", len(data.lexicon.tgt.vocab))
     logger.info(" * %d training and %d validation pairs", len(data.train), len(data.valid or ()))

@@ -1,5 +1,7 @@
 """The schedules that `-decay_method` names. Each gives the factor on `-learning_rate` at a step."""
 
+import logging
+
 from pydantic import Field
 
 from onmtlite import options
@@ -7,6 +9,8 @@ from onmtlite.errors import UserError
 from onmtlite.registry import schedules
 
 __all__ = ["Schedule"]
+
+logger = logging.getLogger(__name__)
 
 
 class StepDecayOptions(options.Options):
@@ -104,6 +108,10 @@ class LinearDecay(Schedule):
     def __init__(self, options: Options, width: int, last_step: int) -> None:
         if not last_step:
             raise UserError("-decay_method linear ends at -train_steps, so give that and not -single_pass.")
+        if options.warmup_steps >= last_step:
+            logger.warning(
+                "The run ends within -warmup_steps %d, so its rate never falls.", options.warmup_steps
+            )
         super().__init__(options, width, last_step)
 
     def __call__(self, step: int) -> float:

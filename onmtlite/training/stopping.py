@@ -36,10 +36,9 @@ class History:
         for record in records:
             self.add(record)
 
-    def is_better(self, scores: Mapping[str, float]) -> bool:
-        best = self.best
-        return best is None or all(
-            scores[name] < best[name] if name in _LOWER_IS_BETTER else scores[name] > best[name]
+    def beats(self, scores: Mapping[str, float], rival: Mapping[str, float] | None) -> bool:
+        return rival is None or all(
+            scores[name] < rival[name] if name in _LOWER_IS_BETTER else scores[name] > rival[name]
             for name in self.options.early_stopping_criteria
         )
 
@@ -47,7 +46,7 @@ class History:
         self.records.append(record)
         if not set(self.options.early_stopping_criteria) <= set(record):
             return  # from before a resume that changed the criteria
-        if self.is_better(record):
+        if self.beats(record, self.best):
             self.best, self._failures = record, 0
         else:
             self._failures += 1

@@ -1,7 +1,7 @@
 """The training loop: accumulate, update, validate, save, stop."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
@@ -29,6 +29,9 @@ class DurationOptions(Options):
     )
     single_pass: bool = Field(False, description="Go through the data once instead.")
 
+    def idle(self) -> set[str]:
+        return {"train_steps"} if self.single_pass and self.train_steps else set()
+
     @property
     def last_step(self) -> int:
         """0 if the run has none."""
@@ -53,6 +56,7 @@ class Trainer:
     saver: Saver
     reporter: Reporter
     _skipped_in_a_row: int = 0
+    _best_saved: Mapping[str, float] | None = None
 
     def train(self) -> None:
         state = self.state
@@ -68,10 +72,8 @@ class Trainer:
                             "Stopping early at step %d: validation has stopped improving.", state.step
                         )
                         break
-        if best := state.history.best:
-            logger.info("Best validation: step %d, perplexity %g", best["step"], best["ppl"])
-        if self.saver.best:
-            logger.info("Best saved checkpoint: %s", self.saver.best)
+        if self.saver.best and self._best_saved:
+            logger.info("Best saved checkpoint: %s, perplexity %g", self.saver.best, self._best_saved["ppl"])
 
     def _updates(self) -> Iterator[tuple[list[Batch], bool]]:
         """The batches of each update, and whether it is the run's last."""
@@ -103,25 +105,34 @@ class Trainer:
         self._skipped_in_a_row += 1
         logger.warning("Step %d is skipped: its gradient is not finite.", state.step)
         if self._skipped_in_a_row == MOST_SKIPPED_UPDATES:
-            raise UserError(
-                f"Training has diverged: {MOST_SKIPPED_UPDATES} updates in a row were not finite. "
-                "Lower -learning_rate, or set -max_grad_norm."
-            )
+            raise _diverged(f"{MOST_SKIPPED_UPDATES} updates in a row were not finite")
 
     def _validate_and_save(self, is_last: bool) -> bool:
         """Whatever is due after this step. True if patience has run out."""
         history, step = self.state.history, self.state.step
-        is_best = gives_up = False
-        if self.validator and (self.validator.is_due(step) or is_last):
-            scores = self._validate(self.validator)
-            is_best = history.is_better(scores)
-            if self.validator.is_due(step):  # an extra one at the end must not cost a resumed run patience
-                history.add({"step": step, **scores})
-                gives_up = history.patience == 0
-            self.reporter.validation(step, scores, history.patience)
-        if is_last or gives_up or self.saver.is_due(step) or (is_best and history.patience):
-            self.saver.save(self.state.snapshot(), is_best)
+        saves, gives_up, scores = is_last or self.saver.is_due(step), False, None
+        try:
+            if self.validator and (self.validator.is_due(step) or is_last):
+                scores = self._validate(self.validator)
+                if self.validator.is_due(
+                    step
+                ):  # an extra one at the end must not cost a resumed run patience
+                    saves |= bool(history.patience) and history.beats(scores, history.best)
+                    history.add({"step": step, **scores})
+                    gives_up = history.patience == 0
+                self.reporter.validation(step, scores, history.patience)
+        finally:  # a failure in validation must not cost the training before it
+            if saves or gives_up:
+                self._save(scores)
         return gives_up
+
+    def _save(self, scores: Mapping[str, float] | None) -> None:
+        if not all(weight.isfinite().all() for weight in self.state.model.parameters()):
+            raise _diverged("the weights are not finite, so they are not saved")
+        is_best = scores is not None and self.state.history.beats(scores, self._best_saved)
+        self.saver.save(self.state.snapshot(), is_best)
+        if is_best:
+            self._best_saved = scores
 
     def _validate(self, validator: Validator) -> dict[str, float]:
         model = self.state.model.eval()
@@ -131,3 +142,7 @@ class Trainer:
                 self.reporter.samples(self.state.step, validator.samples(model))
         model.train()
         return scores
+
+
+def _diverged(sign: str) -> UserError:
+    return UserError(f"Training has diverged: {sign}. Lower -learning_rate, or set -max_grad_norm.")

@@ -37,7 +37,7 @@ def parse(arguments, config=None, command="train"):
         ),
         ("-rnn_size 512 -start_decay_step 9", {"hidden_size": 512, "start_decay_steps": 9}),
         ("-optim fusedadam -decay_method ''", {"optim": "adam", "decay_method": "none"}),
-        ("-max_generator_batches 2 -self_attn_type scaled-dot -lambda_coverage 0", {}),
+        ("-max_generator_batches 2 -self_attn_type scaled-dot -lora_dropout 0.0", {}),
     ],
 )
 def test_flags(arguments, expected):
@@ -80,7 +80,10 @@ def test_a_flag_beats_the_file_under_either_name():
         ("-warm 1", None, "no option warm."),
         ("-beam_size 1", None, "It belongs to translate."),
         ("-dropout 1.5", None, "-dropout 1.5: input should be less than 1."),
-        ("-learning_rate nan", None, "finite"),
+        ("-learning_rate nan", None, "greater than 0"),
+        ("-gpuid 0", None, "-gpu_ranks 0"),
+        ("-lora_rank 8", None, "out of scope"),
+        ("-save_config c.yaml", "seed: 1", "name another file"),
         ("-batch_size", None, "give exactly one value"),
         ("-batch_type words", None, "'sents' or 'tokens'"),
         ("-epochs 3", None, "use -train_steps"),
@@ -124,9 +127,25 @@ def test_a_saved_config_reads_back(text):
 
 
 def test_options_without_effect_are_reported(toy):
-    log = run(f"train -data {toy}/data -train_steps 1 -rnn_size 4 -heads 2 -adam_beta2 0.9 -queue_size 4")
+    log = run(
+        f"train -data {toy}/data -train_steps 1 -rnn_size 4 -heads 2 -adam_beta2 0.9 -queue_size 4 -log_file log"
+    )
     assert "these have no effect: -heads, -adam_beta2." in log
-    assert "-queue_size has no effect here" in log
+    assert "-queue_size has no effect here" in Path("log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("flags", "idle"),
+    [
+        ("-layers 1 -enc_layers 3 -dec_layers 1", "-enc_layers"),
+        ("-word_vec_size 4 -src_word_vec_size 8", "-src_word_vec_size"),
+        ("-tensorboard_log_dir d -average_every 2", "-tensorboard_log_dir, -average_every"),
+        ("-reset_optim all -param_init 0.2 -param_init_glorot", "-reset_optim, -param_init"),
+        ("-single_pass -batch_size 2000", "-train_steps"),
+    ],
+)
+def test_options_that_others_override_are_reported(toy, flags, idle):
+    assert f"no effect: {idle}." in run(f"train -data {toy}/data -train_steps 1 -rnn_size 4 {flags}")
 
 
 def test_missing_options_are_listed():

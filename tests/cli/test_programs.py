@@ -28,9 +28,8 @@ def call(line, **options):
 def test_the_classic_commands_with_every_default():
     for name in "avt":
         write_reversal(name, 6)
-    call(
-        "preprocess.py -train_src a.src -train_tgt a.tgt -valid_src v.src -valid_tgt v.tgt -save_data data/demo"
-    )
+    files = "-train_src a.src -train_tgt a.tgt -valid_src v.src -valid_tgt v.tgt"
+    call(f"preprocess.py {files} -save_data data/demo")
     call("train.py -world_size 1 -data data/demo -train_steps 2 -save_model demo-model")
     flags = "-src t.src -tgt t.tgt -output pred.txt -report_bleu -report_rouge -max_length 5"
     log = call(f"translate.py -model demo-model_step_2.pt {flags}").stderr

@@ -47,9 +47,8 @@ def test_each_recipe_runs_and_all_its_options_take_effect(config):
     train = recipe["train"]
     assert recipe["translate"]["model"] == f"{train['save_model']}_step_{train['train_steps']}.pt"
     write_reversal("a", 20)
-    log = run(
-        f"preprocess -config {config} -train_src a.src -train_tgt a.tgt -valid_src a.src -valid_tgt a.tgt"
-    )
+    files = "-train_src a.src -train_tgt a.tgt -valid_src a.src -valid_tgt a.tgt"
+    log = run(f"preprocess -config {config} {files}")
     log += run(f"train -config {config} -train_steps 1 -save_model m")
     log += run(f"translate -config {config} -model m_step_1.pt -src a.src -tgt a.tgt -max_length 3")
     assert "BLEU = " in log

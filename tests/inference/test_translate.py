@@ -93,14 +93,14 @@ def test_a_checkpoint_alone_carries_its_subwords_and_casing():
     Path("work").mkdir()
     write_lines("work/src", (f"{' '.join(sentence)}!" for sentence in sentences))
     write_lines("work/tgt", (f"{' '.join(map(words.get, sentence))}." for sentence in sentences))
-    run(
-        "preprocess -train_src work/src -train_tgt work/tgt -save_data work/d -lower -subword bpe -subword_vocab_size 24"
-    )
+    tokens = "-lower -subword bpe -subword_vocab_size 24"
+    run(f"preprocess -train_src work/src -train_tgt work/tgt -save_data work/d {tokens}")
     run(f"train -data work/d -seed 1 {SMALL_TRANSFORMER} {QUICK_LEARNING} -train_steps 150")
     shutil.rmtree("work")
     write_lines("in.txt", ["BEAR cat!", "Dog!"])
     run("translate -model model_step_150.pt -src in.txt -output out.txt.gz")
     assert gzip.decompress(Path("out.txt.gz").read_bytes()).decode() == "bär katze.\nhund.\n"
+    assert "-bleu_lowercase" in run("translate -model model_step_150.pt -src in.txt -tgt in.txt -report_bleu")
 
 
 def test_verbose_and_the_gold_score_of_the_models_own_output(translate):
@@ -156,6 +156,7 @@ def test_rouge_works_in_any_script(output, reference):
         ("-tgt short.txt", "has 40 lines but short.txt has 1"),
         ("-src latin.txt", "latin.txt:2: the line is not UTF-8"),
         ("-src missing.txt", "Cannot read missing.txt"),
+        ("-src - -tgt missing.txt", "Cannot read missing.txt"),
         ("-model missing.pt", "Cannot read missing.pt"),
         ("-src pred.txt", "would overwrite the -src file"),
         ("-min_length 9 -max_length 3", "above -max_length"),

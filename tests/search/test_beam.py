@@ -65,13 +65,14 @@ def test_stopping_early_loses_nothing_without_a_length_penalty(architecture, see
 
 
 def plain_beam_search(model, source, beam_size, n_best, cap):
-    live, finished = [[]], []
+    live, finished, top_has_ended = [[]], [], False
     for length in range(1, cap + 1):
         grown = [[*prefix, token] for prefix in live for token in [*WORDS, EOS]]
         kept = sorted(grown, key=lambda output: -log_prob(model, source, output))[:beam_size]
         finished += [output for output in kept if output[-1] == EOS or length == cap]
         live = [output for output in kept if output[-1] != EOS]
-        if not live or (kept[0][-1] == EOS and len(finished) >= n_best):
+        top_has_ended |= kept[0][-1] == EOS
+        if not live or (top_has_ended and len(finished) >= n_best):
             break
     finished.sort(key=lambda output: -log_prob(model, source, output) / (len(output) + 1))
     return [[token for token in output if token != EOS] for output in finished[:n_best]]

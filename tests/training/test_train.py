@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 from onmtlite import registry
 from onmtlite.checkpoint.format import Checkpoint
+from onmtlite.training.validation import Validator
 from tests.helpers import (
     QUICK_LEARNING,
     SMALL_TRANSFORMER,
@@ -60,7 +61,7 @@ def test_every_optimiser_learns_and_resumes_to_the_same_weights(toy, train, opti
     train += f" -optim {optim} -learning_rate {rate} -average_decay 0.01 -accum_count 2 -valid_steps 8"
     log = run(f"{train} -train_steps 24 -save_checkpoint_steps 11 -save_model whole")
     assert logged("Validation perplexity", log)[-1] < logged("Validation perplexity", log)[0]
-    run(f"train -data {toy}/data -train_from whole_step_11.pt -train_steps 24 -save_model resumed")
+    run(f"train -data {toy}/data -train_from whole_step_11.pt -save_model resumed")
     assert_close(weights("resumed_step_24.pt"), weights("whole_step_24.pt"), atol=0, rtol=0)
     assert Checkpoint.open("resumed_step_24.pt").training == Checkpoint.open("whole_step_24.pt").training
 
@@ -106,9 +107,8 @@ def test_log_lines_have_opennmts_form(train):
 def test_validation_scores_the_saved_average_as_translate_does(toy):
     flags = "-train_steps 40 -average_decay 0.001 -valid_metrics bleu chrf -label_smoothing 0.1"
     log = run(f"train -data {toy}/data -seed 1 {SMALL_TRANSFORMER} {QUICK_LEARNING} {flags}")
-    scored = run(
-        f"translate -model model_step_40.pt -src {toy}/valid.src -tgt {toy}/valid.tgt -beam_size 1 -report_bleu"
-    )
+    files = f"-model model_step_40.pt -src {toy}/valid.src -tgt {toy}/valid.tgt"
+    scored = run(f"translate {files} -beam_size 1 -report_bleu")
     assert logged("Validation perplexity", log) == pytest.approx(logged("GOLD PPL", scored), abs=1e-3)
     assert logged("Validation BLEU", log) == pytest.approx(logged("BLEU =", scored), abs=0.01)
     assert logged("Validation chrF", log) == pytest.approx(logged("chrF =", scored), abs=0.01)
@@ -138,6 +138,20 @@ def test_early_stopping_keeps_the_best_checkpoint(train):
 def test_keep_checkpoint(train, keep, steps):
     run(f"{train} -train_steps 5 -save_checkpoint_steps 2 -keep_checkpoint {keep}")
     assert checkpoints() == [f"model_step_{step}.pt" for step in steps]
+
+
+def test_the_best_saved_checkpoint_is_the_best_among_the_saved(train, monkeypatch):
+    perplexities = iter([9, 8, 1, 7, 5, 9])  # the 1 falls between saves
+    monkeypatch.setattr(Validator, "scores", lambda *_: {"ppl": next(perplexities)})
+    flags = "-valid_steps 1 -early_stopping_criteria ppl -save_checkpoint_steps 2 -keep_checkpoint 1"
+    run(f"{train} -train_steps 6 {flags}")
+    assert checkpoints() == ["model_step_4.pt", "model_step_6.pt"]
+
+
+def test_a_failure_in_validation_does_not_lose_the_run(train, monkeypatch):
+    monkeypatch.setattr(Validator, "scores", lambda *_: open("gone"))  # noqa: SIM115
+    assert "gone" in refused(f"{train} -train_steps 2")
+    assert checkpoints() == ["model_step_2.pt"]
 
 
 def test_single_pass(train):
@@ -189,10 +203,11 @@ class TestTrainFrom:
     @pytest.mark.parametrize(
         ("flags", "message"),
         [
+            ("-reset_optim all -save_model first", "could replace first_step_3.pt"),
             ("-train_steps 2", "give -train_steps 5"),
             ("-learning_rate 0.5", "add -reset_optim keep_states"),
             ("-optim sgd -reset_optim keep_states", "add -reset_optim all"),
-            ("-rnn_size 64", "-hidden_size is 64 but first_step_3.pt has 32"),
+            ("-rnn_size 64", "-enc_hid_size is 64 but first_step_3.pt has 32"),
         ],
     )
     def test_what_cannot_take_effect_is_refused(self, resume, flags, message):
@@ -215,7 +230,7 @@ class TestTrainFrom:
 
     def test_dropout_may_change(self, resume):
         assert "-dropout changes from the checkpoint's 0.3 to 0.1" in run(
-            f"{resume} -train_steps 4 -dropout 0.1"
+            f"{resume} -train_steps 4 -dropout 0.1 -enc_layers 1"
         )
         assert Checkpoint.open("model_step_4.pt").model_options["dropout"] == 0.1
 
@@ -226,5 +241,8 @@ class TestTrainFrom:
         assert "with the checkpoint as -src_vocab" in refused(f"{resume} -data other")
         assert "33.33% unknown" in run(f"{preprocess} -src_vocab first_step_3.pt")
         run(preprocess)
-        assert "start afresh" in run(f"{resume} -data other -train_steps 4")
+        log = run(f"{resume} -data other -train_steps 4 -valid_steps 2")
+        assert "start afresh" in log
+        assert "33.3% of the source" in log
+        assert "no effect: -valid_steps" in log
         assert Checkpoint.open("model_step_4.pt").lexicon == Checkpoint.open("first_step_3.pt").lexicon

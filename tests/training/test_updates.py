@@ -82,7 +82,7 @@ def test_orthogonalize_is_close_to_the_polar_factor(shape):
 
 def test_the_moving_average_follows_its_formula_and_leaves_the_weights_alone():
     model = nn.Linear(1, 1, bias=False).requires_grad_(False)
-    expected = model.weight.item()
+    expected = 2  # it starts as the weights of its first update
     average = MovingAverage(AverageOptions(average_decay=0.3, average_every=2), model)
     for step in range(1, 41):
         model.weight.fill_(step)

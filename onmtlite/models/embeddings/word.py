@@ -1,31 +1,21 @@
 """Word vectors, with sinusoidal positions if asked."""
 
 import torch
-from pydantic import Field
 from torch import Tensor
 
 from onmtlite.models.embeddings.base import Embeddings
 from onmtlite.models.layers.dropout import Dropout
-from onmtlite.models.shared_options import DropoutOptions
+from onmtlite.models.shared_options import InputOptions
 from onmtlite.registry import embeddings
 
 
 @embeddings.register("word")
 class WordEmbeddings(Embeddings):
-    class Options(Embeddings.Options, DropoutOptions):
-        """Embeddings."""
-
-        word_vec_size: int = Field(-1, ge=-1, description="If positive, overrides the two sizes below.")
-        src_word_vec_size: int = Field(500, gt=0, description="Width of source word vectors.")
-        tgt_word_vec_size: int = Field(500, gt=0, description="Width of target word vectors.")
-        position_encoding: bool = Field(
-            False, description="Add sinusoidal positions; a Transformer needs them."
-        )
+    class Options(Embeddings.Options, InputOptions):
+        pass
 
     def __init__(self, options: Options, side: str, vocab_size: int) -> None:
-        size = (
-            options.word_vec_size if options.word_vec_size > 0 else getattr(options, f"{side}_word_vec_size")
-        )
+        size = options.vector_size(side)
         super().__init__(vocab_size, word_size=size, output_size=size)
         self.position_encoding = options.position_encoding
         self.dropout = Dropout(options.dropout)
@@ -33,7 +23,7 @@ class WordEmbeddings(Embeddings):
     def forward(self, ids: Tensor, positions: Tensor) -> Tensor:
         x = self.words(ids)
         if self.position_encoding:
-            x = sinusoids(positions, self.output_size).add_(x, alpha=self.output_size**0.5)
+            x = sinusoids(positions, self.output_size).add(x, alpha=self.output_size**0.5)
         return self.dropout(x)
 
 

@@ -51,9 +51,9 @@ class Muon(Adam):
                 weight.grad = None  # so that Adam passes it over
         for shape, pairs in by_shape.items():
             updates = orthogonalize(torch.cat([direction for _, direction in pairs]))
-            for (weight, _), update in zip(pairs, updates.split([len(d) for _, d in pairs]), strict=True):
+            for (matrix, _), update in zip(pairs, updates.split([len(d) for _, d in pairs]), strict=True):
                 size = _ADAM_UPDATE_SIZE * max(shape) ** 0.5
-                weight.mul_(1 - rate * decay).sub_(update.reshape(weight.shape), alpha=rate * size)
+                matrix.mul_(1 - rate * decay).sub_(update.reshape(matrix.shape), alpha=rate * size)
         super().step()
 
     def _look_ahead(self, weight: Tensor, grad: Tensor) -> Tensor:
