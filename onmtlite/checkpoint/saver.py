@@ -79,7 +79,7 @@ class Saver:
         ]
         if source and any(Path(path).samefile(source) for path in in_the_way):
             raise UserError(
-                f"This run counts from step {start_step} and could replace {source}; give another -save_model."
+                f"Counting from step {start_step} could replace {source}; give another -save_model."
             )
         if in_the_way:
             logger.warning(

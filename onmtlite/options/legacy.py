@@ -52,10 +52,11 @@ _REFUSED_BY_REASON = {
         group_size=128 int8 precision=fp32,""",
     "the layers of large language models are out of scope": """
         parallel_mode=data_parallel num_experts num_experts_per_tok=2 multiquery num_kv sliding_window
-        parallel_residual shared_layer_norm layer_norm=standard rotary_interleave rotary_theta=10000 rotary_dim
-        relative_positions_buckets use_ckpting""",
+        parallel_residual shared_layer_norm layer_norm=standard rotary_interleave rotary_theta=10000
+        rotary_dim relative_positions_buckets use_ckpting""",
     "graph encoders are out of scope": """
-        state_dim=512 n_edge_types=2 n_node=2 n_steps=2 bidir_edges=true bridge_extra_node=true src_ggnn_size""",
+        state_dim=512 n_edge_types=2 n_node=2 n_steps=2 bidir_edges=true bridge_extra_node=true
+        src_ggnn_size""",
     "onmtlite does not have this feature": """
         train_ids data_ids data_weights=1 train_align valid_align features_vocabs_prefix transforms
         copy_attn reuse_copy_attn copy_attn_type copy_attn_force copy_loss_by_seqlength coverage_attn
@@ -67,7 +68,8 @@ _REFUSED_BY_REASON = {
         coverage_penalty beta stepwise_penalty ratio block_ngram_repeat ignore_when_blocking replace_unk
         phrase_table random_sampling_topk=0,1 random_sampling_topp random_sampling_temp=1 tgt_prefix
         tgt_file_prefix report_align attn_debug align_debug avg_raw_probs dump_beam exp exp_host
-        aan_useffn src_noise data_to_noise profile alignment_layer=-3 alignment_heads full_context_alignment""",
+        aan_useffn src_noise data_to_noise profile alignment_layer=-3 alignment_heads
+        full_context_alignment""",
 }
 REFUSED = {
     name: (reason, tuple(harmless.split(",")) if harmless else _OFF)

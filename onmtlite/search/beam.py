@@ -13,7 +13,7 @@ from onmtlite.vocab import BOS, EOS
 def beam_search(scorer: Scorer, src: Packed, options: SearchOptions) -> list[list[Hypothesis]]:
     """Up to `n_best` hypotheses for each sentence, best first.
 
-    A sentence leaves the batch when its top hypothesis has ended and `n_best` have ended, or at its length cap.
+    A sentence leaves the batch once its top hypothesis and `n_best` in all have ended, or at its length cap.
     The model's work stays on its device; the few numbers that steer the search are kept on the host.
     """
     to_device = src.layout.tensor

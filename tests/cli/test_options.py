@@ -127,9 +127,8 @@ def test_a_saved_config_reads_back(text):
 
 
 def test_options_without_effect_are_reported(toy):
-    log = run(
-        f"train -data {toy}/data -train_steps 1 -rnn_size 4 -heads 2 -adam_beta2 0.9 -queue_size 4 -log_file log"
-    )
+    idle = "-heads 2 -adam_beta2 0.9 -queue_size 4"
+    log = run(f"train -data {toy}/data -train_steps 1 -rnn_size 4 {idle} -log_file log")
     assert "these have no effect: -heads, -adam_beta2." in log
     assert "-queue_size has no effect here" in Path("log").read_text()
 

@@ -57,7 +57,7 @@ def test_each_recipe_runs_and_all_its_options_take_effect(config):
 
 def test_the_benchmark_divides_all_tokens_by_all_seconds_after_warming_up():
     log = """
-[2026-01-01 10:00:00,000 INFO] Step 10/   30; acc: 3.0; lr: 0.00021; bsz: 1624/1884/123; 7/8 tok/s;     23 sec;
+[2026-01-01 10:00:00,000 INFO] Step 10/   30; lr: 0.00021; bsz: 1624/1884/123; 7/8 tok/s;     23 sec;
 [2026-01-01 10:00:01,000 INFO] Step 20/   30; acc:   6.08; lr: 0.00038; 900/1000 tok/s;     24 sec
 [2026-01-01 10:00:04,000 INFO] Step 30/   30; acc:   6.08; lr: 0.00038;  90/ 200 tok/s;     27 sec
 [2026-01-01 10:00:05,000 INFO] Tokens per second: 714.6
