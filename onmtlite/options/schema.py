@@ -55,7 +55,7 @@ class Option:
             words = ["true"]
         if not self.is_list and len(words) != 1:
             raise entry.error("give exactly one value.")
-        annotation: Any = Annotated[self.field.annotation, self.field]
+        annotation: Any = Annotated[self.field.annotation, self.name, *self.field.metadata]
         try:
             return TypeAdapter(annotation).validate_python(words if self.is_list else words[0])
         except ValidationError as error:

@@ -15,15 +15,15 @@ _FEW_KEYS = 128
 
 
 def attend(
-    query: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None, dropout: Dropout, weights: bool = False
+    query: Tensor, keys: Tensor, values: Tensor, bias: Tensor, dropout: Dropout, weights: bool = False
 ) -> tuple[Tensor, Tensor | None]:
     """[B, H, T, d] queries over [B, H, S, d] keys: the context, and if asked the [B, H, T, S] weights."""
     rate = dropout.active_rate
     plain_is_faster = query.is_cpu and (rate > 0 or (query.requires_grad and keys.shape[2] <= _FEW_KEYS))
     if not weights and not plain_is_faster:
-        return F.scaled_dot_product_attention(query, keys, values, bias, rate), None
+        return F.scaled_dot_product_attention(query, keys, values, bias.to(query.dtype), rate), None
     scores = (query @ keys.mT).mul_(query.shape[-1] ** -0.5)
-    attention = (scores if bias is None else scores.add_(bias)).softmax(dim=-1)
+    attention = scores.add_(bias).softmax(dim=-1)
     return dropout(attention) @ values, attention if weights else None
 
 
