@@ -1,5 +1,5 @@
 # A small Transformer for Multi30k English-German. Get the data with tools/prepare_multi30k.py, then give
-# this file as -config to preprocess.py, train.py and translate.py. docs/performance.md has the results.
+# this file as -config to preprocess.py, train.py and translate.py. docs/recipes.md has the results.
 preprocess:
   train_src: data/multi30k/train.en
   train_tgt: data/multi30k/train.de

@@ -3,8 +3,8 @@
 Shapes: B sequences, S source and T target length, N real tokens, R live hypotheses, D width, V vocabulary.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol, Self
 
@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from onmtlite.vocab import BOS, EOS
+from onmtlite.vocab import BOS, EOS, UNK
 
-__all__ = ["Batch", "Decoded", "Layout", "Loss", "Memory", "Packed", "State"]
+__all__ = ["Batch", "Decoded", "Images", "Layout", "Loss", "Memory", "Packed", "Source", "State", "Text"]
 
 Ids = Sequence[int] | np.ndarray
 
@@ -89,29 +89,80 @@ class Layout:
 class Packed:
     """Sequences laid end to end, without padding."""
 
-    data: Tensor  # ids [N] or vectors [N, D]
+    data: Tensor  # vectors [N, D], or ids [N], or with word features ids [N, 1 + F]
     layout: Layout
 
+
+@dataclass(frozen=True)
+class Text(Packed):
+    """A text source."""
+
+    copy_ids: Tensor  # [N]: the target id of each word; outside that vocabulary, V + where it first stands
+
     @classmethod
-    def of(cls, sequences: Sequence[Ids], device: torch.device) -> Self:
-        layout = Layout([len(sequence) for sequence in sequences], device)
-        return cls(layout.tensor(np.concatenate(sequences).astype(np.int64)), layout)
+    def of(cls, sources: Sequence[Ids], copy_ids: Sequence[Ids], device: torch.device) -> Self:
+        layout = Layout([len(source) for source in sources], device)
+        ids, for_copying = (layout.tensor(np.concatenate(x).astype(np.int64)) for x in (sources, copy_ids))
+        return cls(ids, layout, for_copying)
+
+
+@dataclass(frozen=True)
+class Images:
+    """Pictures or spectrograms, padded with zeros on the right and below."""
+
+    data: Tensor  # [B, C, H, W]
+    heights: np.ndarray  # [B]
+    layout: Layout  # of the columns
+
+    @classmethod
+    def of(cls, pictures: Sequence[np.ndarray], device: torch.device) -> Self:
+        shapes = np.array([picture.shape for picture in pictures])
+        data = np.zeros((len(pictures), *shapes.max(axis=0)), np.float32)
+        for padded, picture in zip(data, pictures, strict=True):
+            padded[:, : picture.shape[1], : picture.shape[2]] = picture
+        layout = Layout(shapes[:, 2], device)
+        return cls(layout.tensor(data), shapes[:, 1], layout)
+
+    @property
+    def host_mask(self) -> np.ndarray:
+        """[B, H, W]: true at real cells."""
+        rows = np.arange(self.data.shape[2]) < self.heights[:, None]
+        return rows[:, :, None] & self.layout.host_mask[:, None]
+
+    @property
+    def real_cells(self) -> Tensor:
+        """Their indices among the B × H × W."""
+        return self.layout.tensor(np.flatnonzero(self.host_mask))
+
+
+Source = Text | Images
 
 
 @dataclass(frozen=True)
 class Batch:
-    src: Packed
+    src: Source
     tgt_in: Packed  # <s> and the target
     tgt_out: Tensor  # [N]: the target and </s>
+    tgt_copy_ids: Tensor  # [N]: the same, but a source word outside the vocabulary has its copy id
+    links: Tensor | None = None  # [L, 2]: a target token among the N, and a source position aligned to it
 
     @classmethod
-    def of(cls, sources: Sequence[Ids], targets: Sequence[Ids], device: torch.device) -> Self:
-        ids = np.concatenate(targets).astype(np.int64)
+    def of(
+        cls, src: Source, targets: Sequence[Ids], vocab_size: int, links: Sequence[np.ndarray] = ()
+    ) -> Self:
+        """From targets in copy ids, and each example's links as [source position, target position] rows."""
+        copy_ids = np.concatenate(targets).astype(np.int64)
+        ids = np.where(copy_ids < vocab_size, copy_ids, UNK)
         lengths = np.array([len(target) for target in targets])
         ends = lengths.cumsum()
-        layout = Layout(lengths + 1, device)
+        layout = Layout(lengths + 1, src.layout.device)
         tgt_in = Packed(layout.tensor(np.insert(ids, ends - lengths, BOS)), layout)
-        return cls(Packed.of(sources, device), tgt_in, layout.tensor(np.insert(ids, ends, EOS)))
+        tgt_out, tgt_copy_ids = (layout.tensor(np.insert(x, ends, EOS)) for x in (ids, copy_ids))
+        firsts = ends - lengths + np.arange(len(targets))
+        pairs = [own[:, ::-1] + (firsts[number], 0) for number, own in enumerate(links)]
+        return cls(
+            src, tgt_in, tgt_out, tgt_copy_ids, layout.tensor(np.concatenate(pairs)) if pairs else None
+        )
 
 
 @dataclass(frozen=True)
@@ -127,6 +178,11 @@ class Memory:
 class Decoded:
     hidden: Tensor  # [N, D]; R rows when stepping
     attention: Tensor | None = None  # [N, S], if the decoder was started with `attention`
+    alignment: Tensor | None = None  # [N, S], if other weights than those tell alignments better
+
+    @property
+    def aligning(self) -> Tensor | None:
+        return self.attention if self.alignment is None else self.alignment
 
 
 @dataclass(frozen=True)
@@ -136,6 +192,9 @@ class Loss:
     total: Tensor  # what training minimises
     cross_entropy: Tensor  # without label smoothing, for perplexity
     correct: Tensor  # tokens that the model ranks first
+    extras: Mapping[str, tuple[Tensor, int]] = field(
+        default_factory=dict
+    )  # to log: a sum, and what it is over
 
 
 class State(Protocol):

@@ -1,11 +1,26 @@
-"""The one error that users are meant to read."""
+"""The errors that users are meant to read."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class UserError(Exception):
     """Something the user can put right. The message says what and how, and needs no traceback."""
+
+
+class BadLine(UserError):
+    """What is wrong with one line, from code that does not know where the line came from."""
+
+    def at(self, place: str) -> UserError:
+        return UserError(f"{place}: {self}")
+
+
+def require_extra(module: str, extra: str) -> None:
+    if not find_spec(module):
+        raise UserError(
+            f"This needs onmtlite's `{extra}` extra; in its folder, run pip install '.[{extra}]'."
+        )
 
 
 def suggestion(typed: str, choices: Iterable[str]) -> str:

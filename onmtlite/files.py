@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import IO, Any
 
@@ -51,18 +51,20 @@ def read_lines(path: str) -> Iterator[str]:
         raise UserError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def read_pairs(src_path: str, tgt_path: str) -> Iterator[tuple[str, str]]:
-    """Aligned lines of two files, which must be equally long."""
-    pairs = zip_longest(read_lines(src_path), read_lines(tgt_path))
-    for matched, (src, tgt) in enumerate(pairs):
-        if src is None or tgt is None:
-            longer = matched + 1 + sum(1 for _ in pairs)
-            src_count, tgt_count = (matched, longer) if src is None else (longer, matched)
+def read_aligned(*paths: str) -> Iterator[tuple[str, ...]]:
+    """The same line of each file. They must be equally long."""
+    rows: Iterator[tuple[Any, ...]] = zip_longest(*map(read_lines, paths))
+    for matched, row in enumerate(rows):
+        if None in row:
+            counts = [matched] * len(paths)
+            for rest in chain([row], rows):
+                counts = [count + (line is not None) for count, line in zip(counts, rest, strict=True)]
+            other = next(number for number, count in enumerate(counts) if count != counts[0])
             raise UserError(
-                f"{src_path} has {src_count} lines but {tgt_path} has {tgt_count}; "
+                f"{paths[0]} has {counts[0]} lines but {paths[other]} has {counts[other]}; "
                 "the two files must match line by line."
             )
-        yield src, tgt
+        yield row
 
 
 def is_stream(path: str) -> bool:

@@ -1,10 +1,11 @@
-"""Scores of output text against references, computed by sacrebleu and rouge-score."""
+"""Scores of output text against references, computed by sacrebleu, rouge-score and jiwer."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
+import jiwer
 import regex
 from pydantic import Field
 from sacrebleu.metrics import BLEU, CHRF, TER
@@ -66,3 +67,24 @@ def rouge_scores(outputs: Sequence[str], references: Sequence[str]) -> list[Scor
         Score(name, 100 * fmean(line[kind].fmeasure for line in lines), method)
         for kind, name in _ROUGE_NAMES.items()
     ]
+
+
+def error_rates(
+    outputs: Sequence[str], references: Sequence[str], sources: Sequence[Hashable]
+) -> list[Score]:
+    """If a source recurs, as a word with two pronunciations does, also how many match none of their lines."""
+    outputs, references = ([" ".join(line.split()) for line in lines] for lines in (outputs, references))
+    is_right = [output == reference for output, reference in zip(outputs, references, strict=True)]
+    scores = [
+        Score("WER", 100 * jiwer.wer(references, outputs), "jiwer, words split at spaces"),
+        Score("CER", 100 * jiwer.cer(references, outputs), "jiwer, spaces included"),
+        Score("Line error", 100 - 100 * fmean(is_right), f"of {len(outputs)} lines"),
+    ]
+    distinct, matched = (
+        set(sources),
+        {source for source, right in zip(sources, is_right, strict=True) if right},
+    )
+    if len(distinct) < len(sources):
+        method = f"of {len(distinct)} distinct sources, matching none of their references"
+        scores.append(Score("Source error", 100 - 100 * len(matched) / len(distinct), method))
+    return scores

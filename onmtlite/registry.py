@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from onmtlite.errors import UserError
 from onmtlite.options import Options, Settings
 
-__all__ = ["decoders", "embeddings", "encoders", "generators", "optimizers", "schedules"]
+__all__ = ["decoders", "embeddings", "encoders", "generators", "objectives", "optimizers", "schedules"]
 
 PLUGIN_ENTRY_POINTS = "onmtlite.plugins"
 
@@ -61,9 +61,8 @@ class Registry:
             )
         return self._classes[name.lower()]
 
-    def choose(self, chooser: Options, settings: Settings) -> Choice:
-        """The component that this registry's flag names in `chooser`."""
-        component = self.get(getattr(chooser, self.flag))
+    def choose(self, name: str, settings: Settings) -> Choice:
+        component = self.get(name)
         return Choice(component, settings.read(component.Options))
 
     def option_groups(self) -> list[type[Options]]:
@@ -76,13 +75,13 @@ class Registry:
 
 
 embeddings = Registry("embedder_type", "onmtlite.models.embeddings")
+front_ends = Registry("model_type", "onmtlite.models.front_ends")
 encoders = Registry("encoder_type", "onmtlite.models.encoders")
 decoders = Registry("decoder_type", "onmtlite.models.decoders")
 generators = Registry("generator_function", "onmtlite.models.generators")
+objectives = Registry("objective", "onmtlite.training.objectives")
 optimizers = Registry("optim", "onmtlite.training.optimizers")
 schedules = Registry("decay_method", "onmtlite.training.schedules")
-
-REGISTRIES = (embeddings, encoders, decoders, generators, optimizers, schedules)
 
 
 def load_plugins(names: Iterable[str]) -> None:

@@ -6,12 +6,14 @@ import shlex
 from contextlib import redirect_stderr
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from onmtlite import registry
-from onmtlite.batch import Batch
+from onmtlite.batch import Batch, Images, Text
 from onmtlite.cli.main import main
-from onmtlite.models.builder import InitOptions, ModelSpec, initialize
+from onmtlite.models.builder import DataShape, ModelSpec
+from onmtlite.models.initialization import InitOptions, initialize
 from onmtlite.options import Settings
 from onmtlite.vocab import Vocab
 
@@ -28,6 +30,8 @@ TINY = {
     "attention_dropout": 0,
 }
 TRANSFORMER = {"encoder_type": "transformer", "decoder_type": "transformer"}
+DECODERS = [{"input_feed": False}, *({"decoder_type": name} for name in registry.decoders.names())]
+UNEQUAL = {"hidden_size": -1, "enc_hid_size": 6, "dec_hid_size": 9, "enc_layers": 1, "dec_layers": 3}
 
 # Every registered pair, then the options that change what a component computes.
 ARCHITECTURES = [
@@ -44,6 +48,21 @@ ARCHITECTURES = [
         for feed in (True, False)
         for attention in ("dot", "general", "mlp", "none")
     ),
+    *({**decoder, "coverage_attn": True, "copy_attn": True, "reuse_copy_attn": True} for decoder in DECODERS),
+    *({**decoder, "copy_attn": True, "copy_attn_type": "mlp"} for decoder in DECODERS),
+    *({"context_gate": gate, "input_feed": gate != "target"} for gate in ("source", "target", "both")),
+    *({"features": 2, "feat_merge": merge, **TRANSFORMER} for merge in ("concat", "sum", "mlp")),
+    *(
+        {"model_type": kind, "height": height, "encoder_type": encoder, "conv_channels": [3, 4]}
+        for kind, height in (("img", 0), ("img", 6), ("audio", 7))
+        for encoder in ("brnn", "transformer")
+    ),
+    *(
+        {"encoder_type": encoder, "decoder_type": decoder, **UNEQUAL}
+        for encoder, decoder in (("cnn", "rnn"), ("mean", "rnn"), ("brnn", "cnn"), ("cnn", "transformer"))
+    ),
+    {"encoder_type": "cnn", "decoder_type": "cnn", "cnn_kernel_width": 4},
+    {"decoder_type": "cnn", "cnn_kernel_width": 1},
     {"encoder_type": "brnn", "bridge": True},
     {"encoder_type": "brnn", "hidden_size": -1, "enc_hid_size": 8, "dec_hid_size": 6, "enc_layers": 3},
     {**TRANSFORMER, "hidden_size": -1, "enc_hid_size": 6, "dec_hid_size": 9, "dec_layers": 1},
@@ -61,9 +80,10 @@ def describe(options):
     return ",".join(f"{name}={value}" for name, value in options.items())
 
 
-def tiny_model(vocab=VOCAB, seed=0, **options):
+def tiny_model(vocab=VOCAB, seed=0, features=0, height=None, **options):
     torch.manual_seed(seed)
-    model = ModelSpec.read(Settings(TINY | options)).build(vocab, vocab)
+    src = (len(vocab),) * (1 + features) if height is None else (1, height)
+    model = ModelSpec.read(Settings(TINY | options)).build(DataShape(src, len(vocab), shares_vocab=True))
     initialize(model, InitOptions(param_init=0.5))
     return model
 
@@ -75,8 +95,25 @@ def random_pairs(lengths=((3, 5), (7, 2), (1, 4), (5, 0), (4, 6))):
     ]
 
 
-def batch_of(pairs):
-    return Batch.of(*zip(*pairs, strict=True), CPU)
+def source_of(sources, features=0, height=None, **_):
+    """Ids as the source that an architecture reads: text, text with features, or pictures made from them."""
+    if height is not None:
+        draws = [(np.random.default_rng(ids), height or 3 + len(ids), 3 * len(ids)) for ids in sources]
+        return Images.of([rng.random((1, rows, columns)) for rng, rows, columns in draws], CPU)
+    ids = [
+        np.stack([np.roll(own, n) for n in range(1 + features)], axis=1) if features else own
+        for own in sources
+    ]
+    return Text.of(ids, sources, CPU)
+
+
+def batch_of(pairs, vocab=VOCAB, **architecture):
+    sources, targets = zip(*pairs, strict=True)
+    return Batch.of(source_of(sources, **architecture), targets, len(vocab))
+
+
+def decode(model, batch):
+    return model.score(batch, attention=True)[1]
 
 
 def assert_same_gradients(fast, plain, inputs, **tolerance):

@@ -1,6 +1,6 @@
 """Writing and reading a checkpoint. docs/formats.md describes the file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from onmtlite import __version__, container
 from onmtlite.container import Format, Header
-from onmtlite.data.lexicon import Lexicon
+from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.errors import UserError
-from onmtlite.models.builder import ModelSpec
+from onmtlite.models.builder import DataShape, ModelSpec
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Settings
 
@@ -69,7 +69,7 @@ class Checkpoint:
 
     def restore_model(self, spec: ModelSpec | None = None) -> Seq2Seq:
         spec = spec or ModelSpec.read(Settings(self.model_options))
-        model = spec.build(self.lexicon.src.vocab, self.lexicon.tgt.vocab)
+        model = spec.build(data_shape(self.lexicon))
         self.load_weights(model, "model.")
         return model
 
@@ -80,6 +80,39 @@ class Checkpoint:
             if name not in stored or name not in wanted or stored[name].shape != wanted[name].shape:
                 raise UserError(f"{self.path} does not fit the model that its options describe, at {name}.")
             wanted[name].copy_(stored[name])
+
+
+def data_shape(lexicon: Lexicon) -> DataShape:
+    src, tgt = lexicon.src, lexicon.tgt
+    if not isinstance(src, Side):
+        return DataShape(src.options.shape, len(tgt.vocab), shares_vocab=False)
+    return DataShape(
+        tuple(map(len, (src.vocab, *src.feature_vocabs))), len(tgt.vocab), src.vocab == tgt.vocab
+    )
+
+
+def require_one_lexicon(checkpoints: Sequence[Checkpoint]) -> None:
+    """Models can be combined only if an id means the same to all of them."""
+    first = checkpoints[0]
+    for other in checkpoints[1:]:
+        for side in ("src", "tgt"):
+            ours, theirs = getattr(first.lexicon, side), getattr(other.lexicon, side)
+            if ours != theirs:
+                raise UserError(
+                    f"{first.path} and {other.path} differ on the {side} side: {_difference(ours, theirs)}. "
+                    "Train them on the same prepared data."
+                )
+
+
+def _difference(ours: object, theirs: object) -> str:
+    if not (isinstance(ours, Side) and isinstance(theirs, Side)):
+        return "their media settings"
+    if len(ours.vocab) != len(theirs.vocab):
+        return f"vocabularies of {len(ours.vocab)} and {len(theirs.vocab)} tokens"
+    for index, tokens in enumerate(zip(ours.vocab.tokens, theirs.vocab.tokens, strict=True)):
+        if tokens[0] != tokens[1]:
+            return f"token {index} is {tokens[0]} in one and {tokens[1]} in the other"
+    return "their subword models, casing or features"
 
 
 def weights_of(model: nn.Module) -> dict[str, Tensor]:

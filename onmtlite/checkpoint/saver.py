@@ -4,6 +4,7 @@ import logging
 from glob import escape, glob
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import NamedTuple
 
 from pydantic import Field
 
@@ -28,9 +29,16 @@ class SaverOptions(Options):
     )
 
 
+class Origin(NamedTuple):
+    """The checkpoint that a run starts from, and the step that it counts on from."""
+
+    path: str
+    step: int
+
+
 class Saver:
     def __init__(
-        self, options: SaverOptions, spec: ModelSpec, lexicon: Lexicon, start_step: int, source: str | None
+        self, options: SaverOptions, spec: ModelSpec, lexicon: Lexicon, origin: Origin | None
     ) -> None:
         self._options = options
         self._spec = spec
@@ -38,7 +46,7 @@ class Saver:
         self._saved: list[str] = []
         self.best: str | None = None
         if options.keep_checkpoint:
-            self._check_destination(start_step, source)
+            self._check_destination(origin)
         else:
             logger.warning("-keep_checkpoint 0: this run saves nothing.")
 
@@ -64,7 +72,7 @@ class Saver:
     def _path(self, step: int | str) -> str:
         return f"{self._options.save_model}_step_{step}.pt"
 
-    def _check_destination(self, start_step: int, source: str | None) -> None:
+    def _check_destination(self, origin: Origin | None) -> None:
         """Find out now, and not after hours of training."""
         folder = Path(self._path(0)).parent
         try:
@@ -72,14 +80,15 @@ class Saver:
             TemporaryFile(dir=folder).close()
         except OSError as error:
             raise UserError(f"-save_model: cannot write in {folder}: {error.strerror}.") from None
+        start_step = origin.step if origin else 0
         in_the_way = [
             path
             for path in sorted(glob(f"{escape(self._options.save_model)}_step_*.pt"))
             if (step := path.removesuffix(".pt").rpartition("_")[2]).isdecimal() and int(step) > start_step
         ]
-        if source and any(Path(path).samefile(source) for path in in_the_way):
+        if origin and any(Path(path).samefile(origin.path) for path in in_the_way):
             raise UserError(
-                f"Counting from step {start_step} could replace {source}; give another -save_model."
+                f"Counting from step {start_step} could replace {origin.path}; give another -save_model."
             )
         if in_the_way:
             logger.warning(

@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from onmtlite import __version__
 from onmtlite.cli.command import COMMANDS, Command, CommonOptions
@@ -17,9 +17,18 @@ _HELP_FLAGS = ("-h", "-help", "--help")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    return _guarded(lambda logs: _dispatch(list(sys.argv[1:] if argv is None else argv), logs))
+
+
+def run_tool(tool: Callable[[], None]) -> int:
+    """Give a script in tools/ the commands' log lines and errors."""
+    return _guarded(lambda _: tool())
+
+
+def _guarded(action: Callable[[Logs], None]) -> int:
     with Logs() as logs:
         try:
-            _dispatch(list(sys.argv[1:] if argv is None else argv), logs)
+            action(logs)
         except BrokenPipeError:
             os.dup2(
                 os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()

@@ -7,13 +7,16 @@ from pydantic import Field, model_validator
 from onmtlite import registry
 from onmtlite.checkpoint.saver import SaverOptions
 from onmtlite.data.loader import BatchOptions
+from onmtlite.data.media.source import MEDIA, DataTypeOptions, FolderOptions
 from onmtlite.devices import pick_device, tune_process
 from onmtlite.inference.scorer import greedy_ids
 from onmtlite.metrics import BleuOptions
-from onmtlite.models.builder import InitOptions, ModelOptions
+from onmtlite.models.builder import ModelOptions
+from onmtlite.models.initialization import InitOptions
 from onmtlite.options import Options, Settings
 from onmtlite.training.average import AverageOptions
-from onmtlite.training.plan import DataOptions
+from onmtlite.training.plan import DataOptions, ObjectiveOptions
+from onmtlite.training.pretrained import FreezeOptions, PretrainedOptions
 from onmtlite.training.report import ReportOptions
 from onmtlite.training.resume import ResumeOptions
 from onmtlite.training.run import run_training
@@ -51,7 +54,12 @@ OPTIONS = (
     registry.encoders,
     registry.decoders,
     registry.generators,
+    registry.front_ends,
     InitOptions,
+    PretrainedOptions,
+    FreezeOptions,
+    ObjectiveOptions,
+    registry.objectives,
     DurationOptions,
     GradientOptions,
     BatchOptions,
@@ -65,6 +73,9 @@ OPTIONS = (
     SaverOptions,
     ResumeOptions,
     ReportOptions,
+    DataTypeOptions,
+    FolderOptions,
+    *MEDIA.values(),
 )
 
 

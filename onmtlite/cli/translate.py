@@ -3,18 +3,28 @@
 import logging
 import time
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from typing import Self
 
 from pydantic import Field, model_validator
 from tqdm import tqdm
 
+from onmtlite.data.lexicon import Side
+from onmtlite.data.media.source import MEDIA, DataTypeOptions, FolderOptions
 from onmtlite.devices import pick_device, tune_process
 from onmtlite.errors import UserError
-from onmtlite.files import STANDARD_STREAM, is_stream, open_output, read_lines, read_pairs
+from onmtlite.files import STANDARD_STREAM, is_stream, open_output, read_aligned, read_lines
+from onmtlite.inference.phrase_table import read_phrase_table
 from onmtlite.inference.report import TranslationReport, TranslationReportOptions
-from onmtlite.inference.translator import DecodingBatchOptions, Line, Translator
+from onmtlite.inference.results import Output
+from onmtlite.inference.translator import (
+    CtcOptions,
+    DecodingBatchOptions,
+    EnsembleOptions,
+    Job,
+    Line,
+    Translator,
+)
 from onmtlite.metrics import BleuOptions
 from onmtlite.options import Options, Settings
 from onmtlite.search.base import SearchOptions
@@ -25,62 +35,134 @@ logger = logging.getLogger(__name__)
 class TranslateOptions(Options):
     """Model and files."""
 
-    model: str = Field(description="A checkpoint.")
+    model: list[str] = Field(min_length=1, description="A checkpoint, or several for an ensemble.")
     src: str = Field(description="Raw text, one input a line, plain or compressed; - is standard input.")
     tgt: str | None = Field(None, description="References, for gold scores, BLEU and ROUGE.")
+    tgt_file_prefix: bool = Field(False, description="Instead, each output must start with its line of -tgt.")
     output: str = Field("pred.txt", description="Gets -n_best lines for each input; - is standard output.")
     with_score: bool = Field(False, description="End each output line with a tab and its score.")
+    report_align: bool = Field(
+        False, description="Add ||| and a source-target link `i-j` for each output token."
+    )
+    replace_unk: bool = Field(False, description="Replace <unk> by the source token most attended to.")
+    phrase_table: str | None = Field(None, description="Or by that token's entry here, as source|||target.")
     gpu: int = Field(-1, ge=-1, description="The index of a GPU; -1 is the CPU.")
 
     @model_validator(mode="after")
-    def _files_are_distinct(self) -> Self:
+    def _files_make_sense(self) -> Self:
         if self.src == self.tgt == STANDARD_STREAM:
             raise ValueError("-src and -tgt cannot both be standard input")
+        if self.tgt_file_prefix and not self.tgt:
+            raise ValueError("-tgt_file_prefix needs the prefixes as -tgt")
+        if self.phrase_table and not self.replace_unk:
+            raise ValueError("-phrase_table needs -replace_unk")
         output = Path(self.output)
-        for flag, path in (("-model", self.model), ("-src", self.src), ("-tgt", self.tgt)):
+        inputs = [("-src", self.src), ("-tgt", self.tgt), ("-phrase_table", self.phrase_table)]
+        for flag, path in [*inputs, *(("-model", model) for model in self.model)]:
             if path and output.is_file() and Path(path).is_file() and output.samefile(path):
                 raise ValueError(f"-output {self.output} would overwrite the {flag} file")
         return self
 
+    @property
+    def inputs(self) -> list[str]:
+        return [self.src, self.tgt] if self.tgt else [self.src]
+
     def lines(self) -> Iterator[Line]:
-        return read_pairs(self.src, self.tgt) if self.tgt else ((line, None) for line in read_lines(self.src))
+        for source, *target in read_aligned(*self.inputs):
+            yield Line(source, prefix=target[0]) if self.tgt_file_prefix else Line(source, *target)
+
+    def format(self, output: Output) -> str:
+        links = f" ||| {output.links()}" if self.report_align else ""
+        return f"{output.text}{links}\t{output.score:.4f}\n" if self.with_score else f"{output.text}{links}\n"
 
 
-OPTIONS = (TranslateOptions, SearchOptions, DecodingBatchOptions, TranslationReportOptions, BleuOptions)
+OPTIONS = (
+    TranslateOptions,
+    SearchOptions,
+    EnsembleOptions,
+    CtcOptions,
+    DecodingBatchOptions,
+    TranslationReportOptions,
+    BleuOptions,
+    DataTypeOptions,
+    FolderOptions,
+    *MEDIA.values(),
+)
 
 
 def run(settings: Settings) -> None:
-    options, search = settings.read(TranslateOptions), settings.read(SearchOptions)
-    batches, reports = settings.read(DecodingBatchOptions), settings.read(TranslationReportOptions)
-    bleu = settings.read(BleuOptions) if reports.report_bleu else BleuOptions()
-    report = TranslationReport(reports, bleu, search)
-    if reports.needs_references and not options.tgt:
-        raise UserError("-report_bleu and -report_rouge need the references as -tgt.")
-    if search.beams > search.beam_size:
-        logger.info("Widening the beam from %d to -n_best %d.", search.beam_size, search.n_best)
-    settings.note_unread()
-    # Reading files through first finds a bad line before any decoding, and before the output is replaced.
-    piped = any(is_stream(path) for path in (options.src, options.tgt) if path)
-    files = [path for path in (options.src, options.tgt) if path and not is_stream(path)]
-    total = sum(1 for _ in (chain(*map(read_lines, files)) if piped else options.lines()))
-
+    options, reports = settings.read(TranslateOptions), settings.read(TranslationReportOptions)
+    job = _read_job(settings, options, reports)
     device = pick_device(None if options.gpu < 0 else options.gpu, "-gpu")
     tune_process()
-    translator = Translator.load(options.model, device)
-    if reports.report_bleu and translator.lexicon.tgt.tokenizer.lower and not bleu.bleu_lowercase:
-        logger.warning("This model writes lower case; -bleu_lowercase ignores capitals in the references.")
+    translator = Translator.load(options.model, device, settings)
+    _check_attention(translator, options, reports, job.search)
+    bleu = settings.read(BleuOptions) if reports.report_bleu else BleuOptions()
+    report = TranslationReport(reports, bleu, job.search, translator.lexicon.data_type)
+    settings.note_unread()
+    _warn_of_mismatches(translator.lexicon.tgt, reports, bleu, job.search)
+    # Reading files through first finds a bad line before any decoding, and before the output is replaced.
+    piped = any(map(is_stream, options.inputs))
+    files = [path for path in options.inputs if not is_stream(path)]
+    total = (
+        sum(1 for path in files for _ in read_lines(path))
+        if piped
+        else translator.check(options.lines(), options.src)
+    )
+
     started = time.perf_counter()
     with (
         open_output(options.output) as output,
         tqdm(total=total, unit="line", disable=True if piped else None) as bar,
     ):
-        for result in translator.translate(options.lines(), search, batches, bar.update):
-            lines = (
-                f"{out.text}\t{out.score:.4f}" if options.with_score else out.text for out in result.outputs
-            )
-            output.write("".join(f"{line}\n" for line in lines).encode())
+        for result in translator.translate(options.lines(), job, bar.update):
+            output.write("".join(map(options.format, result.outputs)).encode())
             if piped:
                 output.flush()
             report.add(result)
         output.flush()
     report.finish(time.perf_counter() - started)
+
+
+def _read_job(settings: Settings, options: TranslateOptions, reports: TranslationReportOptions) -> Job:
+    search = settings.read(SearchOptions)
+    if reports.needs_references and (not options.tgt or options.tgt_file_prefix):
+        raise UserError("-report_bleu, -report_rouge and -report_wer need the references as -tgt.")
+    if search.beams > search.beam_size:
+        logger.info("Widening the beam from %d to -n_best %d.", search.beam_size, search.n_best)
+    replacements = None
+    if options.replace_unk:
+        replacements = read_phrase_table(options.phrase_table) if options.phrase_table else {}
+    attention = options.report_align or reports.attn_debug or reports.plot_attention is not None
+    return Job(search, settings.read(DecodingBatchOptions), attention, replacements, options.src)
+
+
+def _check_attention(
+    translator: Translator,
+    options: TranslateOptions,
+    reports: TranslationReportOptions,
+    search: SearchOptions,
+) -> None:
+    if options.replace_unk and translator.lexicon.data_type != "text":
+        raise UserError("-replace_unk needs a text source.")
+    uses = {
+        "-replace_unk": options.replace_unk,
+        "-report_align": options.report_align,
+        "-attn_debug": reports.attn_debug,
+        "-plot_attention": reports.plot_attention,
+        "-coverage_penalty": search.charges_coverage,
+    }
+    for flag in (flag for flag, is_used in uses.items() if is_used):
+        for model in translator.models:
+            model.decoder.require_attention(flag)
+
+
+def _warn_of_mismatches(
+    tgt: Side, reports: TranslationReportOptions, bleu: BleuOptions, search: SearchOptions
+) -> None:
+    if tgt.tokenizer.lower and (reports.report_wer or (reports.report_bleu and not bleu.bleu_lowercase)):
+        logger.warning(
+            "This model writes lower case, so capitals in -tgt count as errors; see -bleu_lowercase."
+        )
+    if strangers := sorted({*search.ignore_when_blocking} - {*tgt.vocab.tokens}):
+        logger.warning("-ignore_when_blocking: the target vocabulary has no token %s.", ", ".join(strangers))

@@ -1,4 +1,4 @@
-"""Tokenising and filtering pairs of lines, a chunk at a time, on all cores."""
+"""Tokenising, checking and filtering aligned lines, a chunk at a time, on all cores."""
 
 import multiprocessing
 import signal
@@ -11,17 +11,21 @@ from itertools import chain, count, islice
 import numpy as np
 from pydantic import Field
 
+from onmtlite.data.alignments import parse_links
+from onmtlite.data.media.source import MediaSource
 from onmtlite.data.shards import SIDES, Sequences
 from onmtlite.data.tokenizer import Tokenizer
+from onmtlite.errors import BadLine
 from onmtlite.options import Options
 
 CHUNK_CHARACTERS = 1 << 20
+_MEDIA_SLOWDOWN = 64  # a listed file takes far longer to check than its path is long
 
-Pair = tuple[str, str]
+Row = tuple[str, ...]  # a source, a target and perhaps their alignment
 
 
 class LengthOptions(Options):
-    """Lengths, in tokens after any subword splitting."""
+    """Lengths, in tokens after any subword splitting. Images and audio are neither dropped nor cut."""
 
     src_seq_length: int = Field(50, gt=0, description="Drop training pairs with a longer source.")
     tgt_seq_length: int = Field(50, gt=0, description="Drop training pairs with a longer target.")
@@ -37,46 +41,58 @@ class Chunk:
     tokens: list[str]
     line_numbers: np.ndarray
     sides: dict[str, Sequences]
+    numbers: dict[str, Sequences]  # "width" of a picture or spectrogram; "links", flattened
     dropped: Counter[str]  # by reason
     truncated: Counter[str]  # by side
 
 
 @dataclass(frozen=True)
 class ChunkEncoder:
-    src: Tokenizer
+    files: tuple[str, ...]
+    src: Tokenizer | MediaSource
     tgt: Tokenizer
     lengths: LengthOptions
     drop_long: bool
 
-    def __call__(self, first_line: int, pairs: list[Pair]) -> Chunk:
+    def __call__(self, first_line: int, rows: list[Row]) -> Chunk:
         line_numbers = []
         kept: dict[str, list[list[str]]] = {side: [] for side in SIDES}
+        numbers: dict[str, list[list[int]]] = defaultdict(list)
         dropped: Counter[str] = Counter()
         truncated: Counter[str] = Counter()
         src_cut, tgt_cut = (
             self.lengths.src_seq_length_trunc or None,
             self.lengths.tgt_seq_length_trunc or None,
         )
-        for number, (src_line, tgt_line) in enumerate(pairs, first_line):
-            whole_src, whole_tgt = self.src.encode(src_line), self.tgt.encode(tgt_line)
-            src, tgt = whole_src[:src_cut], whole_tgt[:tgt_cut]
-            if reason := self._reason_to_drop(len(src), len(tgt)):
-                dropped[reason] += 1
-                continue
+        for number, (src_line, tgt_line, *alignment) in enumerate(rows, first_line):
+            file = self.files[0]
+            try:
+                whole_src, whole_tgt = self.src.encode(src_line), self.tgt.encode(tgt_line)
+                src, tgt = whole_src[:src_cut], whole_tgt[:tgt_cut]
+                if reason := self._reason_to_drop(len(src), len(tgt)):
+                    dropped[reason] += 1
+                    continue
+                if isinstance(self.src, MediaSource):
+                    numbers["width"].append(
+                        [self.src.read(src[0]).shape[-1]]
+                    )  # all of it, to find damage now
+                if alignment:
+                    file = self.files[2]
+                    links = parse_links(alignment[0], len(whole_src), len(whole_tgt))
+                    numbers["links"].append(
+                        [n for i, j in links if i < len(src) and j < len(tgt) for n in (i, j)]
+                    )
+            except BadLine as problem:
+                raise problem.at(f"{file}:{number}") from None
             line_numbers.append(number)
             kept["src"].append(src)
             kept["tgt"].append(tgt)
             truncated["src"] += len(src) < len(whole_src)
             truncated["tgt"] += len(tgt) < len(whole_tgt)
         table: dict[str, int] = defaultdict(count().__next__)
-        sides = {
-            side: Sequences(
-                np.fromiter(map(table.__getitem__, chain.from_iterable(sequences)), np.int32),
-                np.fromiter(map(len, sequences), np.int64),
-            )
-            for side, sequences in kept.items()
-        }
-        return Chunk(list(table), np.array(line_numbers, np.int64), sides, dropped, +truncated)
+        sides = {side: _flat(map(table.__getitem__, chain(*lists)), lists) for side, lists in kept.items()}
+        columns = {name: _flat(chain(*lists), lists) for name, lists in numbers.items()}
+        return Chunk(list(table), np.array(line_numbers, np.int64), sides, columns, dropped, +truncated)
 
     def _reason_to_drop(self, src_length: int, tgt_length: int) -> str | None:
         if not src_length or not tgt_length:
@@ -88,9 +104,14 @@ class ChunkEncoder:
         return None
 
 
-def encode_pairs(pairs: Iterable[Pair], encoder: ChunkEncoder, workers: int) -> Iterator[Chunk]:
+def _flat(values: Iterable[int], lists: Iterable[list]) -> Sequences:
+    return Sequences(np.fromiter(values, np.int32), np.fromiter(map(len, lists), np.int64))
+
+
+def encode_rows(rows: Iterable[Row], encoder: ChunkEncoder, workers: int) -> Iterator[Chunk]:
     """The chunks in order. Only a few are in flight, so memory does not grow with the corpus."""
-    jobs = _numbered_chunks(pairs)
+    is_media = isinstance(encoder.src, MediaSource)
+    jobs = _numbered_chunks(rows, CHUNK_CHARACTERS // _MEDIA_SLOWDOWN if is_media else CHUNK_CHARACTERS)
     first_jobs = list(islice(jobs, 2))
     if workers == 1 or len(first_jobs) < 2:
         yield from (encoder(*job) for job in chain(first_jobs, jobs))
@@ -106,13 +127,13 @@ def encode_pairs(pairs: Iterable[Pair], encoder: ChunkEncoder, workers: int) -> 
             yield pending.popleft().result()
 
 
-def _numbered_chunks(pairs: Iterable[Pair]) -> Iterator[tuple[int, list[Pair]]]:
-    chunk: list[Pair] = []
+def _numbered_chunks(rows: Iterable[Row], characters: int) -> Iterator[tuple[int, list[Row]]]:
+    chunk: list[Row] = []
     first_line, size = 1, 0
-    for pair in pairs:
-        chunk.append(pair)
-        size += len(pair[0]) + len(pair[1]) + 2
-        if size >= CHUNK_CHARACTERS:
+    for row in rows:
+        chunk.append(row)
+        size += len(row[0]) + len(row[1]) + 2
+        if size >= characters:
             yield first_line, chunk
             chunk, first_line, size = [], first_line + len(chunk), 0
     if chunk:
@@ -128,5 +149,5 @@ def _start_worker(encoder: ChunkEncoder) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
 
 
-def _encode_in_worker(first_line: int, pairs: list[Pair]) -> Chunk:
-    return _worker_encoder(first_line, pairs)
+def _encode_in_worker(first_line: int, rows: list[Row]) -> Chunk:
+    return _worker_encoder(first_line, rows)

@@ -1,12 +1,16 @@
 """Deciding how a corpus is tokenised and which tokens get an id."""
 
+import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import Field
 
+from onmtlite.data.features import SEPARATOR, split_token
 from onmtlite.data.lexicon import Lexicon, Side
+from onmtlite.data.media.source import DataTypeOptions, MediaSource
 from onmtlite.data.shards import SIDES
 from onmtlite.data.subword import SubwordLearningOptions, learn_subword_model, read_subword_model
 from onmtlite.data.tokenizer import Tokenizer
@@ -15,7 +19,10 @@ from onmtlite.files import is_stream, read_lines
 from onmtlite.options import Options, Settings
 from onmtlite.vocab import Vocab, pruned_vocab, read_word_list
 
+logger = logging.getLogger(__name__)
+
 Files = Mapping[str, Sequence[str]]  # the training text of each side
+Tokenizers = tuple[Tokenizer | MediaSource, Tokenizer]
 
 
 class TokenizerOptions(Options):
@@ -28,6 +35,11 @@ class TokenizerOptions(Options):
     )
     src_subword_model: str | None = Field(None, description="Apply this SentencePiece model to the source.")
     tgt_subword_model: str | None = Field(None, description="Apply this SentencePiece model to the target.")
+    n_src_feats: int | None = Field(
+        None,
+        ge=0,
+        description=f"Features on each source word{SEPARATOR}f1{SEPARATOR}f2; by default, the first word's.",
+    )
 
 
 class GivenVocabOptions(Options):
@@ -57,14 +69,14 @@ class VocabOptions(GivenVocabOptions):
 class ReusedLexicon:
     """Keeps the tokenisers and vocabularies of an earlier vocabulary file or checkpoint."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, settings: Settings) -> None:
         self.inputs = [path]
-        self._lexicon = Lexicon.load(path)
+        self._lexicon = Lexicon.load(path).located(settings)
 
-    def tokenizers(self, files: Files) -> dict[str, Tokenizer]:
-        return {"src": self._lexicon.src.tokenizer, "tgt": self._lexicon.tgt.tokenizer}
+    def tokenizers(self, files: Files) -> Tokenizers:
+        return self._lexicon.src_tokenizer, self._lexicon.tgt.tokenizer
 
-    def build(self, tokenizers: Mapping[str, Tokenizer], counts: Mapping[str, Counter[str]]) -> Lexicon:
+    def build(self, tokenizers: Tokenizers, counts: Mapping[str, Counter[str]]) -> Lexicon:
         return self._lexicon
 
 
@@ -74,9 +86,17 @@ class NewLexicon:
     def __init__(self, settings: Settings) -> None:
         self._text = text = settings.read(TokenizerOptions)
         self._vocab = vocab = settings.read(VocabOptions)
+        data_type = settings.read(DataTypeOptions).data_type
+        self._media = None if data_type == "text" else MediaSource.from_settings(data_type, settings)
         self._model_paths = {"src": text.src_subword_model, "tgt": text.tgt_subword_model}
         list_paths = {"src": vocab.src_vocab, "tgt": vocab.tgt_vocab}
         self.inputs = [path for path in (*self._model_paths.values(), *list_paths.values()) if path]
+        if self._media and (
+            vocab.share_vocab or vocab.src_vocab or text.src_subword_model or text.n_src_feats
+        ):
+            raise UserError(
+                "-share_vocab, -src_vocab, -src_subword_model and -n_src_feats need a text source."
+            )
         if vocab.share_vocab:
             self._check_shared(settings)
             if not all(self._model_paths.values()):
@@ -87,18 +107,32 @@ class NewLexicon:
             self._learning = settings.read(SubwordLearningOptions)
         self._word_lists = {side: _listed_words(path) for side, path in list_paths.items() if path}
 
-    def tokenizers(self, files: Files) -> dict[str, Tokenizer]:
+    def tokenizers(self, files: Files) -> Tokenizers:
+        plain = Tokenizer(self._text.lower)
+        if self._media:
+            return self._media, replace(
+                plain, subword_model=self._subword_model("tgt", [(plain, files["tgt"])])
+            )
+        source = replace(plain, features=self._count_features(files))
+        texts = {"src": (source, files["src"]), "tgt": (plain, files["tgt"])}
         if self._vocab.share_vocab and not any(self._model_paths.values()):
-            return dict.fromkeys(SIDES, self._tokenizer(None, [*files["src"], *files["tgt"]]))
-        return {side: self._tokenizer(self._model_paths[side], files[side]) for side in SIDES}
-
-    def build(self, tokenizers: Mapping[str, Tokenizer], counts: Mapping[str, Counter[str]]) -> Lexicon:
-        if self._vocab.share_vocab:
-            pieces = [*tokenizers["src"].pieces(), *tokenizers["tgt"].pieces()]
-            vocabs = dict.fromkeys(SIDES, self._rank("src", counts["src"] + counts["tgt"], pieces))
+            models = [self._subword_model("src", list(texts.values()))] * 2
         else:
-            vocabs = {side: self._rank(side, counts[side], tokenizers[side].pieces()) for side in SIDES}
-        return Lexicon(*(Side(tokenizers[side], vocabs[side]) for side in SIDES))
+            models = [self._subword_model(side, [texts[side]]) for side in SIDES]
+        return replace(source, subword_model=models[0]), replace(plain, subword_model=models[1])
+
+    def build(self, tokenizers: Tokenizers, counts: Mapping[str, Counter[str]]) -> Lexicon:
+        src, tgt = tokenizers
+        if isinstance(src, MediaSource):
+            return Lexicon(src, Side(tgt, self._rank("tgt", counts["tgt"], tgt.pieces())))
+        words, *features = _count_fields(counts["src"], src.features)
+        if self._vocab.share_vocab:
+            src_vocab = tgt_vocab = self._rank("src", words + counts["tgt"], [*src.pieces(), *tgt.pieces()])
+        else:
+            src_vocab = self._rank("src", words, src.pieces())
+            tgt_vocab = self._rank("tgt", counts["tgt"], tgt.pieces())
+        feature_vocabs = tuple(Vocab(_by_frequency(values)) for values in features)
+        return Lexicon(Side(src, src_vocab, feature_vocabs), Side(tgt, tgt_vocab))
 
     def _check_shared(self, settings: Settings) -> None:
         for option in ("vocab", "vocab_size", "words_min_frequency"):
@@ -108,22 +142,32 @@ class NewLexicon:
                     f"With -share_vocab, -src_{option} serves both sides; leave out -tgt_{option}."
                 )
 
-    def _tokenizer(self, model_path: str | None, paths: Sequence[str]) -> Tokenizer:
-        plain = Tokenizer(self._text.lower)
-        if model_path:
-            return Tokenizer(plain.lower, read_subword_model(model_path))
+    def _count_features(self, files: Files) -> int:
+        given = self._text.n_src_feats
+        if given == 0:
+            return 0
+        src, tgt = (_first_words(files[side][0]) for side in SIDES)
+        if tgt and all(SEPARATOR in word.strip(SEPARATOR) for word in tgt):
+            raise UserError(
+                f"{files['tgt'][0]} starts with {tgt[0]}, but target features are not supported. "
+                f"Remove them, or give -n_src_feats 0 to read {SEPARATOR} as text."
+            )
+        if given is None and src and all("|" in word.strip("|") for word in src):
+            logger.warning(
+                f"{src[0]} is read as one word; features are joined by {SEPARATOR} (U+FFE8), not by |."
+            )
+        return given or (src[0].strip(SEPARATOR).count(SEPARATOR) if src else 0)
+
+    def _subword_model(self, side: str, texts: Sequence[tuple[Tokenizer, Sequence[str]]]) -> bytes | None:
+        if given := self._model_paths[side]:
+            return read_subword_model(given)
         if self._text.subword == "none":
-            return plain
-        if streams := [path for path in paths if is_stream(path)]:
-            raise UserError(f"-subword reads the text twice, so {streams[0]} must be a file and not a pipe.")
-        lines = (plain.clean(line) for path in paths for line in read_lines(path))
-        return Tokenizer(plain.lower, learn_subword_model(lines, self._text.subword, self._learning))
+            return None
+        return learn_subword_model(_clean_lines(texts), self._text.subword, self._learning)
 
     def _rank(self, side: str, counts: Counter[str], pieces: Sequence[str]) -> Vocab:
         # A piece that the training text happens not to use may still come up in new text.
-        ranked = self._word_lists.get(side) or sorted(
-            {*counts, *pieces}, key=lambda word: (-counts[word], word)
-        )
+        ranked = self._word_lists.get(side) or _by_frequency(counts, pieces)
         floor = getattr(self._vocab, f"{side}_words_min_frequency")
         size = getattr(self._vocab, f"{side}_vocab_size")
         frequent = [word for word in ranked if counts[word] >= floor]
@@ -139,10 +183,36 @@ def lexicon_builder(settings: Settings) -> NewLexicon | ReusedLexicon:
         return NewLexicon(settings)
     if given.tgt_vocab not in (None, given.src_vocab):
         raise UserError(f"{stored[0]} settles both sides; give it as -src_vocab and leave out -tgt_vocab.")
-    return ReusedLexicon(stored[0])
+    return ReusedLexicon(stored[0], settings)
 
 
 def _listed_words(path: str) -> list[str]:
     if words := read_word_list(path):
         return words
     raise UserError(f"{path} lists no tokens.")
+
+
+def _by_frequency(counts: Counter[str], unseen: Sequence[str] = ()) -> list[str]:
+    return sorted({*counts, *unseen}, key=lambda word: (-counts[word], word))
+
+
+def _count_fields(tokens: Counter[str], features: int) -> list[Counter[str]]:
+    """The counts of words, then of each feature's values."""
+    counts: list[Counter[str]] = [Counter() for _ in range(1 + features)]
+    for token, times in tokens.items():
+        for counter, field in zip(counts, split_token(token, features), strict=True):
+            counter[field] += times
+    return counts
+
+
+def _first_words(path: str) -> list[str]:
+    """Of the first line that has any. A pipe cannot be looked into without using it up."""
+    return [] if is_stream(path) else next(filter(None, map(str.split, read_lines(path))), [])
+
+
+def _clean_lines(texts: Sequence[tuple[Tokenizer, Sequence[str]]]) -> Iterator[str]:
+    for tokenizer, paths in texts:
+        for path in paths:
+            if is_stream(path):
+                raise UserError(f"-subword reads the text twice, so {path} must be a file and not a pipe.")
+            yield from map(tokenizer.clean, read_lines(path))

@@ -11,6 +11,7 @@ from pydantic import Field
 from onmtlite.batch import Batch
 from onmtlite.container import Header
 from onmtlite.data.batching import BatchLimit, BatchType
+from onmtlite.data.collation import collate
 from onmtlite.data.prepared import Dataset
 from onmtlite.options import Options
 
@@ -74,7 +75,9 @@ class TrainingBatches:
             for index in range(first_batch if pool == first_pool else 0, len(batches)):
                 is_last = pool + 1 == len(pools) and index + 1 == len(batches)
                 self.position = Position(epoch + 1) if is_last else Position(epoch, pool, index + 1)
-                yield collate(self._dataset, batches[index], self._device)
+                yield collate(
+                    [self._dataset[number] for number in batches[index]], self._dataset.lexicon, self._device
+                )
         self.position = Position(epoch + 1)
 
     def forever(self) -> Iterator[Batch]:
@@ -87,8 +90,3 @@ def by_length(dataset: Dataset, examples: np.ndarray, limit: BatchLimit) -> list
     longest = np.maximum(src_lengths, tgt_lengths)
     order = longest.argsort(kind="stable")
     return limit.cut(examples[order], longest[order])
-
-
-def collate(dataset: Dataset, examples: np.ndarray, device: torch.device) -> Batch:
-    sources, targets = ([dataset.ids(side, example) for example in examples] for side in ("src", "tgt"))
-    return Batch.of(sources, targets, device)

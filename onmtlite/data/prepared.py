@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from onmtlite.container import Format, Header, intact
-from onmtlite.data.lexicon import Lexicon
+from onmtlite.data.lexicon import Example, Lexicon
 from onmtlite.data.shards import SIDES, Shard
-from onmtlite.errors import UserError
+from onmtlite.errors import BadLine, UserError
+from onmtlite.options import Settings
 from onmtlite.vocab import UNK
 
 PREPARED_DATA = Format("prepared data", 1)
@@ -55,7 +56,7 @@ class Dataset:
         self._shards = shards
         self._tokens = tokens
         self._starts = np.cumsum([0, *(shard.info.examples for shard in shards)])
-        self._vocab_ids = {side: np.array(getattr(lexicon, side).vocab.encode(tokens)) for side in SIDES}
+        self.has_links = all("links" in shard.info.tokens for shard in shards)
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -73,26 +74,38 @@ class Dataset:
             lengths[owned] = shard.lengths(side, examples[owned] - self._starts[owner])
         return lengths
 
-    def ids(self, side: str, example: int) -> np.ndarray:
+    def __getitem__(self, example: int) -> Example:
         shard, local = self._locate(example)
-        return self._vocab_ids[side][shard.ids(side, local)]
+        links = shard.ids("links", local).reshape(-1, 2).astype(np.int64) if self.has_links else None
+        try:
+            return self.lexicon.example(
+                self._tokens_of(shard, "src", local), self._tokens_of(shard, "tgt", local), links
+            )
+        except BadLine as problem:
+            raise problem.at(self.place(example)) from None
 
     def text(self, side: str, example: int) -> str:
         """The example as raw text, words outside the vocabulary included."""
         shard, local = self._locate(example)
-        tokens = [self._tokens[index] for index in shard.ids(side, local)]
-        return getattr(self.lexicon, side).tokenizer.decode(tokens)
+        tokenizer = self.lexicon.src_tokenizer if side == "src" else self.lexicon.tgt.tokenizer
+        return tokenizer.decode(self._tokens_of(shard, side, local))
 
-    def unknown_percentages(self, sample: int = 2000) -> tuple[float, float]:
-        """Of the source and target tokens of evenly spaced examples."""
-        numbers = range(0, len(self), max(len(self) // sample, 1))
-        src, tgt = (np.concatenate([self.ids(side, number) for number in numbers]) for side in SIDES)
-        return 100 * float(np.mean(src == UNK)), 100 * float(np.mean(tgt == UNK))
+    def unknown_percentage(self, side: str, sample: int = 2000) -> float:
+        """Of a text side's tokens, in evenly spaced examples."""
+        text, located = (
+            getattr(self.lexicon, side),
+            map(self._locate, range(0, len(self), len(self) // sample + 1)),
+        )
+        words = [word for shard, local in located for word in text.words(self._tokens_of(shard, side, local))]
+        return 100 * text.vocab.encode(words).count(UNK) / len(words)
 
     def place(self, example: int) -> str:
         """The file and line that the example came from."""
         shard, local = self._locate(example)
         return f"{shard.info.files[0]}:{shard.line_numbers[local]}"
+
+    def _tokens_of(self, shard: Shard, side: str, local: int) -> list[str]:
+        return [self._tokens[index] for index in shard.ids(side, local).tolist()]
 
     def _locate(self, example: int) -> tuple[Shard, int]:
         owner = int(self._starts.searchsorted(example, "right")) - 1
@@ -106,14 +119,16 @@ class PreparedData:
     valid: Dataset | None
 
 
-def open_prepared(prefix: str, trained: Lexicon | None = None) -> PreparedData:
+def open_prepared(
+    prefix: str, trained: Lexicon | None = None, settings: Settings | None = None
+) -> PreparedData:
     """The data under its own vocabularies, or under those of a model that is already `trained`."""
     manifest = read_manifest(prefix)
     own = Lexicon.load(vocab_path(prefix))
-    lexicon = trained or own
-    if (lexicon.src.tokenizer, lexicon.tgt.tokenizer) != (own.src.tokenizer, own.tgt.tokenizer):
+    lexicon = (trained or own).located(settings or Settings({}), manifest.get("src_dir") or ".")
+    if (lexicon.src_tokenizer, lexicon.tgt.tokenizer) != (own.src_tokenizer, own.tgt.tokenizer):
         raise UserError(
-            f"{prefix} was split into tokens differently from the checkpoint's data (subword model or "
+            f"{prefix} was prepared differently from the checkpoint's data (subwords, features, media or "
             "-lower). Run preprocess again with the checkpoint as -src_vocab."
         )
     folder = shards_folder(prefix)

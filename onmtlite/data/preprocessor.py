@@ -3,7 +3,6 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,15 +12,16 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from onmtlite.container import Header
-from onmtlite.data.encoding import ChunkEncoder, LengthOptions, encode_pairs
+from onmtlite.data.encoding import ChunkEncoder, LengthOptions, encode_rows
 from onmtlite.data.lexicon import Lexicon
-from onmtlite.data.lexicon_builder import lexicon_builder
+from onmtlite.data.lexicon_builder import Tokenizers, lexicon_builder
+from onmtlite.data.media.source import MediaSource
 from onmtlite.data.prepared import open_prepared, read_manifest, shards_folder, vocab_path, write_manifest
 from onmtlite.data.shards import SIDES, Sequences, ShardWriter
 from onmtlite.data.tally import Tally
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.errors import UserError
-from onmtlite.files import STANDARD_STREAM, is_stream, read_pairs
+from onmtlite.files import STANDARD_STREAM, is_stream, read_aligned
 from onmtlite.options import Options, Settings
 
 logger = logging.getLogger(__name__)
@@ -34,6 +34,9 @@ class CorpusOptions(Options):
     train_tgt: list[str] = Field(min_length=1, description="Training targets, a file for each source file.")
     valid_src: str | None = Field(None, description="Validation sources.")
     valid_tgt: str | None = Field(None, description="Validation targets.")
+    train_align: list[str] = Field(
+        [], description="For -lambda_align: `i-j` links, a file for each source file."
+    )
     save_data: str = Field(min_length=1, description="Prefix of the output, which train takes as -data.")
     overwrite: bool = Field(False, description="Replace earlier output with this prefix.")
     num_threads: int = Field(0, ge=0, description="Worker processes; 0 is one for each core.")
@@ -43,6 +46,8 @@ class CorpusOptions(Options):
     def _files_come_in_pairs(self) -> Self:
         if len(self.train_src) != len(self.train_tgt):
             raise ValueError("-train_src and -train_tgt must name equally many files")
+        if self.train_align and len(self.train_align) != len(self.train_src):
+            raise ValueError("-train_align and -train_src must name equally many files")
         if (self.valid_src is None) != (self.valid_tgt is None):
             raise ValueError("Give both -valid_src and -valid_tgt, or neither")
         if [*self.train_src, *self.train_tgt, self.valid_src, self.valid_tgt].count(STANDARD_STREAM) > 1:
@@ -50,8 +55,9 @@ class CorpusOptions(Options):
         return self
 
     @property
-    def splits(self) -> dict[str, list[tuple[str, str]]]:
-        splits = {"train": list(zip(self.train_src, self.train_tgt, strict=True))}
+    def splits(self) -> dict[str, list[tuple[str, ...]]]:
+        columns = filter(None, (self.train_src, self.train_tgt, self.train_align))
+        splits: dict[str, list[tuple[str, ...]]] = {"train": list(zip(*columns, strict=True))}
         if self.valid_src and self.valid_tgt:
             splits["valid"] = [(self.valid_src, self.valid_tgt)]
         return splits
@@ -87,31 +93,39 @@ class Preprocessor:
     def _write(self, folder: Path) -> Lexicon:
         files = {"src": self._corpus.train_src, "tgt": self._corpus.train_tgt}
         tokenizers = self._lexicon_builder.tokenizers(files)
+        if self._corpus.train_align and not all(
+            isinstance(t, Tokenizer) and not t.subword_model for t in tokenizers
+        ):
+            raise UserError(
+                "-train_align links tokens as they are written, so it needs text without subword models."
+            )
         tallies = {split: Tally(split) for split in self._corpus.splits}
         shards = {split: self._write_split(folder, tally, tokenizers) for split, tally in tallies.items()}
         tokens = list(self._table)
         counts = {side: tallies["train"].token_counts(side, tokens) for side in SIDES}
         lexicon = self._lexicon_builder.build(tokenizers, counts)
-        logger.info(" * src vocab size = %d", len(lexicon.src.vocab))
-        logger.info(" * tgt vocab size = %d", len(lexicon.tgt.vocab))
+        lexicon.log_sizes()
         for tally in tallies.values():
             tally.report_tokens(lexicon, tokens)
-        write_manifest(folder, {"recipe": self._recipe, "train": [], "valid": [], **shards, "tokens": tokens})
+        src_dir = os.path.abspath(lexicon.src.folder) if isinstance(lexicon.src, MediaSource) else None
+        write_manifest(
+            folder, {"recipe": self._recipe, "src_dir": src_dir, "valid": [], **shards, "tokens": tokens}
+        )
         return lexicon
 
-    def _write_split(self, folder: Path, tally: Tally, tokenizers: Mapping[str, Tokenizer]) -> list[Header]:
+    def _write_split(self, folder: Path, tally: Tally, tokenizers: Tokenizers) -> list[Header]:
         drop_long = tally.split == "train" or self._lengths.filter_valid
-        encoder = ChunkEncoder(tokenizers["src"], tokenizers["tgt"], self._lengths, drop_long)
         workers, report_every = self._corpus.num_threads or _usable_cores(), self._corpus.report_every
         shards = []
         for number, files in enumerate(self._corpus.splits[tally.split]):
             writer = ShardWriter(folder, f"{tally.split}.{number}", list(files))
-            for chunk in encode_pairs(read_pairs(*files), encoder, workers):
+            encoder = ChunkEncoder(files, *tokenizers, self._lengths, drop_long)
+            for chunk in encode_rows(read_aligned(*files), encoder, workers):
                 table_ids = np.fromiter(map(self._table.__getitem__, chunk.tokens), np.int32)
                 sides = {
                     side: Sequences(table_ids[own.ids], own.lengths) for side, own in chunk.sides.items()
                 }
-                writer.add(chunk.line_numbers, sides)
+                writer.add(chunk.line_numbers, sides | chunk.numbers)
                 reports = tally.seen // report_every
                 tally.add(chunk, sides)
                 if tally.seen // report_every > reports:

@@ -26,24 +26,25 @@ class ShardInfo:
     name: str
     files: list[str]  # the source and target text that it was made from
     examples: int
-    tokens: dict[str, int]
+    tokens: dict[str, int]  # in each column: the two sides, and perhaps "width" or "links"
 
 
 class ShardWriter:
     def __init__(self, folder: Path, name: str, files: list[str]) -> None:
         self._folder = folder
-        self._info = ShardInfo(name, files, 0, dict.fromkeys(SIDES, 0))
-        for side in SIDES:
-            self._append(f"{side}.offsets", np.zeros(1, _OFFSET))
+        self._info = ShardInfo(name, files, 0, {})
 
-    def add(self, line_numbers: np.ndarray, sides: Mapping[str, Sequences]) -> None:
+    def add(self, line_numbers: np.ndarray, columns: Mapping[str, Sequences]) -> None:
         self._append("lines", line_numbers.astype(_OFFSET))
         self._info.examples += len(line_numbers)
-        for side, sequences in sides.items():
-            ends = self._info.tokens[side] + sequences.lengths.cumsum()
-            self._append(f"{side}.offsets", ends.astype(_OFFSET))
-            self._append(f"{side}.ids", sequences.ids.astype(_ID))
-            self._info.tokens[side] += len(sequences.ids)
+        for column, sequences in columns.items():
+            if column not in self._info.tokens:
+                self._info.tokens[column] = 0
+                self._append(f"{column}.offsets", np.zeros(1, _OFFSET))
+            ends = self._info.tokens[column] + sequences.lengths.cumsum()
+            self._append(f"{column}.offsets", ends.astype(_OFFSET))
+            self._append(f"{column}.ids", sequences.ids.astype(_ID))
+            self._info.tokens[column] += len(sequences.ids)
 
     def describe(self) -> Header:
         return asdict(self._info)
@@ -58,18 +59,22 @@ class Shard:
         self.info = info = ShardInfo(**description)
         stem = f"{folder / info.name}"
         self.line_numbers = _map(f"{stem}.lines", _OFFSET, info.examples)
-        self._offsets = {side: _map(f"{stem}.{side}.offsets", _OFFSET, info.examples + 1) for side in SIDES}
-        self._ids = {side: _map(f"{stem}.{side}.ids", _ID, info.tokens[side]) for side in SIDES}
+        self._offsets = {
+            name: _map(f"{stem}.{name}.offsets", _OFFSET, info.examples + 1) for name in info.tokens
+        }
+        self._ids = {name: _map(f"{stem}.{name}.ids", _ID, size) for name, size in info.tokens.items()}
 
     def lengths(self, side: str, examples: np.ndarray) -> np.ndarray:
+        if side == "src" and "width" in self._ids:
+            return self._ids["width"][examples]
         return self._offsets[side][examples + 1] - self._offsets[side][examples]
 
-    def ids(self, side: str, example: int) -> np.ndarray:
-        offsets = self._offsets[side]
-        return self._ids[side][offsets[example] : offsets[example + 1]]
+    def ids(self, column: str, example: int) -> np.ndarray:
+        offsets = self._offsets[column]
+        return self._ids[column][offsets[example] : offsets[example + 1]]
 
 
 def _map(path: str, dtype: np.dtype, size: int) -> np.ndarray:
     if not Path(path).is_file() or Path(path).stat().st_size != size * dtype.itemsize:
         raise UserError(f"{path} is missing or cut short; run preprocess again with -overwrite.")
-    return np.asarray(np.memmap(path, dtype, "r"))
+    return np.asarray(np.memmap(path, dtype, "r")) if size else np.zeros(0, dtype)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from onmtlite.data.encoding import Chunk
-from onmtlite.data.lexicon import Lexicon
+from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.shards import SIDES, Sequences
 from onmtlite.errors import UserError
 from onmtlite.vocab import UNK
@@ -36,7 +36,10 @@ class Tally:
         self._truncated += chunk.truncated
         for side, sequences in sides.items():
             self._token_counts[side] = _count_into(self._token_counts[side], sequences.ids)
-            self._length_counts[side] = _count_into(self._length_counts[side], sequences.lengths)
+            widths = chunk.numbers.get("width") if side == "src" else None
+            self._length_counts[side] = _count_into(
+                self._length_counts[side], widths.ids if widths else sequences.lengths
+            )
 
     def token_counts(self, side: str, tokens: Sequence[str]) -> Counter[str]:
         counts = self._token_counts[side]
@@ -56,20 +59,23 @@ class Tally:
             logger.warning("%.0f%% of the %s pairs were dropped, %s.", 100 * share, self.split, reasons[0])
 
     def report_tokens(self, lexicon: Lexicon, tokens: Sequence[str]) -> None:
-        for side in SIDES:
+        for side, text in zip(SIDES, (lexicon.src, lexicon.tgt), strict=True):
             counts, lengths = self._token_counts[side], self._length_counts[side]
-            unknown = np.array(getattr(lexicon, side).vocab.encode(tokens[: len(counts)])) == UNK
-            unknown_share = counts[unknown].sum() / counts.sum()
             median, high = lengths.cumsum().searchsorted([0.5 * self.kept, 0.95 * self.kept])
-            logger.info(
-                f"{self.split} {side}: {counts.sum()} tokens, {unknown_share:.2%} unknown; length mean "
-                f"{counts.sum() / self.kept:.1f}, median {median}, 95th percentile {high}, "
-                f"longest {len(lengths) - 1}"
+            mean = lengths @ np.arange(len(lengths)) / self.kept
+            spread = (
+                f"length mean {mean:.1f}, median {median}, 95th percentile {high}, longest {len(lengths) - 1}"
             )
+            if not isinstance(text, Side):
+                logger.info(f"{self.split} {side}: {self.kept} files; in columns or frames, {spread}")
+                continue
+            unknown = np.array(text.vocab.encode(text.words(tokens[: len(counts)]))) == UNK
+            unknown_share = counts[unknown].sum() / counts.sum()
+            logger.info(f"{self.split} {side}: {counts.sum()} tokens, {unknown_share:.2%} unknown; {spread}")
             if unknown_share >= _LARGE_SHARE:
                 logger.warning(
                     f"{unknown_share:.0%} of the {self.split} {side} tokens are unknown; "
-                    f"try -subword bpe or a larger -{side}_vocab_size."
+                    f"try -subword bpe, -copy_attn or a larger -{side}_vocab_size."
                 )
 
 

@@ -3,11 +3,14 @@
 import logging
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 from pydantic import Field
 
-from onmtlite.inference.translator import Output, Result
-from onmtlite.metrics import BleuOptions, corpus_score, rouge_scores
+from onmtlite.errors import require_extra
+from onmtlite.inference.attention_views import attention_table, plot_attention
+from onmtlite.inference.results import Output, Result
+from onmtlite.metrics import BleuOptions, corpus_score, error_rates, rouge_scores
 from onmtlite.options import Options
 from onmtlite.search.base import SearchOptions
 from onmtlite.vocab import SPECIALS, UNK
@@ -24,11 +27,16 @@ class TranslationReportOptions(Options):
     verbose: bool = Field(False, description="Log each source, output and score.")
     report_bleu: bool = Field(False, description="Log sacrebleu's BLEU and chrF against -tgt.")
     report_rouge: bool = Field(False, description="Log ROUGE-1, ROUGE-2 and ROUGE-L against -tgt.")
+    report_wer: bool = Field(
+        False, description="Log word, character and whole-line error rates against -tgt."
+    )
+    attn_debug: bool = Field(False, description="Log each output's attention as a table.")
+    plot_attention: str | None = Field(None, description="Draw each output's attention in this folder.")
     report_time: bool = Field(False, description="Log the time taken and output tokens per second.")
 
     @property
     def needs_references(self) -> bool:
-        return self.report_bleu or self.report_rouge
+        return self.report_bleu or self.report_rouge or self.report_wer
 
 
 @dataclass
@@ -38,7 +46,7 @@ class _Likelihood:
 
     def add(self, output: Output) -> None:
         self.log_prob += output.log_prob
-        self.tokens += len(output.tokens) + (not output.was_cut)  # </s> has a probability too
+        self.tokens += output.scored_tokens
 
     def log(self, name: str) -> None:
         if self.tokens:
@@ -64,11 +72,18 @@ class _Lines:
 
 
 class TranslationReport:
-    def __init__(self, options: TranslationReportOptions, bleu: BleuOptions, search: SearchOptions) -> None:
+    def __init__(
+        self, options: TranslationReportOptions, bleu: BleuOptions, search: SearchOptions, data_type: str
+    ) -> None:
+        if options.plot_attention:
+            require_extra("matplotlib", "plot")
+            Path(options.plot_attention).mkdir(parents=True, exist_ok=True)
+        self._is_audio = data_type == "audio"
+        self._sources: list[tuple[str, ...]] = []
         self._options, self._bleu, self._search = options, bleu, search
         self._lines = self._source_tokens = self._unknown_source_tokens = self._output_tokens = 0
         self._predicted, self._gold = _Likelihood(), _Likelihood()
-        self._cut, self._empty, self._with_unknown = _Lines(), _Lines(), _Lines()
+        self._cut, self._empty, self._with_unknown, self._filled = (_Lines() for _ in range(4))
         self._outputs: list[str] = []
         self._references: list[str] = []
 
@@ -78,10 +93,15 @@ class TranslationReport:
         if self._options.verbose:
             logger.info(_describe(self._lines, result))
         if self._options.needs_references and result.gold:
+            self._sources.append(tuple(result.source) if self._options.report_wer else ())
             self._outputs.append(best.text)
             self._references.append(result.gold.text)
         if not result.source:
             return
+        if self._options.attn_debug:
+            logger.info("Attention of line %d:\n%s", self._lines, attention_table(result))
+        if self._options.plot_attention:
+            plot_attention(result, Path(self._options.plot_attention, f"{self._lines}.png"), self._is_audio)
         self._source_tokens += len(result.source)
         self._unknown_source_tokens += result.unknown_in_source
         self._output_tokens += len(best.tokens)
@@ -89,6 +109,7 @@ class TranslationReport:
         if result.gold:
             self._gold.add(result.gold)
         self._cut.add(self._lines, any(output.was_cut for output in result.outputs))
+        self._filled.add(self._lines, best.fills_source)
         self._empty.add(self._lines, not best.text)
         self._with_unknown.add(self._lines, SPECIALS[UNK] in best.tokens)
 
@@ -106,6 +127,9 @@ class TranslationReport:
         if self._options.report_rouge and self._outputs:
             for score in rouge_scores(self._outputs, self._references):
                 logger.info(">> %s", score)
+        if self._options.report_wer and self._outputs:
+            for score in error_rates(self._outputs, self._references, self._sources):
+                logger.info(">> %s", score)
 
     def _warn(self) -> None:
         if not self._lines:
@@ -120,8 +144,17 @@ class TranslationReport:
             caps += f" or -max_length_ratio {self._search.max_length_ratio}"
         for lines, problem, remedy in (
             (self._cut, f"were cut at {caps}", "Raise it, or train longer if the model repeats itself."),
+            (
+                self._filled,
+                "are as long as CTC can spell",
+                "Set -ctc_weight 0, or train with less -subsample.",
+            ),
             (self._empty, "are empty", "Train longer, or set -min_length 1."),
-            (self._with_unknown, "hold <unk>", "Set -ban_unk_token, or preprocess with -subword bpe."),
+            (
+                self._with_unknown,
+                "hold <unk>",
+                "Set -replace_unk or -ban_unk_token, or preprocess with -subword bpe.",
+            ),
         ):
             if lines.count:
                 logger.warning(

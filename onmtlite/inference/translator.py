@@ -1,29 +1,33 @@
 """Raw lines in, results out, one for each line and in the same order."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import Self
+from itertools import islice, pairwise
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from pydantic import Field
 
-from onmtlite.batch import Batch, Packed
-from onmtlite.checkpoint.format import Checkpoint
+from onmtlite.batch import Batch, Source
+from onmtlite.checkpoint.format import Checkpoint, require_one_lexicon
 from onmtlite.data.batching import BatchLimit, BatchType
-from onmtlite.data.lexicon import Lexicon
-from onmtlite.inference.scorer import ModelScorer
+from onmtlite.data.collation import collate_sources
+from onmtlite.data.lexicon import Example, Lexicon
+from onmtlite.errors import BadLine
+from onmtlite.inference.results import Output, Result
+from onmtlite.inference.scorer import DEFAULT_CTC_WEIGHT, EnsembleScorer, ModelScorer
+from onmtlite.models.front_ends.base import FrontEnd
 from onmtlite.models.layers.products import freeze
 from onmtlite.models.seq2seq import Seq2Seq
-from onmtlite.options import Options
-from onmtlite.search.base import Hypothesis, SearchOptions
+from onmtlite.options import Options, Settings
+from onmtlite.search.base import Hypothesis, Request, SearchOptions
 from onmtlite.search.beam import beam_search
-from onmtlite.vocab import UNK
+from onmtlite.vocab import SPECIALS, UNK
 
 WINDOW_LINES = 2000  # sorted by length together
-
-Line = tuple[str, str | None]  # a source, and perhaps its reference
+WINDOW_FILES = 256
 
 
 class DecodingBatchOptions(Options):
@@ -33,93 +37,199 @@ class DecodingBatchOptions(Options):
     batch_type: BatchType = Field("sents", description="The unit of -batch_size.")
 
 
+class EnsembleOptions(Options):
+    """Scoring."""
+
+    avg_raw_probs: bool = Field(
+        False, description="Average an ensemble's probabilities, not their logarithms."
+    )
+
+
+class CtcOptions(Options):
+    """Scoring."""
+
+    ctc_weight: float = Field(
+        DEFAULT_CTC_WEIGHT,
+        ge=0,
+        lt=1,
+        description="For a model trained with -lambda_ctc: CTC's share in search.",
+    )
+
+
+class Line(NamedTuple):
+    source: str
+    reference: str | None = None
+    prefix: str = ""  # the output must start with this
+
+
 @dataclass(frozen=True)
-class Output:
-    text: str = ""
-    tokens: list[str] = field(default_factory=list)
-    log_prob: float = 0.0
-    score: float = 0.0  # with the length penalty
-    was_cut: bool = False
+class Job:
+    """How some lines are to be translated."""
+
+    search: SearchOptions
+    batches: DecodingBatchOptions = field(default_factory=DecodingBatchOptions)
+    attention: bool = False  # give it with each output
+    replacements: dict[str, str] | None = None  # if given, <unk> becomes the attended word or its entry here
+    name: str = "input"  # of the lines, for errors
 
 
-@dataclass
-class Result:
-    source: list[str]
-    unknown_in_source: int
-    outputs: list[Output]  # always `n_best`, best first
-    gold: Output | None  # the reference, with the model's score for it
+@dataclass(frozen=True)
+class _Item:
+    example: Example
+    request: Request
+    prefix: list[str]
+    result: Result
 
 
 @dataclass(frozen=True)
 class Translator:
-    model: Seq2Seq
+    models: Sequence[Seq2Seq]
+    scorer: ModelScorer | EnsembleScorer
     lexicon: Lexicon
     device: torch.device
+    uses_ctc: bool
 
     @classmethod
-    def load(cls, path: str, device: torch.device) -> Self:
-        checkpoint = Checkpoint.open(path)
-        model = checkpoint.restore_model().to(device).eval()
-        freeze(model)
-        return cls(model, checkpoint.lexicon, device)
+    def load(cls, paths: Sequence[str], device: torch.device, settings: Settings) -> Self:
+        checkpoints = [Checkpoint.open(path) for path in paths]
+        require_one_lexicon(checkpoints)
+        models = [checkpoint.restore_model().to(device).eval() for checkpoint in checkpoints]
+        for model in models:
+            freeze(model)
+        members = [ModelScorer(m, settings.read(CtcOptions).ctc_weight if m.ctc else 0) for m in models]
+        scorer = (
+            EnsembleScorer(members, settings.read(EnsembleOptions).avg_raw_probs) if paths[1:] else members[0]
+        )
+        return cls(
+            models,
+            scorer,
+            checkpoints[0].lexicon.located(settings),
+            device,
+            any(member.ctc_weight for member in members),
+        )
+
+    def check(self, lines: Iterable[Line], name: str) -> int:
+        """Raise what translating these lines would raise, and count them."""
+        is_any_line_fine = self.lexicon.data_type == "text" and not self.lexicon.has_features
+        number = 0
+        for number, line in enumerate(lines, 1):
+            if not is_any_line_fine:
+                self._read(line, number, name)
+        return number
 
     def translate(
-        self,
-        lines: Iterable[Line],
-        search: SearchOptions,
-        batches: DecodingBatchOptions,
-        progress: Callable[[int], object] = lambda lines: None,
+        self, lines: Iterable[Line], job: Job, progress: Callable[[int], object] = lambda lines: None
     ) -> Iterator[Result]:
         """Reads only a window ahead, so memory stays flat. `progress` is told how many lines are done."""
-        limit = BatchLimit(batches.batch_size, batches.batch_type)
-        lines = iter(lines)
-        while window := list(islice(lines, 1 if limit.size == 1 else max(WINDOW_LINES, limit.size))):
-            yield from self._translate_window(window, search, limit, progress)
+        limit = BatchLimit(job.batches.batch_size, job.batches.batch_type)
+        ahead = WINDOW_LINES if self.lexicon.data_type == "text" else WINDOW_FILES
+        numbered = enumerate(lines, 1)
+        while window := list(islice(numbered, 1 if limit.size == 1 else ahead)):
+            results, items = self._prepare(window, job)
+            lengths = np.array([item.example.length for item in items])
+            ranked = lengths.argsort(kind="stable")
+            for numbers in limit.cut(ranked, lengths[ranked]):
+                self._translate_batch([items[number] for number in numbers], job)
+                progress(len(numbers))
+            progress(len(results) - len(items))
+            yield from results
 
-    def _translate_window(
-        self,
-        lines: Sequence[Line],
-        search: SearchOptions,
-        limit: BatchLimit,
-        progress: Callable[[int], object],
-    ) -> list[Result]:
-        src, tgt = self.lexicon.src, self.lexicon.tgt
-        results, sources = [], []
-        for line, reference in lines:
-            tokens = src.tokenizer.encode(line)
-            sources.append(src.vocab.encode(tokens))
-            gold = None if reference is None else Output(reference, tgt.tokenizer.encode(reference))
-            results.append(Result(tokens, sources[-1].count(UNK), [Output()] * search.n_best, gold))
-        lengths = np.array([len(source) for source in sources])
-        ranked = lengths.argsort(kind="stable")[np.count_nonzero(lengths == 0) :]  # an empty line stays empty
-        for numbers in limit.cut(ranked, lengths[ranked]):
-            self._translate_batch([sources[n] for n in numbers], [results[n] for n in numbers], search)
-            progress(len(numbers))
-        progress(len(lines) - len(ranked))
-        return results
+    def _read(self, line: Line, number: int, name: str) -> tuple[list[str], Example | None]:
+        try:
+            tokens = self.lexicon.src_tokenizer.encode(line.source)
+            return tokens, self.lexicon.example(tokens) if tokens else None
+        except BadLine as problem:
+            raise problem.at(f"{name}:{number}") from None
+
+    def _prepare(self, window: Sequence[tuple[int, Line]], job: Job) -> tuple[list[Result], list[_Item]]:
+        """A result for each line, still empty, and an item for each that has something to translate."""
+        lexicon, results, items = self.lexicon, [], []
+        for number, line in window:
+            tokens, example = self._read(line, number, job.name)
+            result = Result(
+                list(example.words) if example and example.words else tokens, [Output()] * job.search.n_best
+            )
+            if line.reference is not None:
+                result.gold = Output(line.reference, lexicon.tgt.tokenizer.encode(line.reference))
+            results.append(result)
+            if example:
+                prefix = lexicon.tgt.tokenizer.encode(line.prefix) if line.prefix else []
+                repeatable = set(self._output_ids(job.search.ignore_when_blocking, example)) - {UNK}
+                if SPECIALS[UNK] in job.search.ignore_when_blocking:
+                    repeatable.add(UNK)
+                request = Request(number, tuple(self._output_ids(prefix, example)), tuple(repeatable))
+                items.append(_Item(example, request, prefix, result))
+                if example.words and not self._copies:
+                    result.unknown_in_source = int(
+                        (example.src.reshape(len(example.words), -1)[:, 0] == UNK).sum()
+                    )
+        return results, items
+
+    @property
+    def _copies(self) -> bool:
+        return any(model.generator.copies for model in self.models)
+
+    def _output_ids(self, tokens: Sequence[str], example: Example) -> list[int]:
+        return self.lexicon.copy_ids(tokens, example.words if self._copies else ())
 
     @torch.inference_mode()
-    def _translate_batch(
-        self, sources: list[list[int]], results: list[Result], search: SearchOptions
-    ) -> None:
-        found = beam_search(ModelScorer(self.model), Packed.of(sources, self.device), search)
-        for result, hypotheses in zip(results, found, strict=True):
+    def _translate_batch(self, items: Sequence[_Item], job: Job) -> None:
+        src = collate_sources([item.example for item in items], self.device)
+        found = beam_search(self.scorer, src, job.search, [item.request for item in items])
+        for item, hypotheses in zip(items, found, strict=True):
             # A tiny vocabulary or length cap may allow fewer than `n_best` different outputs.
-            missing = [Output(log_prob=-np.inf, score=-np.inf)] * (search.n_best - len(hypotheses))
-            result.outputs = [*map(self._output, hypotheses), *missing]
-        if golds := [result.gold for result in results if result.gold]:
-            batch = Batch.of(
-                sources, [self.lexicon.tgt.vocab.encode(gold.tokens) for gold in golds], self.device
-            )
-            log_probs = self.model.generator.target_log_probs(self.model.decode(batch), batch)
-            for result, gold, total in zip(
-                results, golds, batch.tgt_in.layout.sum(log_probs).tolist(), strict=True
-            ):
-                result.gold = Output(gold.text, gold.tokens, total, total)
+            missing = [
+                Output(log_prob=-np.inf, score=-np.inf) for _ in range(job.search.n_best - len(hypotheses))
+            ]
+            item.result.outputs = [*(self._output(hypothesis, item) for hypothesis in hypotheses), *missing]
+        if job.attention or job.replacements is not None:
+            for rank in range(job.search.n_best):
+                targets = [hypotheses[rank].ids if rank < len(hypotheses) else [] for hypotheses in found]
+                self._attend(src, targets, items, rank, job)
+        for output in (output for item in items for output in item.result.outputs):
+            output.text = self.lexicon.tgt.tokenizer.decode(output.tokens)
+        if golds := [item.result.gold for item in items if item.result.gold]:
+            targets = [
+                self._output_ids(gold.tokens, item.example) for gold, item in zip(golds, items, strict=True)
+            ]
+            batch = Batch.of(src, targets, len(self.lexicon.tgt.vocab))
+            totals = batch.tgt_in.layout.sum(self.scorer.read(batch).log_probs).tolist()
+            for gold, total in zip(golds, totals, strict=True):
+                gold.log_prob = gold.score = total
+                gold.scored_tokens = len(gold.tokens) + 1
 
-    def _output(self, hypothesis: Hypothesis) -> Output:
-        tgt = self.lexicon.tgt
-        tokens = tgt.vocab.decode(hypothesis.ids)
+    def _output(self, hypothesis: Hypothesis, item: _Item) -> Output:
+        tokens = self.lexicon.target_tokens(hypothesis.ids, item.example.words)
+        tokens[: len(item.prefix)] = item.prefix[: len(tokens)]  # as typed, unknown words included
+        ids, was_cut = hypothesis.ids, hypothesis.was_cut
+        needed = len(ids) + sum(a == b for a, b in pairwise(ids))  # CTC puts a blank between equal tokens
+        fills_source = self.uses_ctc and needed >= math.prod(self._grid(item.example))
         return Output(
-            tgt.tokenizer.decode(tokens), tokens, hypothesis.log_prob, hypothesis.score, hypothesis.was_cut
+            "", tokens, hypothesis.log_prob, len(ids) + (not was_cut), hypothesis.score, was_cut, fills_source
         )
+
+    def _grid(self, example: Example) -> tuple[int, int]:
+        """The rows and columns of the source's positions."""
+        front_end = self.models[0].src_embeddings
+        return (
+            front_end.grid(*example.src.shape[1:])
+            if isinstance(front_end, FrontEnd)
+            else (1, len(example.words))
+        )
+
+    def _attend(
+        self, src: Source, targets: list[list[int]], items: Sequence[_Item], rank: int, job: Job
+    ) -> None:
+        """One more pass over finished outputs gives their attention, so search need not carry it along."""
+        batch = Batch.of(src, targets, len(self.lexicon.tgt.vocab))
+        reading, layout = self.scorer.read(batch, attention=True), batch.tgt_in.layout
+        assert reading.attention is not None and reading.alignment is not None
+        attentions, alignments = (layout.pad(x).cpu().numpy() for x in (reading.attention, reading.alignment))
+        for item, attention, alignment in zip(items, attentions, alignments, strict=True):
+            result, output, (rows, columns) = item.result, item.result.outputs[rank], self._grid(item.example)
+            if not item.example.words:
+                result.picture, result.picture_rows = item.example.src, rows
+            output.attention = attention[: len(output.tokens), : rows * columns].copy()
+            output.aligned_to = alignment[: len(output.tokens)].argmax(axis=1).tolist()
+            if job.replacements is not None:
+                output.replace_unknown(result.source, job.replacements)

@@ -1,18 +1,17 @@
-"""From options to a model: choosing the components, tying their weights and initialising them."""
+"""From options to a model: choosing the components, checking that they fit and tying their weights."""
 
 import logging
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
-import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import nn
 
 from onmtlite.errors import UserError
+from onmtlite.models.layers.linear import Linear
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import ADJUSTABLE, Options, Settings
-from onmtlite.registry import Choice, decoders, embeddings, encoders, generators
-from onmtlite.vocab import Vocab
+from onmtlite.registry import Choice, decoders, embeddings, encoders, front_ends, generators
 
 logger = logging.getLogger(__name__)
 
@@ -20,31 +19,52 @@ logger = logging.getLogger(__name__)
 class ModelOptions(Options):
     """Model."""
 
+    model_type: Literal["text", "img", "audio"] = Field(
+        "text", description="The kind of source. It follows the data, so it may be left out."
+    )
     encoder_type: str = Field("rnn", description="The encoder.")
     decoder_type: str = Field("rnn", description="The decoder.")
     embedder_type: str = Field("word", description="The embedding layer of both sides.")
     generator_function: str = Field("softmax", description="The output layer.")
+    copy_attn: bool = Field(
+        False, description="Copy words from the source; short for -generator_function copy."
+    )
     share_embeddings: bool = Field(False, description="One table for both sides; needs -share_vocab data.")
     share_decoder_embeddings: bool = Field(False, description="Tie the output layer to the target table.")
-
-
-class InitOptions(Options):
-    """Initial weights (layer norms always start as the identity)."""
-
-    param_init: float = Field(
-        0.1, ge=0, description="Draw weights uniformly within ± this; 0 scales each layer's by its width."
+    lambda_ctc: Annotated[float, ADJUSTABLE] = Field(
+        0.0,
+        ge=0,
+        description="Weight of a CTC loss on the encoder's output, for targets in the source's order.",
     )
-    param_init_glorot: bool = Field(False, description="Xavier-uniform matrices and zero biases instead.")
 
-    def idle(self) -> set[str]:
-        return {"param_init"} if self.param_init_glorot and self.param_init else set()
+    @property
+    def generator(self) -> str:
+        return "copy" if self.copy_attn else self.generator_function
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if self.copy_attn and self.generator_function not in ("softmax", "copy"):
+            raise ValueError(f"-copy_attn would replace -generator_function {self.generator_function}")
+        if self.model_type != "text" and (self.generator == "copy" or self.share_embeddings):
+            raise ValueError("-copy_attn and -share_embeddings need a text source")
+        return self
+
+
+@dataclass(frozen=True)
+class DataShape:
+    """What a model must know of its data."""
+
+    src: tuple[int, ...]  # for text, the vocabulary sizes of words and features; else channels and height
+    tgt_vocab_size: int
+    shares_vocab: bool
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """Everything that decides a model's shape, validated before any work starts."""
+    """Every option that decides a model's shape, validated before any work starts."""
 
     options: ModelOptions
+    front_end: Choice | None
     embeddings: Choice
     encoder: Choice
     decoder: Choice
@@ -53,35 +73,37 @@ class ModelSpec:
     @classmethod
     def read(cls, settings: Settings) -> Self:
         options = settings.read(ModelOptions)
-        choices = (
-            registry.choose(options, settings) for registry in (embeddings, encoders, decoders, generators)
+        return cls(
+            options,
+            None if options.model_type == "text" else front_ends.choose(options.model_type, settings),
+            embeddings.choose(options.embedder_type, settings),
+            encoders.choose(options.encoder_type, settings),
+            decoders.choose(options.decoder_type, settings),
+            generators.choose(options.generator, settings),
         )
-        return cls(options, *choices)
 
     def values(self, fixed_only: bool = False) -> dict[str, Any]:
         """Its options as plain data; with `fixed_only`, those that trained weights depend on."""
-        choices = (self.embeddings, self.encoder, self.decoder, self.generator)
+        choices = (self.front_end, self.embeddings, self.encoder, self.decoder, self.generator)
         return {
             name: getattr(group, name)
-            for group in (self.options, *(choice.options for choice in choices))
+            for group in (self.options, *(choice.options for choice in choices if choice))
             for name, field in type(group).model_fields.items()
             if not field.exclude and not (fixed_only and ADJUSTABLE in field.metadata)
         }
 
-    def build(self, src_vocab: Vocab, tgt_vocab: Vocab) -> Seq2Seq:
-        src_embeddings = self.embeddings.build("src", len(src_vocab))
-        tgt_embeddings = self.embeddings.build("tgt", len(tgt_vocab))
+    def build(self, data: DataShape) -> Seq2Seq:
+        src_embeddings = (
+            self.front_end.build(*data.src) if self.front_end else self.embeddings.build("src", data.src)
+        )
+        tgt_embeddings = self.embeddings.build("tgt", [data.tgt_vocab_size])
         encoder = self.encoder.build(src_embeddings.output_size)
         decoder = self.decoder.build(tgt_embeddings.output_size, encoder.memory_shape)
-        generator = self.generator.build(decoder.output_size, len(tgt_vocab))
-        model = Seq2Seq(src_embeddings, tgt_embeddings, encoder, decoder, generator)
-        if self.values().get("bridge") and not decoder.reads_final_state:
-            raise UserError(
-                f"-bridge prepares a state that -decoder_type {self.options.decoder_type} never reads."
-            )
+        generator = self.generator.build(decoder.output_size, data.tgt_vocab_size, encoder.memory_shape)
+        ctc = Linear(encoder.memory_shape.size, data.tgt_vocab_size) if self.options.lambda_ctc else None
+        model = Seq2Seq(src_embeddings, tgt_embeddings, encoder, decoder, generator, ctc)
+        self._check(model, data)
         if self.options.share_embeddings:
-            if src_vocab != tgt_vocab:
-                raise UserError("-share_embeddings needs one vocabulary; run preprocess with -share_vocab.")
             _tie(src_embeddings.words, tgt_embeddings.words, "-share_embeddings", "-src_word_vec_size")
         if self.options.share_decoder_embeddings:
             _tie(
@@ -94,6 +116,18 @@ class ModelSpec:
         if needs_positions and self.values().get("position_encoding") is False:
             logger.warning("Without -position_encoding this model cannot see the order of words.")
 
+    def _check(self, model: Seq2Seq, data: DataShape) -> None:
+        if self.values().get("bridge") and not model.decoder.reads_final_state:
+            raise UserError(
+                f"-bridge prepares a state that -decoder_type {self.options.decoder_type} never reads."
+            )
+        if self.options.share_embeddings and not data.shares_vocab:
+            raise UserError("-share_embeddings needs one vocabulary; run preprocess with -share_vocab.")
+        if model.generator.needs_attention:
+            model.decoder.require_attention("-reuse_copy_attn")
+        if model.ctc and not getattr(model.src_embeddings, "reads_columns", True):
+            raise UserError("-lambda_ctc reads an image from left to right; give preprocess -image_height.")
+
 
 def _tie(layer: nn.Embedding | nn.Linear, table: nn.Embedding, flag: str, layer_size: str) -> None:
     if layer.weight.shape != table.weight.shape:
@@ -102,19 +136,3 @@ def _tie(layer: nn.Embedding | nn.Linear, table: nn.Embedding, flag: str, layer_
             f"({table.weight.shape[1]})."
         )
     layer.weight = table.weight
-
-
-@torch.no_grad()
-def initialize(model: nn.Module, options: InitOptions) -> None:
-    for module in model.modules():
-        if isinstance(module, nn.LayerNorm):
-            continue
-        for name, weight in module.named_parameters(recurse=False):
-            if not options.param_init_glorot:
-                if options.param_init:
-                    weight.uniform_(-options.param_init, options.param_init)
-            elif weight.dim() > 1:
-                for matrix in weight.chunk(getattr(module, "parts", 1)):
-                    nn.init.xavier_uniform_(matrix)
-            elif name.startswith("bias"):
-                weight.zero_()

@@ -1,22 +1,40 @@
 """The assembled model."""
 
-from torch import nn
+from dataclasses import dataclass
+from typing import Any
 
-from onmtlite.batch import Batch, Decoded, Loss, Memory, Packed
+import torch
+from torch import Tensor, nn
+
+from onmtlite.batch import Batch, Decoded, Loss, Memory, Packed, Source, State
 from onmtlite.models.decoders.base import Decoder
 from onmtlite.models.embeddings.base import Embeddings
 from onmtlite.models.encoders.base import Encoder
+from onmtlite.models.front_ends.base import FrontEnd
 from onmtlite.models.generators.base import Generator
+from onmtlite.vocab import UNK
+
+
+@dataclass(frozen=True)
+class StepState:
+    decoder: State
+    generator: State | None
+
+    def select(self, rows: Tensor, sentences: Tensor | None) -> None:
+        self.decoder.select(rows, sentences)
+        if self.generator:
+            self.generator.select(rows, sentences)
 
 
 class Seq2Seq(nn.Module):
     def __init__(
         self,
-        src_embeddings: Embeddings,
+        src_embeddings: Embeddings | FrontEnd,
         tgt_embeddings: Embeddings,
         encoder: Encoder,
         decoder: Decoder,
         generator: Generator,
+        ctc: nn.Linear | None,
     ) -> None:
         super().__init__()
         self.src_embeddings = src_embeddings
@@ -24,15 +42,40 @@ class Seq2Seq(nn.Module):
         self.encoder = encoder
         self.decoder = decoder
         self.generator = generator
+        self.ctc = ctc  # from the memory to target tokens; <blank> is CTC's blank
 
-    def encode(self, src: Packed) -> Memory:
-        return self.encoder(Packed(self.src_embeddings(src.data, src.layout.positions), src.layout))
+    def encode(self, src: Any) -> Memory:
+        return self.encoder(self.src_embeddings.embed(src))
 
-    def decode(self, batch: Batch, attention: bool = False) -> Decoded:
-        """The decoder's output at every position of the given target."""
-        state = self.decoder.start(self.encode(batch.src), attention=attention)
-        layout = batch.tgt_in.layout
-        return self.decoder(Packed(self.tgt_embeddings(batch.tgt_in.data, layout.positions), layout), state)
+    def decode(self, memory: Memory, tgt_in: Packed, attention: bool = False) -> Decoded:
+        """The decoder's output at every position of a given target."""
+        state = self.decoder.start(memory, attention or self.generator.needs_attention)
+        return self.decoder(self.tgt_embeddings.embed(tgt_in), state)
 
     def forward(self, batch: Batch) -> Loss:
-        return self.generator.loss(self.decode(batch), batch)
+        memory = self.encode(batch.src)
+        return self.generator.loss(
+            self.decode(memory, batch.tgt_in), batch, self.generator.start(memory, batch.src)
+        )
+
+    def score(self, batch: Batch, attention: bool = False) -> tuple[Tensor, Decoded]:
+        """The log-probability of each target token [N], and what it came from."""
+        memory = self.encode(batch.src)
+        decoded = self.decode(memory, batch.tgt_in, attention)
+        return self.generator.target_log_probs(
+            decoded, batch, self.generator.start(memory, batch.src)
+        ), decoded
+
+    def start(self, memory: Memory, src: Source, attention: bool = False) -> StepState:
+        decoder = self.decoder.start(memory, attention or self.generator.needs_attention)
+        return StepState(decoder, self.generator.start(memory, src))
+
+    def step(self, tokens: Tensor, position: int, state: StepState) -> tuple[Tensor, Decoded]:
+        """Each row's last token [R] → the log-probabilities of its next, and what they came from."""
+        x = self.tgt_embeddings(self.readable(tokens), torch.full_like(tokens, position))
+        decoded = self.decoder.step(x, state.decoder)
+        return self.generator.log_probs(decoded, state.generator), decoded
+
+    def readable(self, tokens: Tensor) -> Tensor:
+        """A word copied from outside the vocabulary is read back as <unk>."""
+        return tokens.masked_fill(tokens >= self.tgt_embeddings.words.num_embeddings, UNK)

@@ -12,6 +12,9 @@ ALIASES = {
     "enc_rnn_size": "enc_hid_size",
     "dec_rnn_size": "dec_hid_size",
     "start_decay_step": "start_decay_steps",
+    "fix_word_vecs_enc": "freeze_word_vecs_enc",
+    "fix_word_vecs_dec": "freeze_word_vecs_dec",
+    "tgt_prefix": "tgt_file_prefix",
     "max_sent_length": "max_length",
 }
 VALUE_ALIASES = {
@@ -27,9 +30,10 @@ _NO_EFFECT_BY_REASON = {
         prefetch_factor num_workers num_threads vocab_sample_queue_size gpu_verbose_level shard_size
         max_shard_size fast""",
     "all arithmetic is float32": "model_dtype apex_opt_level loss_scale fp32",
-    "search draws nothing at random": "seed",
     "training always shuffles": "shuffle",
-    "no model needs it": "dynamic_dict",
+    "copying needs no preparation": "dynamic_dict",
+    "a header line is recognised": "embeddings_type",
+    "validation scores the output alone": "valid_align",
     "preprocess settles the vocabulary": "share_vocab",
     "training runs in one process": "master_ip master_port gpu_backend timeout",
 }
@@ -41,9 +45,6 @@ _REFUSED_BY_REASON = {
     "use -world_size 1 -gpu_ranks 0 to train, or -gpu 0 to translate": "gpuid=none",
     "use -train_steps, or -single_pass for one epoch": "epochs=none",
     "use -encoder_type brnn": "brnn",
-    "onmtlite reads text only": """
-        data_type=text model_type=text src_dir sample_rate=16000 window_size=0.02 window_stride=0.01
-        window=hamming image_channel_size=3 audio_enc_pooling=1""",
     "onmtlite trains encoder-decoder models only": """
         model_task=seq2seq lm_prior_model lm_prior_lambda lm_prior_tau=1 zero_out_prompt_loss
         insert_mask_before_placeholder response_patterns gpt2_pretok""",
@@ -58,18 +59,11 @@ _REFUSED_BY_REASON = {
         state_dim=512 n_edge_types=2 n_node=2 n_steps=2 bidir_edges=true bridge_extra_node=true
         src_ggnn_size""",
     "onmtlite does not have this feature": """
-        train_ids data_ids data_weights=1 train_align valid_align features_vocabs_prefix transforms
-        copy_attn reuse_copy_attn copy_attn_type copy_attn_force copy_loss_by_seqlength coverage_attn
-        lambda_coverage lambda_align context_gate feat_merge=concat feat_vec_size=-1 feat_vec_exponent=0.7
-        cnn_kernel_width=3 pre_word_vecs_enc pre_word_vecs_dec fix_word_vecs_enc fix_word_vecs_dec
-        freeze_word_vecs_enc freeze_word_vecs_dec freeze_encoder freeze_decoder max_relative_positions
-        self_attn_type=scaled-dot,scaled-dot-flash global_attention_function=softmax
+        train_ids data_ids data_weights=1 features_vocabs_prefix src_feats_defaults transforms
+        max_relative_positions self_attn_type=scaled-dot,scaled-dot-flash global_attention_function=softmax
         pos_ffn_activation_fn=relu accum_steps dropout_steps truncated_decoder update_vocab
-        coverage_penalty beta stepwise_penalty ratio block_ngram_repeat ignore_when_blocking replace_unk
-        phrase_table random_sampling_topk=0,1 random_sampling_topp random_sampling_temp=1 tgt_prefix
-        tgt_file_prefix report_align attn_debug align_debug avg_raw_probs dump_beam exp exp_host
-        aan_useffn src_noise data_to_noise profile alignment_layer=-3 alignment_heads
-        full_context_alignment""",
+        full_context_alignment ratio align_debug dump_beam exp exp_host aan_useffn src_noise data_to_noise
+        profile""",
 }
 REFUSED = {
     name: (reason, tuple(harmless.split(",")) if harmless else _OFF)

@@ -24,8 +24,8 @@ class Settings:
         """Let `values` stand in for the defaults, as a checkpoint's do for a resumed run."""
         self._inherited.update(values)
 
-    def read(self, group: type[Group]) -> Group:
-        values = self._inherited | self.given
+    def read(self, group: type[Group], defaults: Mapping[str, Any] | None = None) -> Group:
+        values = {**(defaults or {}), **self._inherited, **self.given}
         try:
             options = group(**{name: values[name] for name in group.model_fields if name in values})
         except ValidationError as error:

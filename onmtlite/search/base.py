@@ -1,19 +1,32 @@
-"""What search needs from a model, what it returns, and the rules that all its kinds share."""
+"""What search needs from a model, what it returns, and its options."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, Self
 
 import numpy as np
-import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from onmtlite.batch import Packed, State
+from onmtlite.batch import Source, State
 from onmtlite.options import Options
-from onmtlite.vocab import BOS, EOS, PAD, UNK
 
 
-class SearchOptions(Options):
+class SamplingOptions(Options):
+    """Sampling: -beam_size independent samples instead of a search, of which the -n_best are kept."""
+
+    random_sampling_topk: int = Field(0, ge=-1, description="Sample among the K likeliest tokens; -1 is all.")
+    random_sampling_topp: float = Field(
+        0.0, ge=0, le=1, description="Sample among the fewest likeliest tokens that hold this probability."
+    )
+    random_sampling_temp: float = Field(1.0, gt=0, description="Divide log-probabilities by this first.")
+    seed: int = Field(-1, ge=-1, description="Seed of the samples; -1 draws one.")
+
+    @property
+    def samples(self) -> bool:
+        return self.random_sampling_topk not in (0, 1) or self.random_sampling_topp > 0
+
+
+class SearchOptions(SamplingOptions):
     """Search."""
 
     beam_size: int = Field(
@@ -31,7 +44,18 @@ class SearchOptions(Options):
     alpha: float | None = Field(
         None, ge=0, le=10, description="That exponent; by default 1 for avg and 0 for wu."
     )
+    coverage_penalty: Literal["none", "wu", "summary"] = Field(
+        "none", description="Charge for source positions attended to less than once (wu) or more (summary)."
+    )
+    beta: float = Field(0.0, ge=0, description="The weight of that charge.")
+    stepwise_penalty: bool = Field(
+        False, description="Let it steer each step, and not only the final ranking."
+    )
     ban_unk_token: bool = Field(False, description="Never output <unk>.")
+    block_ngram_repeat: int = Field(
+        0, ge=0, description="Let no run of this many tokens occur twice; 0 is off."
+    )
+    ignore_when_blocking: list[str] = Field([], description="Runs that hold one of these tokens may repeat.")
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
@@ -45,6 +69,20 @@ class SearchOptions(Options):
     def beams(self) -> int:
         return max(self.beam_size, self.n_best)
 
+    @property
+    def charges_coverage(self) -> bool:
+        return self.coverage_penalty != "none" and self.beta > 0
+
+    def idle(self) -> set[str]:
+        idle = set() if self.samples else {"random_sampling_temp", "seed"}
+        if not self.charges_coverage:
+            idle |= {"stepwise_penalty", "beta", "coverage_penalty"}
+        if self.samples:
+            idle.add("stepwise_penalty")
+        if not self.block_ngram_repeat:
+            idle.add("ignore_when_blocking")
+        return idle
+
     def length_divisor(self, generated: int) -> float:
         """For an output of this many tokens, `</s>` included. OpenNMT counts `<s>` as well."""
         length = generated + 1
@@ -52,36 +90,37 @@ class SearchOptions(Options):
             return ((5 + length) / 6) ** (self.alpha or 0)
         return length ** (1 if self.alpha is None else self.alpha) if self.length_penalty == "avg" else 1
 
-    def length_caps(self, src: Packed) -> np.ndarray:
+    def length_caps(self, src: Source) -> np.ndarray:
         """[B]: each sentence's own, so that its neighbours change nothing."""
         if not self.max_length_ratio:
             return np.full(src.layout.sequences, self.max_length)
         caps = src.layout.host_lengths * self.max_length_ratio + 5
         return caps.clip(self.min_length, self.max_length).astype(np.int64)
 
-    def ban_tokens(self, log_probs: Tensor, generated: int) -> Tensor:
-        banned = [PAD, BOS, *[UNK] * self.ban_unk_token, *[EOS] * (generated < self.min_length)]
-        log_probs[:, banned] = -torch.inf
-        return log_probs
+
+@dataclass(frozen=True)
+class Request:
+    """What search must know of one sentence besides its source."""
+
+    number: int = 0  # with the seed it decides the samples, which so do not depend on the batch
+    prefix: tuple[int, ...] = ()  # the output must start with these
+    repeatable: tuple[int, ...] = ()  # the ids of -ignore_when_blocking
 
 
 @dataclass(frozen=True)
 class Hypothesis:
     ids: list[int]  # without </s>
     log_prob: float
-    score: float  # with the length penalty
+    score: float  # with the length and coverage penalties
     was_cut: bool  # by the length cap
-
-    @classmethod
-    def ending(cls, generated: list[int], log_prob: float, options: SearchOptions) -> Self:
-        ended = generated[-1] == EOS
-        score = log_prob / options.length_divisor(len(generated))
-        return cls(generated[:-1] if ended else generated, log_prob, score, not ended)
 
 
 class Scorer(Protocol):
-    def start(self, src: Packed) -> State:
+    def start(self, src: Source, attention: bool) -> State:
         """Encode the source. The state has one row for each sentence."""
 
-    def step(self, tokens: Tensor, position: int, state: Any) -> Tensor:
-        """Each row's last token [R] → log-probabilities of the next [R, V], which search may overwrite."""
+    def step(self, tokens: Tensor, position: int, state: Any) -> tuple[Tensor, Tensor | None]:
+        """Each row's last token [R] → log-probabilities of the next [R, V], which search may overwrite.
+
+        If `start` asked for it, also the attention [R, S], with NaN in the padding.
+        """

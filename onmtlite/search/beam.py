@@ -1,59 +1,83 @@
-"""Batched beam search. With one beam it is greedy search."""
+"""Batched search. With one beam it is greedy; with sampling, the beams are independent samples."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from onmtlite.batch import Packed
-from onmtlite.search.base import Hypothesis, Scorer, SearchOptions
-from onmtlite.search.top_k import top_k
+from onmtlite.batch import Source
+from onmtlite.search.base import Hypothesis, Request, Scorer, SearchOptions
+from onmtlite.search.choosing import Sampler, choose_best
+from onmtlite.search.constraints import Constraints
 from onmtlite.vocab import BOS, EOS
 
 
 @torch.inference_mode()
-def beam_search(scorer: Scorer, src: Packed, options: SearchOptions) -> list[list[Hypothesis]]:
+def beam_search(
+    scorer: Scorer, src: Source, options: SearchOptions, requests: Sequence[Request] = ()
+) -> list[list[Hypothesis]]:
     """Up to `n_best` hypotheses for each sentence, best first.
 
     A sentence leaves the batch once its top hypothesis and `n_best` in all have ended, or at its length cap.
     The model's work stays on its device; the few numbers that steer the search are kept on the host.
     """
-    to_device = src.layout.tensor
-    finished: list[list[Hypothesis]] = [[] for _ in range(src.layout.sequences)]
-    sentences = np.arange(src.layout.sequences)  # [B]: those still in the batch
-    caps = options.length_caps(src)
+    to_device, caps = src.layout.tensor, options.length_caps(src)
+    requests = requests or [Request(number) for number in range(len(caps))]
+    constraints = Constraints(options, requests)
+    sampler = Sampler(options, requests) if options.samples else None
+    finished: list[list[Hypothesis]] = [[] for _ in requests]
+    sentences = np.arange(len(requests))  # [B]: those still in the batch
     totals = np.zeros((len(sentences), 1), np.float32)  # [B, beams]; all beams start from one row
     history = np.full((len(sentences), 1), BOS)  # [R, position + 1]
     top_has_ended = np.zeros(len(sentences), bool)
-    state = scorer.start(src)
+    covered: Tensor | None = None  # [R, S]: attention so far
+    state = scorer.start(src, options.charges_coverage)
 
     for position in range(caps.max()):
-        log_probs = options.ban_tokens(scorer.step(to_device(history[:, -1]), position, state), position)
-        vocab_size, rows_each = log_probs.shape[1], totals.shape[1]
-        candidates = log_probs.add_(to_device(totals).view(-1, 1)).view(len(sentences), -1)  # [B, beams × V]
-        totals, choices = (
-            x.cpu().numpy() for x in top_k(candidates, min(options.beams, candidates.shape[1]))
-        )
-        parents = choices // vocab_size + np.arange(len(sentences))[:, None] * rows_each  # [B, beams]
-        tokens = choices % vocab_size
+        log_probs, attention = scorer.step(to_device(history[:, -1]), position, state)
+        constraints.apply(log_probs, history[:, 1:], sentences.repeat(totals.shape[1]))
+        divisor, charges = options.length_divisor(position + 1), np.zeros_like(totals)
+        if attention is not None:
+            covered = attention if covered is None else covered + attention
+            charges = coverage_charges(covered, options).reshape(totals.shape)
+        if sampler:
+            totals, parents, tokens = sampler.choose(log_probs, totals, sentences)
+        else:
+            steering = divisor * charges if options.stepwise_penalty else 0.0
+            totals, parents, tokens = choose_best(log_probs, totals, steering, options.beams)
         extended = np.concatenate([history[parents], tokens[..., None]], axis=2)  # [B, beams, position + 2]
 
         ends = np.isfinite(totals) & ((tokens == EOS) | (caps[sentences, None] == position + 1))
         for row, beam in zip(*ends.nonzero(), strict=True):
-            ids, total = extended[row, beam, 1:].tolist(), float(totals[row, beam])
-            finished[sentences[row]].append(Hypothesis.ending(ids, total, options))
+            total, was_cut = float(totals[row, beam]), bool(tokens[row, beam] != EOS)
+            score = total / divisor - float(charges.flat[parents[row, beam]])
+            ids = extended[row, beam, 1 : None if was_cut else -1].tolist()
+            finished[sentences[row]].append(Hypothesis(ids, total, score, was_cut))
         totals = np.where(ends, -np.inf, totals).astype(np.float32)
-        top_has_ended[sentences] |= ends[:, 0]
-        has_enough = np.array([len(finished[sentence]) >= options.n_best for sentence in sentences])
-        staying = np.flatnonzero(np.isfinite(totals).any(axis=1) & ~(top_has_ended[sentences] & has_enough))
+        goes_on = np.isfinite(totals).any(axis=1)
+        if not sampler:
+            top_has_ended[sentences] |= ends[:, 0]
+            has_enough = [len(finished[sentence]) >= options.n_best for sentence in sentences]
+            goes_on &= ~(top_has_ended[sentences] & has_enough)
+        staying = np.flatnonzero(goes_on)
         if not len(staying):
             break
 
-        some_leave = len(staying) < len(sentences)
-        if some_leave or options.beams > 1:
-            state.select(to_device(parents[staying].ravel()), to_device(staying) if some_leave else None)
-        sentences, totals, history = (
-            sentences[staying],
-            totals[staying],
-            extended[staying].reshape(-1, position + 2),
-        )
+        if not goes_on.all() or options.beams > 1:
+            rows = to_device(parents[staying].ravel())
+            state.select(rows, None if goes_on.all() else to_device(staying))
+            covered = None if covered is None else covered[rows]
+        sentences, totals = sentences[staying], totals[staying]
+        history = extended[staying].reshape(-1, position + 2)
 
     return [sorted(found, key=lambda hypothesis: -hypothesis.score)[: options.n_best] for found in finished]
+
+
+def coverage_charges(covered: Tensor, options: SearchOptions) -> np.ndarray:
+    """[R, S] → [R]"""
+    if options.coverage_penalty == "wu":
+        by_position = -covered.clamp(1e-20, 1).log()
+    else:
+        by_position = covered.clamp(min=1) - 1
+    return options.beta * by_position.nansum(dim=1).cpu().numpy()

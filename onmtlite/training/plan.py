@@ -1,5 +1,6 @@
 """Every option of a training run, read and checked before any work starts."""
 
+import logging
 import secrets
 from dataclasses import dataclass
 from typing import Self
@@ -9,16 +10,22 @@ from pydantic import Field
 from onmtlite.checkpoint.saver import SaverOptions
 from onmtlite.container import Header
 from onmtlite.data.loader import BatchOptions
+from onmtlite.data.prepared import PreparedData
 from onmtlite.errors import UserError
 from onmtlite.metrics import BleuOptions
-from onmtlite.models.builder import InitOptions, ModelSpec
+from onmtlite.models.builder import ModelSpec
+from onmtlite.models.initialization import InitOptions
 from onmtlite.options import Options, Settings
+from onmtlite.registry import Choice, objectives
 from onmtlite.training.average import AverageOptions
+from onmtlite.training.pretrained import FreezeOptions, PretrainedOptions
 from onmtlite.training.report import ReportOptions
 from onmtlite.training.stopping import StoppingOptions
 from onmtlite.training.trainer import DurationOptions, GradientOptions
 from onmtlite.training.updater import UpdaterSpec
 from onmtlite.training.validation import ValidationOptions
+
+logger = logging.getLogger(__name__)
 
 
 class DataOptions(Options):
@@ -30,12 +37,21 @@ class DataOptions(Options):
     )
 
 
+class ObjectiveOptions(Options):
+    """Objective."""
+
+    objective: str = Field("teacher_forcing", description="What training minimises.")
+
+
 @dataclass(frozen=True)
 class Plan:
-    data: str
     seed: int
     model: ModelSpec
     init: InitOptions | None  # none when the weights come from a checkpoint
+    pretrained: PretrainedOptions | None  # likewise
+    frozen: FreezeOptions
+    objective_name: ObjectiveOptions
+    objective: Choice
     updater: UpdaterSpec
     batches: BatchOptions
     duration: DurationOptions
@@ -50,11 +66,15 @@ class Plan:
     @classmethod
     def read(cls, settings: Settings, is_resumed: bool) -> Self:
         data, validation = settings.read(DataOptions), settings.read(ValidationOptions)
+        objective = settings.read(ObjectiveOptions)
         plan = cls(
-            data=data.data,
             seed=secrets.randbelow(2**31) if data.seed < 0 else data.seed,
             model=ModelSpec.read(settings),
             init=None if is_resumed else settings.read(InitOptions),
+            pretrained=None if is_resumed else settings.read(PretrainedOptions),
+            frozen=settings.read(FreezeOptions),
+            objective_name=objective,
+            objective=objectives.choose(objective.objective, settings),
             updater=UpdaterSpec.read(settings),
             batches=settings.read(BatchOptions),
             duration=settings.read(DurationOptions),
@@ -71,8 +91,40 @@ class Plan:
                 raise UserError(f"-early_stopping_criteria {name} needs -valid_metrics {name}.")
         return plan
 
+    def check_against(self, data: PreparedData) -> None:
+        model_type, data_type = self.model.options.model_type, data.lexicon.data_type
+        if model_type != data_type:
+            raise UserError(f"-model_type is {model_type}, but the data is {data_type}.")
+        if self.lasting_options()["lambda_align"] and not data.train.has_links:
+            raise UserError("-lambda_align needs alignments; give preprocess -train_align.")
+        subword_models = {
+            getattr(t, "subword_model", None)
+            for t in (data.lexicon.src_tokenizer, data.lexicon.tgt.tokenizer)
+        }
+        if self.model.generator.component.copies and len(subword_models) > 1:
+            logger.warning(
+                "The sides are split differently, so few tokens can be copied; preprocess with -share_vocab."
+            )
+        if self.stopping.early_stopping and not data.valid:
+            raise UserError("-early_stopping needs validation; give preprocess -valid_src and -valid_tgt.")
+
     def lasting_options(self) -> Header:
         """What a resumed run keeps unless it is told otherwise, besides the model and optimiser."""
-        groups = (self.batches, self.gradients, self.average, self.validation, self.bleu, self.stopping)
+        groups = (
+            self.batches,
+            self.gradients,
+            self.average,
+            self.validation,
+            self.bleu,
+            self.stopping,
+            self.frozen,
+            self.objective_name,
+            self.objective.options,
+        )
         values = {name: value for group in groups for name, value in group.model_dump().items()}
         return values | {"train_steps": self.duration.last_step}
+
+
+def options_idle_on(data: PreparedData) -> set[str]:
+    idle = set() if data.valid else {*ValidationOptions.model_fields, *StoppingOptions.model_fields}
+    return idle if data.lexicon.has_features else idle | {"feat_merge", "feat_vec_size", "feat_vec_exponent"}

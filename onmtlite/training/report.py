@@ -67,19 +67,21 @@ class Reporter:
         if step % self.options.report_every and not is_last:
             return
         scores, now = self.window.scores(), time.perf_counter()
+        extras = self.window.extras()
         seconds = now - self._window_started
         src_speed, tgt_speed = self.window.src_tokens / seconds, self.window.tgt_tokens / seconds
         progress = f"{step:2d}/{self._last_step:5d}" if self._last_step else f"{step:2d}"
         logger.info(
             f"Step {progress}; acc: {scores['accuracy']:6.2f}; ppl: {scores['ppl']:5.2f}; "
             f"xent: {scores['xent']:4.2f}; lr: {learning_rate:7.5f}; "
-            f"{src_speed:3.0f}/{tgt_speed:3.0f} tok/s; {now - self._started:6.0f} sec",
+            f"{src_speed:3.0f}/{tgt_speed:3.0f} tok/s; {now - self._started:6.0f} sec"
+            + "".join(f"; {name}: {value:.3f}" for name, value in extras.items()),
             extra={"shown_in_bar": not self._bar.disable},
         )
         self._bar.set_postfix_str(
             f"acc {scores['accuracy']:.1f}, ppl {scores['ppl']:.2f}, {tgt_speed:.0f} tok/s"
         )
-        self._plot("progress", {**scores, "tgtper": tgt_speed, "lr": learning_rate}, step)
+        self._plot("progress", {**scores, **extras, "tgtper": tgt_speed, "lr": learning_rate}, step)
         self.window, self._window_started = Statistics(), now
 
     def validation(self, step: int, scores: Mapping[str, float], patience: int | None) -> None:

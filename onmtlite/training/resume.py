@@ -8,6 +8,7 @@ import torch
 from pydantic import Field
 
 from onmtlite.checkpoint.format import Checkpoint
+from onmtlite.checkpoint.saver import Origin
 from onmtlite.container import intact
 from onmtlite.errors import UserError
 from onmtlite.models.builder import ModelSpec
@@ -46,8 +47,12 @@ class Resume:
         wanted = ModelSpec.read(Settings(checkpoint.model_options | settings.given)).values()
         self._refuse_changes(wanted, fixed, "a trained model's shape cannot change")
         inherited = dict(checkpoint.model_options)
+        if bool(wanted["lambda_ctc"]) != bool(checkpoint.model_options.get("lambda_ctc")):
+            raise UserError("-lambda_ctc adds an output layer, so a resumed run cannot turn it on or off.")
+        if not checkpoint.training and reset != "all":
+            raise UserError(f"{path} holds weights but no optimiser; add -reset_optim all.")
         with intact(path):
-            inherited |= checkpoint.training["options"]
+            inherited |= checkpoint.training.get("options", {})
             if reset != "all":
                 inherited |= self._optimizer_options(settings, checkpoint.training["optimizer"])
         for name, old in inherited.items():
@@ -57,6 +62,10 @@ class Resume:
             inherited.pop("train_steps", None)  # only an unfinished run's goal still stands
         settings.inherit(inherited)
         self._given_seed = settings.given.get("seed", -1)
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.checkpoint.path, self.step)
 
     def check_steps_remain(self, last_step: int) -> None:
         if 0 < last_step <= self.step:
@@ -80,6 +89,8 @@ class Resume:
                 state.history = History(state.history.options, checkpoint.training["history"])
             else:
                 logger.info("The data is not the checkpoint's, so its order and early stopping start afresh.")
+            if checkpoint.training["options"].get("objective") == state.options["objective"]:
+                state.objective.load_tensors(checkpoint.tensors("training.objective."))
             if self._given_seed not in (-1, checkpoint.training["order"]["seed"]):
                 logger.warning("-seed has no effect: a resumed run continues its random state.")
             random = checkpoint.tensors("training.random.")

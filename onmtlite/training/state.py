@@ -10,6 +10,7 @@ from onmtlite.container import Header
 from onmtlite.data.loader import TrainingBatches
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.training.average import MovingAverage
+from onmtlite.training.objectives.base import Objective
 from onmtlite.training.stopping import History
 from onmtlite.training.updater import Updater
 
@@ -18,6 +19,7 @@ from onmtlite.training.updater import Updater
 class TrainingState:
     step: int
     model: Seq2Seq
+    objective: Objective
     updater: Updater
     average: MovingAverage
     batches: TrainingBatches
@@ -29,6 +31,7 @@ class TrainingState:
         device = next(self.model.parameters()).device
         sections: dict[str, dict[str, Tensor]] = {
             "moments": self.updater.moments(),
+            "objective": self.objective.tensors(),
             "unaveraged": current if self.average.weights else {},
             "random": {"cpu": torch.get_rng_state()},
         }

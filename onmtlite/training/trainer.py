@@ -95,9 +95,10 @@ class Trainer:
         by_tokens = self.gradients.normalization == "tokens"
         weight = sum(layout.tokens if by_tokens else layout.sequences for layout in layouts)
         for batch in batches:
-            loss = state.model(batch)
+            loss = state.objective.loss(batch, state.step)
             (loss.total / weight).backward()
             self.reporter.window.add(batch, loss)
+        state.objective.update(state.step)
         if state.updater.update(state.step):
             state.average.update(state.step)
             self._skipped_in_a_row = 0

@@ -37,7 +37,11 @@ class UpdaterSpec:
     @classmethod
     def read(cls, settings: Settings) -> Self:
         options = settings.read(RateOptions)
-        return cls(options, optimizers.choose(options, settings), schedules.choose(options, settings))
+        return cls(
+            options,
+            optimizers.choose(options.optim, settings),
+            schedules.choose(options.decay_method, settings),
+        )
 
     def values(self) -> dict[str, Any]:
         return (

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from onmtlite.batch import Packed
+from onmtlite.batch import Source
 from onmtlite.data.batching import BatchLimit
-from onmtlite.data.loader import by_length, collate
+from onmtlite.data.collation import collate, collate_sources
+from onmtlite.data.loader import by_length
 from onmtlite.data.prepared import Dataset
 from onmtlite.metrics import BleuOptions, MetricName, corpus_score
 from onmtlite.models.seq2seq import Seq2Seq
@@ -18,7 +19,7 @@ from onmtlite.training.statistics import Statistics
 
 SAMPLES = 5
 
-Generate = Callable[[Seq2Seq, Packed], list[list[int]]]  # one output for each source; search is a layer apart
+Generate = Callable[[Seq2Seq, Source], list[list[int]]]  # one output for each source; search is a layer apart
 
 
 class ValidationOptions(Options):
@@ -52,7 +53,7 @@ class Validator:
     def scores(self, model: Seq2Seq) -> dict[str, float]:
         statistics = Statistics()
         for examples in self._batches(len(self.dataset)):
-            batch = collate(self.dataset, examples, self.device)
+            batch = collate([self.dataset[number] for number in examples], self.dataset.lexicon, self.device)
             statistics.add(batch, model(batch))
         scores = statistics.scores()
         if self.options.valid_metrics:
@@ -64,15 +65,15 @@ class Validator:
 
     def samples(self, model: Seq2Seq, count: int = SAMPLES) -> list[Sample]:
         """Translations of the first examples."""
-        data, tgt = self.dataset, self.dataset.lexicon.tgt
-        outputs: dict[int, list[int]] = {}
-        for examples in self._batches(count):
-            generated = self.generate(model, collate(data, examples, self.device).src)
-            outputs.update(zip(examples.tolist(), generated, strict=True))
-        return [
-            Sample(data.place(n), data.text("src", n), data.text("tgt", n), tgt.text(ids))
-            for n, ids in sorted(outputs.items())
-        ]
+        data, lexicon = self.dataset, self.dataset.lexicon
+        samples = {}
+        for numbers in self._batches(count):
+            examples = [data[number] for number in numbers]
+            generated = self.generate(model, collate_sources(examples, self.device))
+            for n, example, ids in zip(numbers.tolist(), examples, generated, strict=True):
+                output = lexicon.tgt.tokenizer.decode(lexicon.target_tokens(ids, example.words))
+                samples[n] = Sample(data.place(n), data.text("src", n), data.text("tgt", n), output)
+        return [samples[n] for n in sorted(samples)]
 
     def _batches(self, count: int) -> list[np.ndarray]:
         examples = np.arange(min(count, len(self.dataset)))

@@ -140,6 +140,8 @@ def test_options_without_effect_are_reported(toy):
         ("-word_vec_size 4 -src_word_vec_size 8", "-src_word_vec_size"),
         ("-tensorboard_log_dir d -average_every 2", "-tensorboard_log_dir, -average_every"),
         ("-reset_optim all -param_init 0.2 -param_init_glorot", "-reset_optim, -param_init"),
+        ("-feat_merge sum", "-feat_merge"),
+        ("-decoder_type cnn -copy_attn -reuse_copy_attn -global_attention mlp", "-global_attention"),
         ("-single_pass -batch_size 2000", "-train_steps"),
     ],
 )

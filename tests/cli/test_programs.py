@@ -69,12 +69,13 @@ def test_the_onmtlite_command_offers_the_three():
     assert re.findall(r"^  (\w+)", shown, re.MULTILINE) == ["preprocess", "train", "translate"]
 
 
-def test_the_documented_plug_in_trains_translates_and_is_needed_to_load(toy):
-    Path("summary.py").write_text(
-        re.search(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S)[1]
-    )
-    flags = "-encoder_type summary -summary_dropout 0.2 -rnn_size 8 -train_steps 2"
-    assert "no effect" not in call(f"train.py -plugins summary.py -data {toy}/data {flags}").stderr
+def test_the_documented_plug_ins_train_translate_and_are_needed_to_load(toy):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
+    for name, block in zip(["summary", "recap", "sharp"], blocks, strict=True):
+        Path(f"{name}.py").write_text(block)
+    parts = "-encoder_type summary -summary_dropout 0.2 -decoder_type recap -generator_function sharp"
+    train = f"train.py -plugins summary.py recap.py sharp.py -data {toy}/data {parts} -train_steps 2"
+    assert "no effect" not in call(train).stderr
     translate = f"translate.py -model model_step_2.pt -src {toy}/test.src -max_length 3"
     without = subprocess.run(program(translate), env=ENVIRONMENT, capture_output=True, text=True)
     assert without.returncode == 1
@@ -82,7 +83,9 @@ def test_the_documented_plug_in_trains_translates_and_is_needed_to_load(toy):
 
     Path("summary-1.dist-info").mkdir()
     Path("summary-1.dist-info/METADATA").write_text("Name: summary\nVersion: 1\n")
-    Path("summary-1.dist-info/entry_points.txt").write_text("[onmtlite.plugins]\nsummary = summary\n")
+    Path("summary-1.dist-info/entry_points.txt").write_text(
+        "[onmtlite.plugins]\na = summary\nb = recap\nc = sharp\n"
+    )
     subprocess.run(program(translate), env=ENVIRONMENT | {"PYTHONPATH": f"{ROOT}:{Path.cwd()}"}, check=True)
     assert len(read_lines("pred.txt")) == 40
 

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from tests.helpers import ROOT, read_lines, run, write_reversal
+from tests.media import write_media
 from tools import prepare_multi30k
 from tools.benchmarking.measure import decoding_speed, training_speed
 
@@ -47,11 +48,15 @@ def test_each_recipe_runs_and_all_its_options_take_effect(config):
     train = recipe["train"]
     assert recipe["translate"]["model"] == f"{train['save_model']}_step_{train['train_steps']}.pt"
     write_reversal("a", 20)
+    media = ""
+    if data_type := recipe["preprocess"].get("data_type"):
+        write_media("a", data_type)
+        media = "-src_dir ."
     files = "-train_src a.src -train_tgt a.tgt -valid_src a.src -valid_tgt a.tgt"
-    log = run(f"preprocess -config {config} {files}")
+    log = run(f"preprocess -config {config} {files} {media}")
     log += run(f"train -config {config} -train_steps 1 -save_model m")
-    log += run(f"translate -config {config} -model m_step_1.pt -src a.src -tgt a.tgt -max_length 3")
-    assert "BLEU = " in log
+    log += run(f"translate -config {config} -model m_step_1.pt -src a.src -tgt a.tgt -max_length 20 {media}")
+    assert ">> " in log
     assert "no effect" not in log
 
 

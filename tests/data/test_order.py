@@ -45,7 +45,7 @@ def sources(batches):
 def test_each_epoch_holds_every_example_once_in_a_new_order(toy, batches):
     data, stream = open_prepared(f"{toy}/data").train, batches()
     first, second = sources(stream.rest_of_epoch()), sources(stream.rest_of_epoch())
-    assert sorted(first) == sorted(second) == sorted(data.ids("src", n).tolist() for n in range(len(data)))
+    assert sorted(first) == sorted(second) == sorted(data[n].src.tolist() for n in range(len(data)))
     assert second != first != sources(batches(seed=2).rest_of_epoch())
 
 

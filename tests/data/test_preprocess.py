@@ -56,7 +56,7 @@ def test_vocabularies(flags, expected):
 def test_text_that_spells_a_special_token_is_not_one():
     write_corpus(["a </s> <blank>"], ["<s> b"])
     run(PREPROCESS)
-    assert open_prepared("out/data").train.ids("src", 0).tolist() == [4, 0, 0]
+    assert open_prepared("out/data").train[0].src.tolist() == [4, 0, 0]
 
 
 def test_dropped_pairs_are_counted_by_reason_with_the_flag_to_change():
@@ -154,7 +154,10 @@ def test_subwords_give_the_raw_text_back(algorithm, sharing):
     run(f"{PREPROCESS} -subword {algorithm} -subword_vocab_size 60 {sharing}")
     assert stored_pairs() == list(zip(SENTENCES, SENTENCES[::-1], strict=True))
     src = open_prepared("out/data").lexicon.src
-    assert src.text(src.vocab.encode(src.tokenizer.encode("The dogs sing"))) == "The dogs sing"
+    assert (
+        src.tokenizer.decode(src.vocab.decode(src.ids(src.tokenizer.encode("The dogs sing"))))
+        == "The dogs sing"
+    )
 
 
 def test_a_given_subword_model_is_applied():
@@ -165,6 +168,7 @@ def test_a_given_subword_model_is_applied():
     run(f"{PREPROCESS} -overwrite -tgt_subword_model sp.model")
     lexicon = open_prepared("out/data").lexicon
     assert (lexicon.src.tokenizer.subword_model, lexicon.tgt.tokenizer) == (None, learnt)
+    assert learnt.decode(["▁Zürich", "▁QQ"]) == "Zürich QQ"  # pieces of another model, as copying gives them
     assert "not a SentencePiece model" in refused(f"{PREPROCESS} -overwrite -src_subword_model a.src")
 
 

@@ -8,10 +8,11 @@ from torch.testing import assert_close
 
 from onmtlite.batch import Packed
 from onmtlite.errors import UserError
-from onmtlite.models.builder import InitOptions, ModelSpec, initialize
+from onmtlite.models.builder import DataShape, ModelSpec
+from onmtlite.models.initialization import InitOptions, initialize
 from onmtlite.options import Settings
-from onmtlite.vocab import BOS, Vocab
-from tests.helpers import TRANSFORMER, assert_same_gradients, batch_of, random_pairs, tiny_model
+from onmtlite.vocab import BOS
+from tests.helpers import TRANSFORMER, assert_same_gradients, batch_of, decode, random_pairs, tiny_model
 
 
 def embed(embeddings, ids):
@@ -54,7 +55,7 @@ def test_transformer(lengths):
     )
     plain = torch.cat([plain_transformer(model, *pair) for pair in pairs])
     weights = [*model.encoder.parameters(), *model.decoder.parameters()]
-    assert_same_gradients(model.decode(batch_of(pairs)).hidden, plain, weights)
+    assert_same_gradients(decode(model, batch_of(pairs)).hidden, plain, weights)
 
 
 @pytest.mark.parametrize("kind", ["LSTM", "GRU"])
@@ -101,12 +102,11 @@ def test_rnn_decoder(kind, input_feed):
             output = plain_attention(decoder.attention, kind, x, memory.states)
             outputs.append(output)
     weights = [*model.encoder.parameters(), *decoder.parameters()]
-    assert_same_gradients(model.decode(batch_of(pairs)).hidden, torch.stack(outputs), weights)
+    assert_same_gradients(decode(model, batch_of(pairs)).hidden, torch.stack(outputs), weights)
 
 
 def test_the_default_model_has_opennmts_size():
-    vocab = Vocab(map(str, range(8004)))
-    model = ModelSpec.read(Settings({})).build(vocab, vocab)
+    model = ModelSpec.read(Settings({})).build(DataShape((8008,), 8008, shares_vocab=True))
     assert sum(weight.numel() for weight in model.parameters()) == 21_786_008  # as OpenNMT-py 3.5.1 logs it
 
 

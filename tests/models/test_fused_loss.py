@@ -28,7 +28,7 @@ def test_fused_loss_and_its_gradients_equal_plain_cross_entropy(rows, width, wor
     plain = F.cross_entropy(logits, target, label_smoothing=smoothing, reduction="sum")
     assert_same_gradients(fused.total, plain, inputs, atol=1e-4, rtol=1e-4)
     assert_close(fused.log_probs, -F.cross_entropy(logits, target, reduction="none"))
-    assert torch.equal(fused.correct, logits.argmax(dim=1) == target)
+    assert torch.equal(fused.log_probs == fused.best_log_probs, logits.argmax(dim=1) == target)
 
 
 def test_smoothing_changes_the_training_loss_but_not_the_reported_one():

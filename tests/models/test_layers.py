@@ -9,9 +9,9 @@ from torch import nn
 from torch.testing import assert_close
 
 from onmtlite.batch import Layout
-from onmtlite.models.embeddings.word import sinusoids
 from onmtlite.models.layers.dropout import Dropout
 from onmtlite.models.layers.loop_product import LoopProduct
+from onmtlite.models.layers.positions import sinusoids
 from onmtlite.models.layers.products import freeze, linear
 from onmtlite.models.layers.recurrent import Recurrent, TimeMajor
 from tests.helpers import CPU, assert_same_gradients

@@ -3,13 +3,12 @@ from itertools import product
 import pytest
 import torch
 
-from onmtlite.batch import Packed
 from onmtlite.inference.scorer import ModelScorer
 from onmtlite.search.base import SearchOptions
 from onmtlite.search.beam import beam_search
 from onmtlite.search.top_k import top_k
 from onmtlite.vocab import EOS, UNK, Vocab
-from tests.helpers import CPU, TRANSFORMER, batch_of, tiny_model
+from tests.helpers import TRANSFORMER, batch_of, source_of, tiny_model
 
 VOCAB = Vocab("ab")
 WORDS = [UNK, 4, 5]
@@ -18,14 +17,14 @@ both_kinds = pytest.mark.parametrize("architecture", [TRANSFORMER, {}], ids=["tr
 
 
 def search(model, sources=SOURCES, **options):
-    return beam_search(ModelScorer(model), Packed.of(sources, CPU), SearchOptions(**options))
+    return beam_search(ModelScorer(model), source_of(sources), SearchOptions(**options))
 
 
 @torch.no_grad()
 def log_prob(model, source, generated):
     """From the whole-target pass, which shares no cache with search."""
     batch = batch_of([(source, [token for token in generated if token != EOS])])
-    return model.generator.target_log_probs(model.decode(batch), batch)[: len(generated)].sum().item()
+    return model.score(batch)[0][: len(generated)].sum().item()
 
 
 def exhaustive(model, source, cap, divisor):
@@ -97,9 +96,7 @@ def test_the_ratio_cap_is_each_sentences_own_and_finished_sentences_leave_the_ba
 
     model, rows = tiny_model(VOCAB).eval(), []
     model.generator.projection.bias[EOS] = -100
-    found = beam_search(
-        CountsRows(model), Packed.of(SOURCES, CPU), SearchOptions(beam_size=2, max_length_ratio=1)
-    )
+    found = beam_search(CountsRows(model), source_of(SOURCES), SearchOptions(beam_size=2, max_length_ratio=1))
     assert [(len(best.ids), best.was_cut) for (best,) in found] == [(8, True), (6, True), (10, True)]
     assert rows == [3, 6, 6, 6, 6, 6, 4, 4, 2, 2]
 

@@ -243,6 +243,6 @@ class TestTrainFrom:
         run(preprocess)
         log = run(f"{resume} -data other -train_steps 4 -valid_steps 2")
         assert "start afresh" in log
-        assert "33.3% of the source" in log
+        assert "33.3% of the src" in log
         assert "no effect: -valid_steps" in log
         assert Checkpoint.open("model_step_4.pt").lexicon == Checkpoint.open("first_step_3.pt").lexicon

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from onmtlite import options
 from onmtlite.batch import Decoded, Memory, Packed, State
+from onmtlite.errors import UserError
 
 __all__ = ["Decoder"]
 
@@ -17,11 +18,16 @@ class Decoder(nn.Module):
         pass
 
     needs_positions = False  # true if it cannot tell the order of its input by itself
+    has_attention = True  # to give when `start` asks for it
     reads_final_state = False  # of an RNN encoder
 
     def __init__(self, output_size: int) -> None:
         super().__init__()
         self.output_size = output_size
+
+    def require_attention(self, flag: str) -> None:
+        if not self.has_attention:
+            raise UserError(f"{flag} needs attention, and this model's decoder has none.")
 
     def start(self, memory: Memory, attention: bool = False) -> State:
         """The state before the first position, with one row for each sentence."""

@@ -1,17 +1,19 @@
 """Recurrent decoders: the standard one, and the one that is fed its last attention output."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from onmtlite.batch import Decoded, Memory, Packed
+from onmtlite.batch import Decoded, Layout, Memory, Packed
 from onmtlite.models.decoders.base import Decoder
 from onmtlite.models.encoders.base import MemoryShape
+from onmtlite.models.layers.context_gate import ContextGate
+from onmtlite.models.layers.coverage import CoverageOptions, Covered
 from onmtlite.models.layers.dropout import Dropout
-from onmtlite.models.layers.global_attention import Attendable, GlobalAttention
+from onmtlite.models.layers.global_attention import Attendable, GlobalAttention, GlobalAttentionOptions
 from onmtlite.models.layers.linear import Linear, resize
 from onmtlite.models.layers.loop_product import LoopProduct
 from onmtlite.models.layers.products import Product, linear
@@ -25,11 +27,13 @@ class RnnState:
     cells: list[CellState]  # one for each layer
     output: Tensor  # [R, D], of the position before
     source: Attendable | None
+    covered: Covered
     wants_attention: bool
 
     def select(self, rows: Tensor | slice, sentences: Tensor | slice | None) -> None:
         self.cells = [tuple(part[rows] for part in cell) for cell in self.cells]
         self.output = self.output[rows]
+        self.covered.select(rows)
         if self.source and sentences is not None:
             self.source = self.source[sentences]
 
@@ -42,7 +46,8 @@ class StartState(nn.Module):
         self.shape = (wanted.final_parts, wanted.final_layers, wanted.size)
         given = memory.size * max(memory.final_parts * memory.final_layers, 1)
         parts = wanted.final_parts * wanted.final_layers
-        self.convert = None if memory == wanted else Linear(given, wanted.size, parts=parts)
+        fits = memory in (wanted, MemoryShape(wanted.size, 1, 1))  # a single vector serves every layer
+        self.convert = None if fits else Linear(given, wanted.size, parts=parts)
 
     def forward(self, memory: Memory) -> list[CellState]:
         final = memory.final
@@ -51,20 +56,32 @@ class StartState(nn.Module):
                 torch.cat(final).transpose(0, 1).flatten(1) if final else memory.layout.mean(memory.states)
             )
             final = self.convert(given).tanh().unflatten(1, self.shape).permute(1, 2, 0, 3).unbind()
+        elif (len(final), len(final[0])) != self.shape[:2]:
+            final = final[0].expand(*self.shape[:2], -1, -1).unbind()
         return list(zip(*(part.unbind() for part in final), strict=True))
 
 
 @decoders.register("rnn")
 class RnnDecoder(Decoder):
-    class Options(Decoder.Options, DecoderStackOptions, RecurrentOptions):
+    class Options(
+        Decoder.Options, DecoderStackOptions, RecurrentOptions, GlobalAttentionOptions, CoverageOptions
+    ):
         """RNN."""
 
         input_feed: bool = Field(
             True, description="Feed each attention output to the next position; 0 is off."
         )
-        global_attention: Literal["dot", "general", "mlp", "none"] = Field(
-            "general", description="How the decoder scores source positions."
+        context_gate: Literal["source", "target", "both"] | None = Field(
+            None, description="Gate the attended source, the target's state, or the one against the other."
         )
+
+        @model_validator(mode="after")
+        def _attention_is_there(self) -> Self:
+            if self.global_attention == "none" and (self.coverage_attn or self.context_gate):
+                raise ValueError(
+                    "-coverage_attn and -context_gate need attention, and -global_attention is none"
+                )
+            return self
 
     reads_final_state = True
 
@@ -83,7 +100,13 @@ class RnnDecoder(Decoder):
         self.attention = None
         if options.global_attention != "none":
             self.resize_memory = resize(memory.size, width)
-            self.attention = GlobalAttention(options.global_attention, width)
+            self.attention = GlobalAttention(options.global_attention, width, options.coverage_attn)
+        self.has_attention = self.attention is not None
+        self.context_gate = None
+        if options.context_gate:
+            self.context_gate = ContextGate(
+                options.context_gate, input_size + width * options.input_feed, width
+            )
         self.dropout = Dropout(options.dropout)
 
     def start(self, memory: Memory, attention: bool = False) -> RnnState:
@@ -91,7 +114,7 @@ class RnnDecoder(Decoder):
         source = None
         if self.attention:
             source = self.attention.prepare(self.resize_memory(memory.states), memory.layout)
-        return RnnState(cells, torch.zeros_like(cells[0][0]), source, attention)
+        return RnnState(cells, torch.zeros_like(cells[0][0]), source, Covered(), attention)
 
     def forward(self, tgt: Packed, state: RnnState) -> Decoded:
         order = TimeMajor(tgt.layout)
@@ -101,35 +124,43 @@ class RnnDecoder(Decoder):
         for number, (layer, cell) in enumerate(zip(self._layers, state.cells, strict=True)):
             start = tuple(part[order.by_length] for part in cell)
             x, _ = layer(self.dropout(x) if number else x, order.running, start)
-        x, weights = order.restore(x), None
-        if self.attention:
-            x, weights = self.attention(x, state.source, tgt.layout)
-        return Decoded(self.dropout(x), weights if state.wants_attention else None)
+        return self._attend(tgt.data, order.restore(x), state, tgt.layout, linear)
 
     def step(self, x: Tensor, state: RnnState) -> Decoded:
-        return self._advance(self._layers[0].input_gates(x), state, linear)
+        return self._advance(x, self._layers[0].input_gates(x), state, linear)
 
     def _position_by_position(self, tgt: Packed, order: TimeMajor, state: RnnState) -> Decoded:
-        product = LoopProduct()
+        product, words = LoopProduct(), order.arrange(tgt.data)
         state.select(order.by_length, order.by_length)
         steps = []
-        for gates in self._layers[0].input_gates(order.arrange(tgt.data)).split(order.running):
-            if len(gates) < len(state.output):
-                state.select(slice(len(gates)), slice(len(gates)))
-            steps.append(self._advance(gates, state, product))
+        all_gates = self._layers[0].input_gates(words)
+        for x, gates in zip(words.split(order.running), all_gates.split(order.running), strict=True):
+            if len(x) < len(state.output):
+                state.select(slice(len(x)), slice(len(x)))
+            steps.append(self._advance(x, gates, state, product))
         weights = [step.attention for step in steps if step.attention is not None]
         hidden = order.restore(torch.cat([step.hidden for step in steps]))
         return Decoded(hidden, order.restore(torch.cat(weights)) if weights else None)
 
-    def _advance(self, gates: Tensor, state: RnnState, product: Product) -> Decoded:
+    def _advance(self, x: Tensor, gates: Tensor, state: RnnState, product: Product) -> Decoded:
         if self.feed:
             gates = gates + self.feed(state.output, product)
+            x = torch.cat([x, state.output], dim=1) if self.context_gate else x
         for number, layer in enumerate(self._layers):
             if number:
                 gates = layer.input_gates(self.dropout(state.cells[number - 1][0]), product)
             state.cells[number] = layer.advance(gates, state.cells[number], product)
-        x, weights = state.cells[-1][0], None
-        if self.attention:
-            x, weights = self.attention(x, state.source, None, product)
-        state.output = self.dropout(x)
-        return Decoded(state.output, weights if state.wants_attention else None)
+        decoded = self._attend(x, state.cells[-1][0], state, None, product)
+        state.output = decoded.hidden
+        return decoded
+
+    def _attend(
+        self, x: Tensor, top: Tensor, state: RnnState, layout: Layout | None, product: Product
+    ) -> Decoded:
+        """From the decoder's input and its top layer's output."""
+        if not self.attention:
+            return Decoded(self.dropout(top))
+        output, weights = self.attention(top, state.source, state.covered, layout, product)
+        if self.context_gate:
+            output = self.context_gate(x, top, output, product)
+        return Decoded(self.dropout(output), weights if state.wants_attention else None)

@@ -1,31 +1,31 @@
 """The Transformer decoder."""
 
 from dataclasses import dataclass
+from typing import Annotated, Self
 
 import torch
+import torch.nn.functional as F
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from onmtlite.batch import Decoded, Memory, Packed
+from onmtlite.batch import Decoded, Layout, Memory, Packed
 from onmtlite.models.decoders.base import Decoder
 from onmtlite.models.encoders.base import MemoryShape
-from onmtlite.models.layers.linear import Linear, resize
-from onmtlite.models.layers.multi_head import HeadLayout, attend
-from onmtlite.models.layers.transformer import (
-    AttentionBlock,
-    FeedForward,
-    SelfAttention,
-    TransformerOptions,
-    layer_norm,
-)
+from onmtlite.models.layers.coverage import CoverageOptions
+from onmtlite.models.layers.global_attention import by_row
+from onmtlite.models.layers.linear import resize
+from onmtlite.models.layers.multi_head import HeadLayout
+from onmtlite.models.layers.source_attention import SourceAttention, SourceCache
+from onmtlite.models.layers.transformer import FeedForward, SelfAttention, TransformerOptions, layer_norm
 from onmtlite.models.shared_options import DecoderStackOptions
+from onmtlite.options import ADJUSTABLE
 from onmtlite.registry import decoders
 
 
-class LayerCache:
-    """One layer's keys and values: the source's, which a sentence's beams share, and each row's own."""
+class TargetCache:
+    """One layer's keys and values of the positions so far."""
 
-    def __init__(self, source: tuple[Tensor, ...]) -> None:
-        self.source_keys, self.source_values = source  # [B, H, S, d]
+    def __init__(self) -> None:
         self._past: Tensor | None = None  # [t, R, 2, H, d]
         self._rows: Tensor | None = None
 
@@ -43,60 +43,35 @@ class LayerCache:
         self._past, self._rows = grown, None
         return grown.permute(2, 1, 3, 0, 4)
 
-    def select(self, rows: Tensor, sentences: Tensor | None) -> None:
+    def select(self, rows: Tensor) -> None:
         self._rows = rows if self._rows is None else self._rows[rows]
-        if sentences is not None:
-            self.source_keys, self.source_values = self.source_keys[sentences], self.source_values[sentences]
 
 
 @dataclass
 class TransformerState:
-    caches: list[LayerCache]
-    source_bias: Tensor  # [B, 1, 1, S]
+    sources: list[SourceCache]
+    targets: list[TargetCache]
     wants_attention: bool
 
     def select(self, rows: Tensor, sentences: Tensor | None) -> None:
-        for cache in self.caches:
-            cache.select(rows, sentences)
-        if sentences is not None:
-            self.source_bias = self.source_bias[sentences]
+        for source, target in zip(self.sources, self.targets, strict=True):
+            source.select(rows, sentences)
+            target.select(rows)
 
 
 class CausalSelfAttention(SelfAttention):
-    def step(self, x: Tensor, cache: LayerCache) -> Tensor:
+    def step(self, x: Tensor, cache: TargetCache) -> Tensor:
         projected = self.query_key_value(self.norm(x)).view(len(x), 3, self.heads, -1)
         keys, values = cache.extend(projected[:, 1:])
-        context = torch.nn.functional.scaled_dot_product_attention(projected[:, 0, :, None], keys, values)
+        context = F.scaled_dot_product_attention(projected[:, 0, :, None], keys, values)
         return self.add_context(x, context.reshape(x.shape))
 
 
-class SourceAttention(AttentionBlock):
-    def __init__(self, options: TransformerOptions, memory_size: int) -> None:
-        super().__init__(options)
-        self.query = Linear(options.width, options.width, options.add_qkvbias)
-        self.key_value = Linear(memory_size, options.width, options.add_qkvbias, parts=2)
-
-    def forward(
-        self, x: Tensor, layout: HeadLayout | None, cache: LayerCache, bias: Tensor, weights: bool
-    ) -> tuple[Tensor, Tensor | None]:
-        """Without a layout the rows are beams, which attend like the positions of one target."""
-        query = self.query(self.norm(x))
-        if layout:
-            (query,) = layout.split(query)
-        else:
-            query = query.view(len(bias), len(x) // len(bias), self.heads, -1).transpose(1, 2)
-        context, attention = attend(
-            query, cache.source_keys, cache.source_values, bias, self.attention_dropout, weights
-        )
-        context = layout.merge(context) if layout else context.transpose(1, 2).reshape(x.shape)
-        return self.add_context(x, context), attention
-
-
 class DecoderLayer(nn.Module):
-    def __init__(self, options: TransformerOptions, memory_size: int) -> None:
+    def __init__(self, options: TransformerOptions, memory_size: int, coverage: bool) -> None:
         super().__init__()
-        self.self_attention = CausalSelfAttention(options)
-        self.source_attention = SourceAttention(options, memory_size)
+        self.self_attention = CausalSelfAttention(options.attention_shape)
+        self.source_attention = SourceAttention(options.attention_shape, memory_size, coverage)
         self.feed_forward = FeedForward(options)
 
 
@@ -104,52 +79,68 @@ class DecoderLayer(nn.Module):
 class TransformerDecoder(Decoder):
     """Its attention, when asked for, is the first head of the last layer."""
 
-    class Options(Decoder.Options, DecoderStackOptions, TransformerOptions):
-        pass
+    class Options(Decoder.Options, DecoderStackOptions, TransformerOptions, CoverageOptions):
+        """Transformer."""
+
+        alignment_layer: Annotated[int, ADJUSTABLE] = Field(
+            -3,
+            description="The layer that gives alignments, from 0; a negative one counts from the end.",
+        )
+        alignment_heads: Annotated[int, ADJUSTABLE] = Field(
+            0, ge=0, description="Alignments are the mean of that layer's first N heads; 0 is all."
+        )
+
+        @model_validator(mode="after")
+        def _alignment_exists(self) -> Self:
+            lowest = -max(self.depth, 3)  # the default means the first layer of a shallow decoder
+            if not lowest <= self.alignment_layer < self.depth or self.alignment_heads > self.heads:
+                raise ValueError(
+                    "-alignment_layer and -alignment_heads must lie within the decoder's layers and heads"
+                )
+            return self
 
     needs_positions = True
 
     def __init__(self, options: Options, input_size: int, memory: MemoryShape) -> None:
         super().__init__(output_size=options.width)
         self.heads = options.heads
+        self.alignment_layer = max(options.alignment_layer, -options.depth) % options.depth
+        self.alignment_heads = options.alignment_heads or options.heads
         self.resize = resize(input_size, options.width)
-        self._layers = [DecoderLayer(options, memory.size) for _ in range(options.depth)]
+        self._layers = [
+            DecoderLayer(options, memory.size, options.coverage_attn and number == options.depth - 1)
+            for number in range(options.depth)
+        ]
         self.layers = nn.ModuleList(self._layers)
         self.norm = layer_norm(options.width)
 
     def start(self, memory: Memory, attention: bool = False) -> TransformerState:
         heads = HeadLayout(memory.layout, self.heads)
-        caches = [
-            LayerCache(heads.split(layer.source_attention.key_value(memory.states), parts=2))
-            for layer in self._layers
-        ]
-        return TransformerState(caches, memory.layout.bias[:, None, None], attention)
+        sources = [layer.source_attention.start(memory, heads) for layer in self._layers]
+        return TransformerState(sources, [TargetCache() for _ in sources], attention)
 
     def forward(self, tgt: Packed, state: TransformerState) -> Decoded:
-        heads = HeadLayout(tgt.layout, self.heads)
-        # Padding comes after every real token, so hiding the future hides it too.
-        future = tgt.data.new_full((tgt.layout.longest, tgt.layout.longest), -torch.inf).triu_(1)
-        x = self.resize(tgt.data)
-        for layer, cache in zip(self._layers, state.caches, strict=True):
-            x = layer.self_attention(x, heads, future)
-            x, attention = self._read_source(layer, x, heads, cache, state)
-        return Decoded(self.norm(x), None if attention is None else tgt.layout.pack(attention[:, 0]))
+        return self._run(tgt.data, tgt.layout, state)
 
     def step(self, x: Tensor, state: TransformerState) -> Decoded:
-        x = self.resize(x)
-        for layer, cache in zip(self._layers, state.caches, strict=True):
-            x = layer.self_attention.step(x, cache)
-            x, attention = self._read_source(layer, x, None, cache, state)
-        return Decoded(self.norm(x), None if attention is None else attention[:, 0].flatten(0, 1))
+        return self._run(x, None, state)
 
-    def _read_source(
-        self,
-        layer: DecoderLayer,
-        x: Tensor,
-        heads: HeadLayout | None,
-        cache: LayerCache,
-        state: TransformerState,
-    ) -> tuple[Tensor, Tensor | None]:
-        weights = state.wants_attention and layer is self._layers[-1]
-        x, attention = layer.source_attention(x, heads, cache, state.source_bias, weights)
-        return layer.feed_forward(x), attention
+    def _run(self, x: Tensor, layout: Layout | None, state: TransformerState) -> Decoded:
+        x, heads, weights = self.resize(x), None, {}
+        if layout:
+            heads = HeadLayout(layout, self.heads)
+            # Padding comes after every real token, so hiding the future hides it too.
+            future = x.new_full((layout.longest, layout.longest), -torch.inf).triu_(1)
+        last = len(self._layers) - 1
+        for number, layer in enumerate(self._layers):
+            if heads:
+                x = layer.self_attention(x, heads, future)
+            else:
+                x = layer.self_attention.step(x, state.targets[number])
+            wanted = state.wants_attention and number in (last, self.alignment_layer)
+            x, weights[number] = layer.source_attention(x, heads, state.sources[number], wanted)
+            x = layer.feed_forward(x)
+        if not state.wants_attention:
+            return Decoded(self.norm(x))
+        alignment = weights[self.alignment_layer][:, : self.alignment_heads].mean(dim=1)
+        return Decoded(self.norm(x), by_row(weights[last][:, 0], layout), by_row(alignment, layout))

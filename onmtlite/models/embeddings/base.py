@@ -3,12 +3,13 @@
 from torch import Tensor, nn
 
 from onmtlite import options
+from onmtlite.batch import Packed
 
 __all__ = ["Embeddings"]
 
 
 class Embeddings(nn.Module):
-    """Built from (options, side, vocab_size), where side is "src" or "tgt"."""
+    """Built from (options, side, vocab_sizes): "src" or "tgt", and the sizes for words and each feature."""
 
     class Options(options.Options):
         pass
@@ -20,5 +21,8 @@ class Embeddings(nn.Module):
         self.output_size = output_size
 
     def forward(self, ids: Tensor, positions: Tensor) -> Tensor:
-        """[N], [N] → [N, output_size]"""
+        """[N] or, with features, [N, 1 + F], and [N] → [N, output_size]"""
         raise NotImplementedError
+
+    def embed(self, tokens: Packed) -> Packed:
+        return Packed(self(tokens.data, tokens.layout.positions), tokens.layout)

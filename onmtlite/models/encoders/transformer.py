@@ -14,7 +14,7 @@ from onmtlite.registry import encoders
 class EncoderLayer(nn.Module):
     def __init__(self, options: TransformerOptions) -> None:
         super().__init__()
-        self.self_attention = SelfAttention(options)
+        self.self_attention = SelfAttention(options.attention_shape)
         self.feed_forward = FeedForward(options)
 
     def forward(self, x: Tensor, layout: HeadLayout, bias: Tensor) -> Tensor:

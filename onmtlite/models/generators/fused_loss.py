@@ -3,6 +3,7 @@
 Each chunk's logits become their own gradient while they are still in the cache, and are then dropped.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -14,22 +15,32 @@ _CPU_CHUNK_LOGITS = 1 << 22
 _GPU_CHUNK_LOGITS = 1 << 27
 _FEWEST_ROWS = 128  # a thinner product would be bound by reading the weight
 
+Weigh = Callable[[slice, Tensor], Tensor]  # some rows and their log-probabilities [n, V] → their weights [n]
+
 
 class TokenLosses(NamedTuple):
     total: Tensor  # summed and smoothed; the only one that has a gradient
     log_probs: Tensor  # [N], of the targets
-    correct: Tensor  # [N]
+    best_log_probs: Tensor  # [N], of the likeliest words
 
 
 def fused_loss(
-    hidden: Tensor, weight: Tensor, bias: Tensor, target: Tensor, smoothing: float = 0.0, chunk: int = 0
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    target: Tensor,
+    smoothing: float = 0.0,
+    chunk: int = 0,
+    weigh: Weigh | None = None,
 ) -> TokenLosses:
-    """Cross-entropy of `hidden @ weight.T + bias`, with label smoothing in PyTorch's form."""
+    """Cross-entropy of `hidden @ weight.T + bias`, with label smoothing in PyTorch's form.
+
+    `weigh` gives each row's loss a weight, which the gradient takes as a constant.
+    """
     if not chunk:
         chunk = max((_CPU_CHUNK_LOGITS if hidden.is_cpu else _GPU_CHUNK_LOGITS) // len(weight), _FEWEST_ROWS)
-    return TokenLosses(
-        *_FusedLoss.apply(hidden, weight, bias, target, smoothing, chunk, torch.is_grad_enabled())
-    )
+    needs_grad = torch.is_grad_enabled()
+    return TokenLosses(*_FusedLoss.apply(hidden, weight, bias, target, smoothing, chunk, weigh, needs_grad))
 
 
 class _FusedLoss(torch.autograd.Function):
@@ -42,12 +53,12 @@ class _FusedLoss(torch.autograd.Function):
         target: Tensor,
         smoothing: float,
         chunk: int,
+        weigh: Weigh | None,
         needs_grad: bool,
     ) -> tuple[Tensor, Tensor, Tensor]:
         uniform = smoothing / len(weight)
         project, project_back = RepeatedProduct(weight), RepeatedProduct(weight.T)
-        total = hidden.new_zeros(())
-        target_log_probs, best_log_probs = hidden.new_empty(2, len(hidden))
+        losses, target_log_probs, best_log_probs = (hidden.new_empty(len(hidden)) for _ in range(3))
         if needs_grad:
             grads = torch.empty_like(hidden), torch.zeros_like(weight), torch.zeros_like(bias)
             ctx.save_for_backward(*grads)
@@ -58,19 +69,23 @@ class _FusedLoss(torch.autograd.Function):
             log_probs = torch.log_softmax(logits, dim=1, out=logits)
             target_log_probs[rows] = log_probs.gather(1, gold).squeeze(1)
             best_log_probs[rows] = log_probs.amax(dim=1)  # many times faster than argmax
+            losses[rows] = (smoothing - 1) * target_log_probs[rows]
             if smoothing:
-                total -= uniform * log_probs.sum()
+                losses[rows] -= uniform * log_probs.sum(dim=1)
+            if weigh:
+                row_weights = weigh(rows, log_probs)
+                losses[rows] *= row_weights
             if needs_grad:
                 grad = log_probs.exp_().sub_(uniform) if smoothing else log_probs.exp_()
                 grad.scatter_add_(1, gold, grad.new_full(gold.shape, smoothing - 1))
+                if weigh:
+                    grad.mul_(row_weights[:, None])
                 grads[0][rows] = project_back(grad)
                 grads[1].addmm_(grad.T, hidden[rows])
                 grads[2].add_(grad.sum(dim=0))
-        total -= (1 - smoothing) * target_log_probs.sum()
-        correct = target_log_probs == best_log_probs
-        ctx.mark_non_differentiable(target_log_probs, correct)
-        return total, target_log_probs, correct
+        ctx.mark_non_differentiable(target_log_probs, best_log_probs)
+        return losses.sum(), target_log_probs, best_log_probs
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-        return *(grad * scale for grad in ctx.saved_tensors), None, None, None, None
+        return *(grad * scale for grad in ctx.saved_tensors), None, None, None, None, None

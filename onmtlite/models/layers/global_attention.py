@@ -1,14 +1,27 @@
-"""The single-head attention of RNN decoders: Luong's dot and general, and Bahdanau's mlp."""
+"""Single-head attention: Luong's dot and general, and Bahdanau's mlp."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from onmtlite.batch import Layout
+from onmtlite.models.layers.coverage import Coverage, Covered
 from onmtlite.models.layers.linear import Linear
 from onmtlite.models.layers.products import Product, linear
+from onmtlite.options import Options
+
+AttentionKind = Literal["dot", "general", "mlp"]
+
+
+class GlobalAttentionOptions(Options):
+    """Attention."""
+
+    global_attention: Literal[AttentionKind, "none"] = Field(
+        "general", description="How an RNN decoder scores source positions."
+    )
 
 
 @dataclass(frozen=True)
@@ -23,7 +36,17 @@ class Attendable:
         return type(self)(self.keys[sentences], self.values[sentences], self.bias[sentences])
 
 
-class GlobalAttention(nn.Module):
+def by_sentence(x: Tensor, layout: Layout | None, sentences: int) -> Tensor:
+    """[N, ...] → [B, T, ...]. Without a layout the rows are beams, equally many for each sentence."""
+    return layout.pad(x) if layout else x.unflatten(0, (sentences, -1))
+
+
+def by_row(x: Tensor, layout: Layout | None) -> Tensor:
+    """The way back."""
+    return layout.pack(x) if layout else x.flatten(0, 1)
+
+
+class AttentionScores(nn.Module):
     def __init__(self, kind: str, width: int) -> None:
         super().__init__()
         self.is_mlp = kind == "mlp"
@@ -32,27 +55,41 @@ class GlobalAttention(nn.Module):
         if self.is_mlp:
             self.query = Linear(width, width)
             self.score = nn.Linear(width, 1, bias=False)
-        self.output = Linear(2 * width, width, bias=self.is_mlp)
 
     def prepare(self, states: Tensor, layout: Layout) -> Attendable:
         return Attendable(layout.pad(self.key(states)), layout.pad(states), layout.bias[:, None])
 
-    def forward(
-        self, query: Tensor, source: Attendable, layout: Layout | None = None, product: Product = linear
-    ) -> tuple[Tensor, Tensor]:
-        """[N, D] → the attended output [N, D] and the weights [N, S].
-
-        Without a layout, each sentence has equally many queries.
-        """
-        probe = self.query(query, product) if self.is_mlp else query
-        probe = layout.pad(probe) if layout else probe.unflatten(0, (len(source.keys), -1))  # [B, T, D]
+    def scores(
+        self, query: Tensor, source: Attendable, layout: Layout | None, product: Product = linear
+    ) -> Tensor:
+        """[N, D] → [B, T, S]"""
+        probe = by_sentence(self.query(query, product) if self.is_mlp else query, layout, len(source.keys))
         if self.is_mlp:
-            scores = self.score((probe[:, :, None] + source.keys[:, None]).tanh_()).squeeze(-1)
+            return self.score((probe[:, :, None] + source.keys[:, None]).tanh_()).squeeze(-1) + source.bias
+        return probe @ source.keys.mT + source.bias
+
+
+class GlobalAttention(AttentionScores):
+    def __init__(self, kind: str, width: int, coverage: bool) -> None:
+        super().__init__(kind, width)
+        self.coverage = Coverage(width) if coverage else None
+        self.output = Linear(2 * width, width, bias=self.is_mlp)
+
+    def forward(
+        self,
+        query: Tensor,
+        source: Attendable,
+        covered: Covered,
+        layout: Layout | None,
+        product: Product = linear,
+    ) -> tuple[Tensor, Tensor]:
+        """[N, D] → the attended output [N, D] and the weights [N, S]. Without a layout, one position."""
+        scores = self.scores(query, source, layout, product)
+        if self.coverage:
+            weights = self.coverage(
+                scores, by_sentence(query, layout, len(scores)), None if layout else covered
+            )
         else:
-            scores = probe @ source.keys.mT
-        weights = (scores + source.bias).softmax(dim=-1)  # [B, T, S]
-        context, weights = (
-            layout.pack(x) if layout else x.flatten(0, 1) for x in (weights @ source.values, weights)
-        )
-        output = self.output(torch.cat([context, query], dim=1), product)
-        return output if self.is_mlp else output.tanh(), weights
+            weights = scores.softmax(dim=-1)
+        output = self.output(torch.cat([by_row(weights @ source.values, layout), query], dim=1), product)
+        return output if self.is_mlp else output.tanh(), by_row(weights, layout)

@@ -1,5 +1,6 @@
 """The pre-norm sublayers that the Transformer's encoder and decoder share. Each adds its own residual."""
 
+from dataclasses import dataclass
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -12,6 +13,15 @@ from onmtlite.models.shared_options import StackOptions
 from onmtlite.options import ADJUSTABLE
 
 
+@dataclass(frozen=True)
+class AttentionShape:
+    width: int
+    heads: int = 1
+    bias: bool = False
+    dropout: float = 0.0
+    attention_dropout: float = 0.0
+
+
 class TransformerOptions(StackOptions):
     """Transformer."""
 
@@ -22,6 +32,10 @@ class TransformerOptions(StackOptions):
     )
     add_qkvbias: bool = Field(False, description="Biases in the attention projections.")
     add_ffnbias: bool = Field(False, description="Biases in the feed-forward layers.")
+
+    @property
+    def attention_shape(self) -> AttentionShape:
+        return AttentionShape(self.width, self.heads, self.add_qkvbias, self.dropout, self.attention_dropout)
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -50,22 +64,22 @@ class FeedForward(nn.Module):
 class AttentionBlock(nn.Module):
     """What self-attention and attention to the source have in common."""
 
-    def __init__(self, options: TransformerOptions) -> None:
+    def __init__(self, shape: AttentionShape) -> None:
         super().__init__()
-        self.heads = options.heads
-        self.norm = layer_norm(options.width)
-        self.output = Linear(options.width, options.width, options.add_qkvbias)
-        self.attention_dropout = Dropout(options.attention_dropout)
-        self.dropout = Dropout(options.dropout)
+        self.heads = shape.heads
+        self.norm = layer_norm(shape.width)
+        self.output = Linear(shape.width, shape.width, shape.bias)
+        self.attention_dropout = Dropout(shape.attention_dropout)
+        self.dropout = Dropout(shape.dropout)
 
     def add_context(self, x: Tensor, context: Tensor) -> Tensor:
         return self.dropout(self.output(context)).add_(x)
 
 
 class SelfAttention(AttentionBlock):
-    def __init__(self, options: TransformerOptions) -> None:
-        super().__init__(options)
-        self.query_key_value = Linear(options.width, options.width, options.add_qkvbias, parts=3)
+    def __init__(self, shape: AttentionShape) -> None:
+        super().__init__(shape)
+        self.query_key_value = Linear(shape.width, shape.width, shape.bias, parts=3)
 
     def forward(self, x: Tensor, layout: HeadLayout, bias: Tensor) -> Tensor:
         query, keys, values = layout.split(self.query_key_value(self.norm(x)), parts=3)

@@ -1,4 +1,4 @@
-# Spelling to pronunciation: the model of `make demo`. tools/demo.py writes the data.
+# Spelling to pronunciation with a Transformer. docs/recipes.md has the data and the results.
 preprocess:
   train_src: data/cmudict/train.src
   train_tgt: data/cmudict/train.tgt
@@ -8,38 +8,40 @@ preprocess:
 
 train:
   data: data/cmudict/prepared
-  save_model: runs/cmudict/model
+  save_model: runs/cmudict/transformer
   seed: 1
 
   encoder_type: transformer
   decoder_type: transformer
-  layers: 2
+  enc_layers: 3
+  dec_layers: 2
   hidden_size: 96
   word_vec_size: 96
   transformer_ff: 256
   heads: 4
   position_encoding: true
   param_init: 0
-  dropout: 0
   attention_dropout: 0
+  dropout: 0
 
   batch_type: tokens
   batch_size: 1024
-  normalization: tokens
+  valid_batch_size: 256
+  learning_rate: 0.006
+  weight_decay: 0.05
   optim: muon
   adam_beta2: 0.98
-  learning_rate: 0.006
+  normalization: tokens
   decay_method: linear
-  warmup_steps: 50
-  train_steps: 900
-  valid_steps: 300
-  valid_batch_size: 256
+  warmup_steps: 100
+  train_steps: 2800
+  valid_steps: 700
 
 translate:
-  model: runs/cmudict/model_step_900.pt
+  model: runs/cmudict/transformer_step_2800.pt
   src: data/cmudict/test.src
   tgt: data/cmudict/test.tgt
-  output: runs/cmudict/test.pred
+  output: runs/cmudict/transformer.test.txt
   batch_size: 128
-  report_bleu: true
-  bleu_tokenize: none
+  max_length: 40
+  report_wer: true

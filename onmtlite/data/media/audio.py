@@ -1,0 +1,91 @@
+"""Audio, read with soundfile and turned into a normalised spectrogram."""
+
+import re
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from pydantic import Field, model_validator
+
+from onmtlite.data.media.base import MediaOptions
+from onmtlite.errors import BadLine, require_extra
+
+MAX_SECONDS = 600
+
+_SHORT_DATA = re.compile(r"data : (\d+) \(should be (\d+)\)")  # libsndfile's note; it reads on regardless
+_STREAMED = 0x7FFF0000  # a WAV file that was written to a pipe claims about 2 or 4 GB
+_WINDOWS = {"hamming": np.hamming, "hann": np.hanning, "blackman": np.blackman, "bartlett": np.bartlett}
+
+
+class AudioOptions(MediaOptions):
+    """Audio (with -data_type audio)."""
+
+    sample_rate: int = Field(16000, ge=1000, le=192000, description="Recordings are converted to this rate.")
+    window_size: float = Field(0.02, ge=0.002, le=1, description="Seconds in a frame.")
+    window_stride: float = Field(0.01, ge=0.001, le=1, description="Seconds from one frame to the next.")
+    window: Literal["hamming", "hann", "blackman", "bartlett"] = Field(
+        "hamming", description="A frame's taper."
+    )
+    mel_bins: int = Field(
+        0, ge=0, description="Use this many log-mel bands; 0 is log(1 + magnitude) per bin."
+    )
+
+    @model_validator(mode="after")
+    def _bands_fit(self) -> Self:
+        if self.mel_bins > self._frame // 2:
+            raise ValueError(
+                f"A frame has room for {self._frame // 2} -mel_bins; raise -window_size for more"
+            )
+        return self
+
+    @property
+    def _frame(self) -> int:
+        return round(self.sample_rate * self.window_size)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return 1, self.mel_bins or self._frame // 2 + 1
+
+    def decode(self, path: Path) -> np.ndarray:
+        require_extra("soundfile", "audio")
+        require_extra("soxr", "audio")
+        import soundfile
+        import soxr
+
+        with soundfile.SoundFile(path) as sound:
+            if sound.frames > MAX_SECONDS * sound.samplerate:
+                raise BadLine(f"{path} is longer than {MAX_SECONDS} seconds.")
+            if (sizes := _SHORT_DATA.search(sound.extra_info)) and int(sizes[2]) + 1 < int(
+                sizes[1]
+            ) < _STREAMED:
+                raise BadLine(f"{path} is cut short: it has {sizes[2]} of its {sizes[1]} bytes of sound.")
+            samples, rate = sound.read(dtype="float32", always_2d=True).mean(axis=1), sound.samplerate
+        if not len(samples) or not np.isfinite(samples).all():
+            raise BadLine(f"{path} holds no usable samples.")
+        return self.spectrogram(
+            samples if rate == self.sample_rate else soxr.resample(samples, rate, self.sample_rate)
+        )
+
+    def spectrogram(self, samples: np.ndarray) -> np.ndarray:
+        size, hop = self._frame, round(self.sample_rate * self.window_stride)
+        frames = sliding_window_view(np.pad(samples, (size // 2, size - size // 2)), size)[::hop]
+        magnitudes = np.abs(np.fft.rfft(frames * _WINDOWS[self.window](size + 1)[:-1]))  # [frames, bins]
+        if self.mel_bins:
+            # einsum, as numpy's threaded matrix product would compete with torch's threads.
+            bands = np.einsum("tf,mf->tm", magnitudes**2, _mel_filters(self.mel_bins, size, self.sample_rate))
+            features = np.log(
+                bands + 1e-8 * bands.max() + 1e-30
+            )  # a floor relative to the peak ignores volume
+        else:
+            features = np.log1p(magnitudes)
+        return ((features - features.mean()) / (features.std() + 1e-8)).T[None].astype(np.float32)
+
+
+@lru_cache
+def _mel_filters(bands: int, frame: int, rate: int) -> np.ndarray:
+    """[bands, bins]: triangles, evenly spaced on the mel scale up to half the rate."""
+    mels = np.log1p(np.fft.rfftfreq(frame, 1 / rate) / 700)
+    spacing = np.log1p(rate / 2 / 700) / (bands + 1)
+    return np.maximum(1 - np.abs(mels / spacing - np.arange(1, bands + 1)[:, None]), 0)

@@ -1,0 +1,65 @@
+"""The front end for spectrograms."""
+
+import math
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from onmtlite.batch import Images
+from onmtlite.models.front_ends.base import FrontEnd
+from onmtlite.options import ADJUSTABLE
+from onmtlite.registry import front_ends
+
+
+@front_ends.register("audio")
+class AudioFrontEnd(FrontEnd):
+    class Options(FrontEnd.Options):
+        """Front end (images and audio)."""
+
+        audio_enc_pooling: str | None = Field(
+            None,
+            pattern=r"^\d+(,\d+)*$",
+            description="Strides such as 1,2,2; their product overrides -subsample.",
+        )
+        specaugment_masks: Annotated[int, ADJUSTABLE] = Field(
+            0,
+            ge=0,
+            le=100,
+            description="In training, hide this many bands of frequency, and as many of time.",
+        )
+        specaugment_width: Annotated[float, ADJUSTABLE] = Field(
+            0.15, gt=0, le=1, description="The widest such band, as a share of the bins or of the frames."
+        )
+
+        def idle(self) -> set[str]:
+            overridden = {"subsample"} if self.audio_enc_pooling else set()
+            return overridden if self.specaugment_masks else overridden | {"specaugment_width"}
+
+        @property
+        def width_stride(self) -> int:
+            return (
+                math.prod(map(int, self.audio_enc_pooling.split(",")))
+                if self.audio_enc_pooling
+                else self.subsample
+            )
+
+    def __init__(self, options: Options, channels: int, height: int) -> None:
+        super().__init__(options, channels, height)
+        self.masks, self.widest = options.specaugment_masks, options.specaugment_width
+
+    def prepare(self, images: Images) -> Tensor:
+        if not (self.training and self.masks):
+            return images.data
+        bins = self._shown(images.layout.tensor(images.heights), images.data.shape[2])
+        frames = self._shown(images.layout.lengths, images.data.shape[3])
+        return images.data * (bins[:, None, :, None] & frames[:, None, None, :])
+
+    def _shown(self, lengths: Tensor, size: int) -> Tensor:
+        """[B, size]: false inside random bands within each length."""
+        width_draw, start_draw = torch.rand(2, self.masks, len(lengths), 1, device=lengths.device)
+        width = width_draw * self.widest * lengths[:, None]
+        start = start_draw * (lengths[:, None] - width)
+        place = torch.arange(size, device=lengths.device) + 0.5
+        return ((place < start) | (place >= start + width)).all(dim=0)

@@ -1,0 +1,1 @@
+"""Built-in training objectives. The registry imports every module in this folder."""

@@ -1,0 +1,34 @@
+"""Score the source itself, or its first sentence, against the references: what a model must beat."""
+
+import argparse
+import re
+
+from onmtlite.cli.main import run_tool
+from onmtlite.errors import UserError
+from onmtlite.files import read_aligned
+from onmtlite.metrics import BleuOptions, corpus_score, rouge_scores
+from onmtlite.options import Settings
+
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z])")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("-src", required=True)
+    parser.add_argument("-tgt", required=True)
+    parser.add_argument(
+        "-first_sentence", action="store_true", help="up to the first . ! or ? before a capital"
+    )
+    parser.add_argument("-bleu_tokenize", default="13a", help="as for translate.py")
+    arguments = parser.parse_args()
+    bleu = Settings({"bleu_tokenize": arguments.bleu_tokenize}).read(BleuOptions)
+    if not (pairs := list(read_aligned(arguments.src, arguments.tgt))):
+        raise UserError(f"{arguments.src} has no lines.")
+    outputs = [_SENTENCE_END.split(src)[0] if arguments.first_sentence else src for src, _ in pairs]
+    references = [tgt for _, tgt in pairs]
+    for score in (corpus_score("BLEU", outputs, references, bleu), *rouge_scores(outputs, references)):
+        print(score)
+
+
+if __name__ == "__main__":
+    raise SystemExit(run_tool(main))
