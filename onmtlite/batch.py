@@ -34,7 +34,8 @@ class Layout:
         self.tokens = len(self.host_rows)
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.ascontiguousarray(array)).to(self.device, non_blocking=True)
+        host = torch.from_numpy(np.ascontiguousarray(array))
+        return host if self.device.type == "cpu" else host.pin_memory().to(self.device, non_blocking=True)
 
     @cached_property
     def lengths(self) -> Tensor:

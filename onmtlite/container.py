@@ -20,6 +20,10 @@ _TORCH_SAVE_MAGIC = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")
 Header = dict[str, Any]
 
 
+class Damaged(UserError):
+    """A file that is not whole."""
+
+
 @dataclass(frozen=True)
 class Format:
     """One kind of stored thing, and the newest version of it that this release knows."""
@@ -47,7 +51,7 @@ def intact(path: str | Path) -> Iterator[None]:
     try:
         yield
     except (KeyError, TypeError, ValueError, RecursionError, SafetensorError) as error:
-        raise UserError(f"{path} is cut short, damaged or not an onmtlite file ({error}).") from None
+        raise Damaged(f"{path} is cut short, damaged or not an onmtlite file ({error}).") from None
 
 
 def write(path: str | Path, header: Header, arrays: Mapping[str, np.ndarray]) -> None:

@@ -11,7 +11,7 @@ from onmtlite.errors import UserError
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
-def pick_device(gpu: int | None, flag: str) -> torch.device:
+def pick_device(gpu: int | None, flag: str, activate: bool = True) -> torch.device:
     """The CPU, or the GPU with this index, which the user asked for with `flag`."""
     if gpu is None:
         return torch.device("cpu")
@@ -21,7 +21,8 @@ def pick_device(gpu: int | None, flag: str) -> torch.device:
             f"{flag} asks for GPU {gpu}, but PyTorch {torch.__version__} sees {visible} GPUs here. "
             f"Leave out {flag} to use the CPU."
         )
-    torch.cuda.set_device(gpu)
+    if activate:
+        torch.cuda.set_device(gpu)
     return torch.device("cuda", gpu)
 
 

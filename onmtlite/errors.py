@@ -16,6 +16,14 @@ class BadLine(UserError):
         return UserError(f"{place}: {self}")
 
 
+class Stopped(Exception):
+    """A signal, whose number is the argument, asked the run to stop."""
+
+
+class WorkerCrash(Exception):
+    """An unexpected error in another process. The message is its traceback."""
+
+
 def require_extra(module: str, extra: str) -> None:
     if not find_spec(module):
         raise UserError(

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from itertools import chain, zip_longest
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 from onmtlite.errors import UserError
@@ -77,8 +78,9 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
     """A temporary file to fill, which takes the name `path` only once it is whole and on disk."""
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = target.with_name(f".{target.name}.{os.getpid()}.tmp")
-    try:
+    # A folder, as some writers make files of their own beside it. A kill leaves it behind.
+    with TemporaryDirectory(".tmp", f".{target.name}.", target.parent) as folder:
+        temporary = Path(folder, "new")
         temporary.touch()
         mode = temporary.stat().st_mode
         yield temporary
@@ -86,5 +88,9 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
         with temporary.open("r+b") as written:
             os.fsync(written.fileno())
         temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
+    if os.name == "posix":  # the new name must be on disk too, before a caller deletes older files
+        descriptor = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -4,11 +4,20 @@ import pytest
 import torch
 from hypothesis import settings
 
-from tests.helpers import QUICK_LEARNING, SMALL_TRANSFORMER, run, write_reversal
+from tests.helpers import GPU_FLAGS, QUICK_LEARNING, SMALL_TRANSFORMER, run, write_reversal
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)  # tiny models gain nothing from more, and lose much on a busy machine
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=["cpu", "cuda"], default="cpu", help="where train and translate run")
+
+
+def pytest_configure(config):
+    if config.getoption("--device") == "cuda":
+        GPU_FLAGS.update(train="-gpu_ranks 0", translate="-gpu 0")
 
 
 @pytest.fixture(autouse=True)

@@ -18,6 +18,7 @@ from onmtlite.options import Settings
 from onmtlite.vocab import Vocab
 
 ROOT = Path(__file__).parent.parent
+GPU_FLAGS = {}  # by command; `pytest --device cuda` fills it
 CPU = torch.device("cpu")
 VOCAB = Vocab("abcdefgh")
 TINY = {
@@ -145,20 +146,23 @@ def write_reversal(prefix, count, seed=0):
 
 def run(command):
     """Run a command that must succeed, and return its log."""
-    status, log = _call(command)
+    status, log = call(command)
     assert status == 0, log
     return log
 
 
 def refused(command):
     """Run a command that must fail with one clear message, and return that."""
-    status, log = _call(command)
+    status, log = call(command)
     assert status == 1, log
     assert "Traceback" not in log
     assert log.count("CRITICAL") == 1
     return log.partition("CRITICAL] ")[2]
 
 
-def _call(command):
+def call(command):
+    """The exit status and the log."""
+    name, _, flags = command.partition(" ")
+    command = f"{name} {GPU_FLAGS.get(name, '')} {flags}"
     with redirect_stderr(io.StringIO()) as log:
         return main(shlex.split(command)), log.getvalue()

@@ -67,16 +67,19 @@ class Checkpoint:
             name: torch.from_numpy(array) for name, array in container.read_arrays(self.path, prefix).items()
         }
 
-    def restore_model(self, spec: ModelSpec | None = None) -> Seq2Seq:
-        spec = spec or ModelSpec.read(Settings(self.model_options))
+    def restore_model(self) -> Seq2Seq:
+        spec = ModelSpec.read(Settings(self.model_options))
         model = spec.build(data_shape(self.lexicon))
         self.load_weights(model, "model.")
         return model
 
     @torch.no_grad()
-    def load_weights(self, model: nn.Module, prefix: str) -> None:
+    def load_weights(self, model: nn.Module, prefix: str, has_grown: bool = False) -> None:
+        """If the vocabulary `has_grown`, the stored rows are the first ones."""
         stored, wanted = self.tensors(prefix), weights_of(model)
         for name in sorted(stored.keys() | wanted.keys()):
+            if has_grown and name in stored and name in wanted and stored[name].dim():
+                wanted[name] = wanted[name][: len(stored[name])]
             if name not in stored or name not in wanted or stored[name].shape != wanted[name].shape:
                 raise UserError(f"{self.path} does not fit the model that its options describe, at {name}.")
             wanted[name].copy_(stored[name])

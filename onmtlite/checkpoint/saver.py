@@ -1,10 +1,11 @@
 """When checkpoints are written, under which names, and which are kept."""
 
 import logging
+import shutil
 from glob import escape, glob
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import NamedTuple
 
 from pydantic import Field
 
@@ -28,69 +29,74 @@ class SaverOptions(Options):
         -1, ge=-1, description="Keep this run's newest N and its best; -1 keeps all and 0 saves nothing."
     )
 
+    def path(self, step: int) -> str:
+        return f"{self.save_model}_step_{step}.pt"
 
-class Origin(NamedTuple):
-    """The checkpoint that a run starts from, and the step that it counts on from."""
-
-    path: str
-    step: int
+    def steps_on_disk(self) -> list[int]:
+        steps = (
+            path.removesuffix(".pt").rpartition("_")[2]
+            for path in glob(f"{escape(self.save_model)}_step_*.pt")
+        )
+        return sorted(int(step) for step in steps if step.isdecimal() and Path(self.path(int(step))).exists())
 
 
 class Saver:
-    def __init__(
-        self, options: SaverOptions, spec: ModelSpec, lexicon: Lexicon, origin: Origin | None
-    ) -> None:
+    def __init__(self, options: SaverOptions, spec: ModelSpec, lexicon: Lexicon) -> None:
         self._options = options
         self._spec = spec
         self._lexicon = lexicon
-        self._saved: list[str] = []
-        self.best: str | None = None
-        if options.keep_checkpoint:
-            self._check_destination(origin)
-        else:
+        self._in_the_way: list[str] = []
+        self.path = options.path
+        self.saves = options.keep_checkpoint != 0
+
+    def prepare(self, start_step: int, source: str | None) -> None:
+        """Find out now what could go wrong, and not after hours of training."""
+        if not self.saves:
             logger.warning("-keep_checkpoint 0: this run saves nothing.")
+            return
+        prefix = Path(self.path(0).removesuffix("0.pt"))
+        try:
+            prefix.parent.mkdir(parents=True, exist_ok=True)
+            TemporaryFile(dir=prefix.parent).close()
+        except OSError as error:
+            raise UserError(f"-save_model: cannot write in {prefix.parent}: {error.strerror}.") from None
+        for half_written in prefix.parent.glob(f".{escape(prefix.name)}*.pt.*.tmp"):
+            shutil.rmtree(half_written, ignore_errors=True)
+        self._in_the_way = [self.path(step) for step in self._options.steps_on_disk() if step > start_step]
+        if source and any(Path(path).samefile(source) for path in self._in_the_way):
+            raise UserError(
+                f"Counting from step {start_step} could replace {source}; give another -save_model."
+            )
+        if self._in_the_way:
+            logger.warning(
+                "%s is from an earlier run; such files are moved aside at the first save.",
+                self._in_the_way[0],
+            )
 
     def is_due(self, step: int) -> bool:
         interval = self._options.save_checkpoint_steps
         return interval > 0 and step % interval == 0
 
-    def save(self, snapshot: Snapshot, is_best: bool) -> None:
+    def rotation(self, steps: list[int], best: int | None) -> tuple[list[int], list[int]]:
+        """The steps to keep, and those to delete."""
         keep = self._options.keep_checkpoint
-        if not keep:
-            return
-        path = self._path(snapshot.step)
-        logger.info("Saving checkpoint %s", path)
-        write_checkpoint(path, self._spec, self._lexicon, snapshot)
-        self._saved.append(path)
-        if is_best:
-            self.best = path
-        for old in self._saved[:-keep] if keep > 0 else []:
-            if old != self.best:
-                Path(old).unlink(missing_ok=True)
-                self._saved.remove(old)
+        outdated = [step for step in steps[:-keep] if step != best] if keep > 0 else []
+        return [step for step in steps if step not in outdated], outdated
 
-    def _path(self, step: int | str) -> str:
-        return f"{self._options.save_model}_step_{step}.pt"
+    def save(self, snapshot: Snapshot, outdated: list[int]) -> None:
+        self._move_earlier_run_aside()
+        logger.info("Saving checkpoint %s", self.path(snapshot.step))
+        write_checkpoint(self.path(snapshot.step), self._spec, self._lexicon, snapshot)
+        for step in outdated:
+            Path(self.path(step)).unlink(missing_ok=True)
 
-    def _check_destination(self, origin: Origin | None) -> None:
-        """Find out now, and not after hours of training."""
-        folder = Path(self._path(0)).parent
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            TemporaryFile(dir=folder).close()
-        except OSError as error:
-            raise UserError(f"-save_model: cannot write in {folder}: {error.strerror}.") from None
-        start_step = origin.step if origin else 0
-        in_the_way = [
-            path
-            for path in sorted(glob(f"{escape(self._options.save_model)}_step_*.pt"))
-            if (step := path.removesuffix(".pt").rpartition("_")[2]).isdecimal() and int(step) > start_step
-        ]
-        if origin and any(Path(path).samefile(origin.path) for path in in_the_way):
-            raise UserError(
-                f"Counting from step {start_step} could replace {origin.path}; give another -save_model."
-            )
-        if in_the_way:
-            logger.warning(
-                "%s is from an earlier run; this one replaces files of the same step.", in_the_way[0]
-            )
+    def _move_earlier_run_aside(self) -> None:
+        """Left in place, its files would be replaced, or be taken for this run's newest."""
+        paths, self._in_the_way = [Path(path) for path in self._in_the_way if Path(path).exists()], []
+        if paths:
+            folders = (Path(f"{self._options.save_model}.earlier{number}") for number in count(1))
+            folder = next(folder for folder in folders if not folder.exists())
+            folder.mkdir()
+            for path in paths:
+                path.rename(folder / path.name)
+            logger.warning("Moved %d checkpoints of an earlier run to %s.", len(paths), folder)

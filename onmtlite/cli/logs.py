@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Literal, Self
@@ -38,6 +39,7 @@ class Logs:
     """A context manager around one command."""
 
     def __enter__(self) -> Self:
+        tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed worker would leave behind
         self._logger = logging.getLogger("onmtlite")
         self._before = self._logger.handlers, self._logger.level, self._logger.propagate
         self._logger.handlers, self._logger.propagate = [], False

@@ -2,13 +2,14 @@
 
 import logging
 import os
+import signal
 import sys
 from collections.abc import Callable, Sequence
 
 from onmtlite import __version__
 from onmtlite.cli.command import COMMANDS, Command, CommonOptions
 from onmtlite.cli.logs import LogOptions, Logs
-from onmtlite.errors import UserError, suggestion
+from onmtlite.errors import Stopped, UserError, WorkerCrash, suggestion
 from onmtlite.options.config_file import write_config
 
 logger = logging.getLogger(__name__)
@@ -40,6 +41,12 @@ def _guarded(action: Callable[[Logs], None]) -> int:
         except OSError as error:
             logger.critical("%s", f"{error.filename}: {error.strerror}." if error.filename else error)
             return 1
+        except Stopped as stop:
+            logger.warning("Stopped by %s. Go on with -train_from auto.", signal.Signals(stop.args[0]).name)
+            return 128 + stop.args[0]
+        except WorkerCrash as crash:
+            logger.critical("%s", crash)
+            return 70
         except KeyboardInterrupt:
             logger.critical("Interrupted.")
             return 130

@@ -122,6 +122,10 @@ def run(settings: Settings) -> None:
             report.add(result)
         output.flush()
     report.finish(time.perf_counter() - started)
+    if report.unfit.count:
+        raise UserError(
+            f"{options.src}, {report.unfit}: too large for memory, so left empty. The rest is translated."
+        )
 
 
 def _read_job(settings: Settings, options: TranslateOptions, reports: TranslationReportOptions) -> Job:

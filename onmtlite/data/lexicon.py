@@ -117,6 +117,17 @@ class Lexicon:
         tokens = self.tgt.vocab.tokens
         return [tokens[index] if index < len(tokens) else source[index - len(tokens)] for index in copy_ids]
 
+    def extended(self, other: Self) -> Self:
+        """With the words that only `other` has added at the end, so that every id keeps its meaning."""
+        src, tgt = self.src, self.tgt
+        if not (isinstance(src, Side) and isinstance(other.src, Side)):
+            return replace(self, tgt=replace(tgt, vocab=Vocab([*tgt.vocab.words, *other.tgt.vocab.words])))
+        new_src, new_tgt = other.src.vocab.words, other.tgt.vocab.words
+        if src.vocab == tgt.vocab:
+            new_src = new_tgt = [*new_src, *new_tgt]
+        src = replace(src, vocab=Vocab([*src.vocab.words, *new_src]))
+        return replace(self, src=src, tgt=replace(tgt, vocab=Vocab([*tgt.vocab.words, *new_tgt])))
+
     def log_sizes(self) -> None:
         if isinstance(self.src, Side):
             logger.info(" * src vocab size = %d", len(self.src.vocab))

@@ -1,17 +1,14 @@
-"""The order in which training meets its examples, and their collation into batches."""
+"""The order in which training meets its examples."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from pydantic import Field
 
-from onmtlite.batch import Batch
 from onmtlite.container import Header
 from onmtlite.data.batching import BatchLimit, BatchType
-from onmtlite.data.collation import collate
 from onmtlite.data.prepared import Dataset
 from onmtlite.options import Options
 
@@ -38,14 +35,13 @@ class Position(NamedTuple):
 
 
 class TrainingBatches:
-    """Shuffled batches of similar lengths. The order depends on the seed and the position alone."""
+    """Shuffled batches of example numbers, of similar lengths. The seed and position decide the order."""
 
-    def __init__(self, dataset: Dataset, options: BatchOptions, seed: int, device: torch.device) -> None:
+    def __init__(self, dataset: Dataset, options: BatchOptions, seed: int) -> None:
         self.position = Position()
         self._dataset = dataset
         self._limit = BatchLimit(options.batch_size, options.batch_type, options.batch_size_multiple)
         self._seed = seed
-        self._device = device
 
     def describe(self) -> Header:
         """What `resume` needs."""
@@ -65,7 +61,7 @@ class TrainingBatches:
             self.position = self.position._replace(batch=0)  # the pool is cut into other batches now
         return True
 
-    def rest_of_epoch(self) -> Iterator[Batch]:
+    def rest_of_epoch(self) -> Iterator[np.ndarray]:
         epoch, first_pool, first_batch = self.position
         order = np.random.default_rng([self._seed, epoch]).permutation(len(self._dataset))
         pools = np.array_split(order, -(-len(order) // POOL_EXAMPLES))
@@ -75,12 +71,10 @@ class TrainingBatches:
             for index in range(first_batch if pool == first_pool else 0, len(batches)):
                 is_last = pool + 1 == len(pools) and index + 1 == len(batches)
                 self.position = Position(epoch + 1) if is_last else Position(epoch, pool, index + 1)
-                yield collate(
-                    [self._dataset[number] for number in batches[index]], self._dataset.lexicon, self._device
-                )
+                yield batches[index]
         self.position = Position(epoch + 1)
 
-    def forever(self) -> Iterator[Batch]:
+    def forever(self) -> Iterator[np.ndarray]:
         while True:
             yield from self.rest_of_epoch()
 

@@ -84,6 +84,7 @@ class TranslationReport:
         self._lines = self._source_tokens = self._unknown_source_tokens = self._output_tokens = 0
         self._predicted, self._gold = _Likelihood(), _Likelihood()
         self._cut, self._empty, self._with_unknown, self._filled = (_Lines() for _ in range(4))
+        self.unfit = _Lines()
         self._outputs: list[str] = []
         self._references: list[str] = []
 
@@ -96,7 +97,8 @@ class TranslationReport:
             self._sources.append(tuple(result.source) if self._options.report_wer else ())
             self._outputs.append(best.text)
             self._references.append(result.gold.text)
-        if not result.source:
+        self.unfit.add(self._lines, not result.fits)
+        if not (result.source and result.fits):
             return
         if self._options.attn_debug:
             logger.info("Attention of line %d:\n%s", self._lines, attention_table(result))

@@ -43,5 +43,6 @@ class Result:
     outputs: list[Output]  # always `n_best`, best first
     gold: Output | None = None  # the reference, with the model's score for it
     unknown_in_source: int = 0
+    fits: bool = True  # in memory; if not, its outputs are empty
     picture: np.ndarray | None = None  # [C, H, W] of an image or spectrogram, if attention is asked for
     picture_rows: int = 1  # the rows of positions that the model cuts it into

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice, pairwise
 from typing import NamedTuple, Self
 
@@ -18,6 +19,8 @@ from onmtlite.data.lexicon import Example, Lexicon
 from onmtlite.errors import BadLine
 from onmtlite.inference.results import Output, Result
 from onmtlite.inference.scorer import DEFAULT_CTC_WEIGHT, EnsembleScorer, ModelScorer
+from onmtlite.inference.streams import map_on_streams
+from onmtlite.memory import in_pieces
 from onmtlite.models.front_ends.base import FrontEnd
 from onmtlite.models.layers.products import freeze
 from onmtlite.models.seq2seq import Seq2Seq
@@ -128,9 +131,14 @@ class Translator:
             results, items = self._prepare(window, job)
             lengths = np.array([item.example.length for item in items])
             ranked = lengths.argsort(kind="stable")
-            for numbers in limit.cut(ranked, lengths[ranked]):
-                self._translate_batch([items[number] for number in numbers], job)
-                progress(len(numbers))
+            # The longest batches go first, so that no stream is left with one at the end.
+            batches = [
+                [items[number] for number in numbers] for numbers in limit.cut(ranked, lengths[ranked])
+            ]
+            for done in map_on_streams(
+                partial(self._translate_what_fits, job=job), batches[::-1], self.device
+            ):
+                progress(done)
             progress(len(results) - len(items))
             yield from results
 
@@ -171,6 +179,11 @@ class Translator:
 
     def _output_ids(self, tokens: Sequence[str], example: Example) -> list[int]:
         return self.lexicon.copy_ids(tokens, example.words if self._copies else ())
+
+    def _translate_what_fits(self, items: Sequence[_Item], job: Job) -> int:
+        for unfit in in_pieces(partial(self._translate_batch, job=job), items):
+            unfit.result.outputs, unfit.result.fits = [Output()] * job.search.n_best, False
+        return len(items)
 
     @torch.inference_mode()
     def _translate_batch(self, items: Sequence[_Item], job: Job) -> None:

@@ -29,13 +29,13 @@ _NO_EFFECT_BY_REASON = {
         max_generator_batches queue_size pool_factor bucket_size bucket_size_init bucket_size_increment
         prefetch_factor num_workers num_threads vocab_sample_queue_size gpu_verbose_level shard_size
         max_shard_size fast""",
-    "all arithmetic is float32": "model_dtype apex_opt_level loss_scale fp32",
+    "torch scales the loss of -model_dtype fp16 by itself": "apex_opt_level loss_scale",
+    "translation is always in float32": "fp32",
     "training always shuffles": "shuffle",
     "copying needs no preparation": "dynamic_dict",
     "a header line is recognised": "embeddings_type",
     "validation scores the output alone": "valid_align",
     "preprocess settles the vocabulary": "share_vocab",
-    "training runs in one process": "master_ip master_port gpu_backend timeout",
 }
 NO_EFFECT = {name: reason for reason, names in _NO_EFFECT_BY_REASON.items() for name in names.split()}
 
@@ -61,7 +61,7 @@ _REFUSED_BY_REASON = {
     "onmtlite does not have this feature": """
         train_ids data_ids data_weights=1 features_vocabs_prefix src_feats_defaults transforms
         max_relative_positions self_attn_type=scaled-dot,scaled-dot-flash global_attention_function=softmax
-        pos_ffn_activation_fn=relu accum_steps dropout_steps truncated_decoder update_vocab
+        pos_ffn_activation_fn=relu accum_steps dropout_steps truncated_decoder
         full_context_alignment ratio align_debug dump_beam exp exp_host aan_useffn src_noise data_to_noise
         profile""",
 }

@@ -18,11 +18,14 @@ from onmtlite.models.initialization import InitOptions
 from onmtlite.options import Options, Settings
 from onmtlite.registry import Choice, objectives
 from onmtlite.training.average import AverageOptions
+from onmtlite.training.gradients import GradientOptions
+from onmtlite.training.parallel.team import Team
+from onmtlite.training.precision import PrecisionOptions
 from onmtlite.training.pretrained import FreezeOptions, PretrainedOptions
 from onmtlite.training.report import ReportOptions
 from onmtlite.training.stopping import StoppingOptions
-from onmtlite.training.trainer import DurationOptions, GradientOptions
-from onmtlite.training.updater import UpdaterSpec
+from onmtlite.training.trainer import DurationOptions
+from onmtlite.training.updater import ShardingOptions, UpdaterSpec
 from onmtlite.training.validation import ValidationOptions
 
 logger = logging.getLogger(__name__)
@@ -33,7 +36,7 @@ class DataOptions(Options):
 
     data: str = Field(description="The prefix that preprocess had as -save_data.")
     seed: int = Field(
-        -1, ge=-1, lt=2**63, description="Seed of the weights, order and dropout; -1 draws one."
+        -1, ge=-1, lt=2**62, description="Seed of the weights, order and dropout; -1 draws one."
     )
 
 
@@ -53,6 +56,8 @@ class Plan:
     objective_name: ObjectiveOptions
     objective: Choice
     updater: UpdaterSpec
+    sharding: ShardingOptions
+    precision: PrecisionOptions
     batches: BatchOptions
     duration: DurationOptions
     gradients: GradientOptions
@@ -64,11 +69,11 @@ class Plan:
     report: ReportOptions
 
     @classmethod
-    def read(cls, settings: Settings, is_resumed: bool) -> Self:
+    def read(cls, settings: Settings, is_resumed: bool, team: Team) -> Self:
         data, validation = settings.read(DataOptions), settings.read(ValidationOptions)
         objective = settings.read(ObjectiveOptions)
         plan = cls(
-            seed=secrets.randbelow(2**31) if data.seed < 0 else data.seed,
+            seed=team.gather(secrets.randbelow(2**31) if data.seed < 0 else data.seed)[0],
             model=ModelSpec.read(settings),
             init=None if is_resumed else settings.read(InitOptions),
             pretrained=None if is_resumed else settings.read(PretrainedOptions),
@@ -76,6 +81,8 @@ class Plan:
             objective_name=objective,
             objective=objectives.choose(objective.objective, settings),
             updater=UpdaterSpec.read(settings),
+            sharding=settings.read(ShardingOptions),
+            precision=settings.read(PrecisionOptions),
             batches=settings.read(BatchOptions),
             duration=settings.read(DurationOptions),
             gradients=settings.read(GradientOptions),
@@ -91,7 +98,12 @@ class Plan:
                 raise UserError(f"-early_stopping_criteria {name} needs -valid_metrics {name}.")
         return plan
 
-    def check_against(self, data: PreparedData) -> None:
+    def check_against(self, data: PreparedData, team: Team) -> None:
+        own = data.train.size, self.model.values(), self.updater.values(), self.lasting_options()
+        if others := [rank for rank, theirs in enumerate(team.gather(own)) if theirs != own]:
+            raise UserError(
+                f"Rank {others[0]} has other data or options; give every machine the same command."
+            )
         model_type, data_type = self.model.options.model_type, data.lexicon.data_type
         if model_type != data_type:
             raise UserError(f"-model_type is {model_type}, but the data is {data_type}.")
@@ -118,13 +130,18 @@ class Plan:
             self.bleu,
             self.stopping,
             self.frozen,
+            self.precision,
             self.objective_name,
             self.objective.options,
         )
         values = {name: value for group in groups for name, value in group.model_dump().items()}
-        return values | {"train_steps": self.duration.last_step}
+        return values | {"train_steps": self.duration.last_step, "single_pass": self.duration.single_pass}
 
 
-def options_idle_on(data: PreparedData) -> set[str]:
+def options_idle_on(data: PreparedData, team: Team) -> set[str]:
     idle = set() if data.valid else {*ValidationOptions.model_fields, *StoppingOptions.model_fields}
+    if team.size == 1:
+        idle |= {"shard_optimizer", "sync_batchnorm"}
+    if data.lexicon.data_type == "text":
+        idle.add("sync_batchnorm")
     return idle if data.lexicon.has_features else idle | {"feat_merge", "feat_vec_size", "feat_vec_exponent"}

@@ -12,6 +12,7 @@ from pydantic import Field
 from tqdm import tqdm
 
 from onmtlite.options import Options
+from onmtlite.training.parallel.team import Team
 from onmtlite.training.statistics import Statistics
 from onmtlite.training.validation import Sample
 
@@ -34,20 +35,26 @@ class ReportOptions(Options):
 class Reporter:
     """A context manager around a run."""
 
-    def __init__(self, options: ReportOptions, start_step: int, last_step: int) -> None:
+    def __init__(self, options: ReportOptions, start_step: int, last_step: int, team: Team) -> None:
+        self._team = team
         self.options = options
         self.window = Statistics()  # since the last report
         self._start_step, self._last_step = start_step, last_step
         self._board: Any = None
 
     def __enter__(self) -> None:
-        if self.options.tensorboard:
+        if self.options.tensorboard and self._team.leads:
             from torch.utils.tensorboard import SummaryWriter  # slow to import
 
             self._board = SummaryWriter(
                 Path(self.options.tensorboard_log_dir, time.strftime("%b-%d_%H-%M-%S"))
             )
-        self._bar = tqdm(total=self._last_step or None, initial=self._start_step, unit="step", disable=None)
+        self._bar = tqdm(
+            total=self._last_step or None,
+            initial=self._start_step,
+            unit="step",
+            disable=None if self._team.leads else True,
+        )
         self._started = self._window_started = time.perf_counter()
 
     def __exit__(self, *_: object) -> None:
@@ -62,10 +69,14 @@ class Reporter:
         yield
         self._window_started += time.perf_counter() - started
 
+    def is_due(self, step: int) -> bool:
+        return step % self.options.report_every == 0
+
     def step(self, step: int, learning_rate: float, is_last: bool) -> None:
         self._bar.update()
-        if step % self.options.report_every and not is_last:
+        if not (is_last or self.is_due(step)):
             return
+        self.window = self.window.over(self._team)
         scores, now = self.window.scores(), time.perf_counter()
         extras = self.window.extras()
         seconds = now - self._window_started
@@ -97,7 +108,8 @@ class Reporter:
             for sample in samples
         )
         # TensorBoard renders Markdown, in which an indented block stays plain text.
-        self._board.add_text("valid/samples", textwrap.indent("\n\n".join(blocks), "    "), step)
+        if self._board:
+            self._board.add_text("valid/samples", textwrap.indent("\n\n".join(blocks), "    "), step)
 
     def _plot(self, prefix: str, values: Mapping[str, float], step: int) -> None:
         if self._board:

@@ -2,45 +2,88 @@
 
 import logging
 from collections.abc import Mapping
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, Self
 
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
+from torch import nn
 
 from onmtlite.checkpoint.format import Checkpoint
-from onmtlite.checkpoint.saver import Origin
-from onmtlite.container import intact
+from onmtlite.checkpoint.saver import Saver, SaverOptions
+from onmtlite.container import Damaged, intact
+from onmtlite.data.lexicon import Lexicon
+from onmtlite.data.prepared import open_prepared
 from onmtlite.errors import UserError
 from onmtlite.models.builder import ModelSpec
 from onmtlite.options import Options, Settings
-from onmtlite.training.state import TrainingState
+from onmtlite.training.parallel.team import Team
+from onmtlite.training.plan import Plan
+from onmtlite.training.state import TrainingState, random_name
 from onmtlite.training.stopping import History
 
 logger = logging.getLogger(__name__)
+
+
+AUTO = "auto"
 
 
 class ResumeOptions(Options):
     """Checkpoints."""
 
     train_from: str | None = Field(
-        None, description="Go on from this checkpoint, with its model, vocabulary and training options."
+        None,
+        description="Go on from this checkpoint, with its model, vocabulary and training options. auto takes "
+        "the newest whole one of -save_model, or starts afresh.",
     )
     reset_optim: Literal["none", "all", "states", "keep_states"] = Field(
         "none",
         description="With -train_from: all starts a new optimiser at step 0; states clears its moments; "
         "keep_states keeps them and applies the optimiser options that you give.",
     )
+    update_vocab: bool = Field(
+        False, description="With -train_from: add the data's new words to the vocabulary."
+    )
 
     def idle(self) -> set[str]:
-        return set() if self.train_from else {"reset_optim"}
+        return set() if self.train_from else {"reset_optim", "update_vocab"}
+
+    @model_validator(mode="after")
+    def _auto_only_continues(self) -> Self:
+        if self.train_from == AUTO and self.reset_optim in ("all", "states"):
+            raise ValueError(
+                f"With -train_from auto, -reset_optim {self.reset_optim} would apply at every restart"
+            )
+        return self
+
+
+def find_resume(settings: Settings, team: Team) -> "Resume | None":
+    options = settings.read(ResumeOptions)
+    path = options.train_from
+    if path == AUTO:
+        path = team.gather(_newest_whole(settings.read(SaverOptions)) if team.leads else None)[0]
+    return Resume(path, options, settings) if path else None
+
+
+def _newest_whole(saver: SaverOptions) -> str | None:
+    for step in reversed(saver.steps_on_disk()):
+        try:
+            return Checkpoint.open(saver.path(step)).path
+        except Damaged as problem:
+            logger.warning("Passing over a checkpoint: %s", problem)
+    logger.info(
+        "There is no checkpoint %s yet, so the run starts afresh.", saver.path(0).replace("0.pt", "N.pt")
+    )
+    return None
 
 
 class Resume:
     """An opened checkpoint whose options have become the defaults of `settings`."""
 
-    def __init__(self, path: str, reset: str, settings: Settings) -> None:
+    def __init__(self, path: str, options: ResumeOptions, settings: Settings) -> None:
         logger.info("Loading checkpoint from %s", path)
         self.checkpoint = checkpoint = Checkpoint.open(path)
+        self._options, reset = options, options.reset_optim
         self._reset = reset
         self.step = 0 if reset == "all" else checkpoint.step
         fixed = ModelSpec.read(Settings(checkpoint.model_options)).values(fixed_only=True)
@@ -58,45 +101,85 @@ class Resume:
         for name, old in inherited.items():
             if settings.given.get(name, old) != old:
                 logger.info("-%s changes from the checkpoint's %s to %s.", name, old, settings.given[name])
-        if reset == "all" or inherited["train_steps"] <= self.step:
-            inherited.pop("train_steps", None)  # only an unfinished run's goal still stands
+        is_unfinished = reset != "all" and self.step < inherited["train_steps"]
+        if "train_steps" in settings.given or not (is_unfinished or options.train_from == AUTO):
+            for goal in ("train_steps", "single_pass"):  # only an unfinished run's goal still stands
+                inherited.pop(goal, None)
         settings.inherit(inherited)
         self._given_seed = settings.given.get("seed", -1)
 
-    @property
-    def origin(self) -> Origin:
-        return Origin(self.checkpoint.path, self.step)
+    def lexicon_for(self, data_prefix: str) -> Lexicon:
+        if not self._options.update_vocab:
+            return self.checkpoint.lexicon
+        return self.checkpoint.lexicon.extended(open_prepared(data_prefix).lexicon)
 
-    def check_steps_remain(self, last_step: int) -> None:
-        if 0 < last_step <= self.step:
-            raise UserError(
-                f"{self.checkpoint.path} is already at step {self.step}, and -train_steps counts from the "
-                f"first run's start. For {last_step} more steps, give -train_steps {self.step + last_step}."
-            )
+    def load_weights(self, model: nn.Module, prefix: str) -> None:
+        self.checkpoint.load_weights(model, prefix, has_grown=self._options.update_vocab)
 
-    def restore(self, state: TrainingState) -> None:
+    def has_finished(self, plan: Plan) -> bool:
+        """Whether a restarted command has nothing left to do. For a named checkpoint, that is an error."""
+        last_step, training = plan.duration.last_step, self.checkpoint.training
+        is_past_end = 0 < last_step <= self.step
+        if self._options.train_from != AUTO:
+            if is_past_end:
+                raise UserError(
+                    f"{self.checkpoint.path} is already at step {self.step}, and -train_steps counts from "
+                    f"the start. For {last_step} more steps, give -train_steps {self.step + last_step}."
+                )
+            return False
+        has_passed = plan.duration.single_pass and training["order"]["position"][0] > 0
+        if (
+            has_finished := is_past_end
+            or has_passed
+            or History(plan.stopping, training["history"]).patience == 0
+        ):
+            logger.info("The run has already finished, with %s.", self.checkpoint.path)
+        return has_finished
+
+    def restore(self, state: TrainingState, team: Team, saver: Saver) -> None:
         """Put back what the model's own weights do not hold."""
         if self._reset == "all":
             return
-        checkpoint = self.checkpoint
+        checkpoint, training = self.checkpoint, self.checkpoint.training
         with intact(checkpoint.path):
             if self._reset != "states":
                 state.updater.load_moments(checkpoint.tensors("training.moments."))
+            if training.get("loss_scaler"):
+                state.scaler.load_state_dict(training["loss_scaler"])
             if checkpoint.tensors("training.unaveraged."):
                 state.average.start()
-                checkpoint.load_weights(state.model, "training.unaveraged.")
-            if state.batches.resume(checkpoint.training["order"]):
-                state.history = History(state.history.options, checkpoint.training["history"])
+                self.load_weights(state.model, "training.unaveraged.")
+            if state.batches.resume(training["order"]):
+                state.history = History(state.history.options, training["history"])
+                if Path(checkpoint.path).resolve() == Path(saver.path(checkpoint.step)).resolve():
+                    self._adopt_saved_files(state)
             else:
                 logger.info("The data is not the checkpoint's, so its order and early stopping start afresh.")
-            if checkpoint.training["options"].get("objective") == state.options["objective"]:
+            if training["options"].get("objective") == state.options["objective"]:
                 state.objective.load_tensors(checkpoint.tensors("training.objective."))
-            if self._given_seed not in (-1, checkpoint.training["order"]["seed"]):
-                logger.warning("-seed has no effect: a resumed run continues its random state.")
-            random = checkpoint.tensors("training.random.")
-            torch.set_rng_state(random["cpu"])
-            if "cuda" in random and next(state.model.parameters()).is_cuda:
-                torch.cuda.set_rng_state(random["cuda"])
+            self._restore_random(team)
+
+    def _adopt_saved_files(self, state: TrainingState) -> None:
+        """The run goes on under its own name, so its earlier checkpoints stay in the rotation."""
+        state.saved = list(self.checkpoint.training.get("saved", ()))
+        best = self.checkpoint.training.get("best_saved")
+        if best and set(state.history.options.early_stopping_criteria) <= set(best):
+            state.best_saved = best
+
+    def _restore_random(self, team: Team) -> None:
+        training = self.checkpoint.training
+        if self._given_seed not in (-1, training["order"]["seed"]):
+            logger.warning("-seed has no effect: a resumed run continues its random state.")
+        if (before := training.get("world_size", 1)) != team.size:
+            logger.warning(
+                f"The checkpoint is from -world_size {before}. The data goes on from where it was, but "
+                "its order over updates and the dropout masks differ from an uninterrupted run's."
+            )
+        random = self.checkpoint.tensors("training.random.")
+        if (name := random_name("cpu", team.rank)) in random:
+            torch.set_rng_state(random[name])
+        if (name := random_name(team.device.type, team.rank)) in random and team.device.type == "cuda":
+            torch.cuda.set_rng_state(random[name])
 
     def _optimizer_options(self, settings: Settings, saved: Mapping[str, Any]) -> Mapping[str, Any]:
         self._refuse_changes(settings.given, {"optim": saved["optim"]}, "add -reset_optim all to change it")

@@ -1,4 +1,4 @@
-"""One training run in one process."""
+"""One training run, as each of its processes goes through it."""
 
 import logging
 
@@ -14,10 +14,14 @@ from onmtlite.models.initialization import initialize
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Settings
 from onmtlite.training.average import MovingAverage
+from onmtlite.training.gradients import Gradients
+from onmtlite.training.parallel.replica import Replica
+from onmtlite.training.parallel.team import Team
 from onmtlite.training.plan import DataOptions, Plan, options_idle_on
+from onmtlite.training.precision import Precision
 from onmtlite.training.pretrained import freeze_parts, load_pretrained
 from onmtlite.training.report import Reporter
-from onmtlite.training.resume import Resume, ResumeOptions
+from onmtlite.training.resume import Resume, find_resume
 from onmtlite.training.state import TrainingState
 from onmtlite.training.stopping import History
 from onmtlite.training.trainer import Trainer
@@ -27,35 +31,31 @@ from onmtlite.training.validation import Generate, Validator
 logger = logging.getLogger(__name__)
 
 
-def run_training(settings: Settings, device: torch.device, generate: Generate) -> None:
-    resume = load_checkpoint(settings)
-    plan, data = read_plan_and_data(settings, resume)
+def run_training(settings: Settings, team: Team, generate: Generate) -> None:
+    resume = find_resume(settings, team)
+    plan, data = read_plan_and_data(settings, resume, team)
+    if resume and resume.has_finished(plan):
+        return
 
-    model = build_model(plan, data.lexicon, resume).to(device)
-    updater = Updater(plan.updater, model, model.decoder.output_size, plan.duration.last_step)
-    saver = Saver(plan.saver, plan.model, data.lexicon, resume.origin if resume else None)
-    trainer = build_trainer(plan, data, model, updater, saver, resume, generate)
+    model = build_model(plan, data.lexicon, resume).to(team.device)
+    updater = build_updater(plan, model, team)
+    saver = build_saver(plan, data.lexicon, resume, team)
+    trainer = build_trainer(plan, data, model, updater, saver, resume, team, generate)
 
-    logger.info("Start training on %s", device)
+    logger.info("Start training on %s%s", team.device, f", in {team.size} processes" * (team.size > 1))
     trainer.train()
 
 
-def load_checkpoint(settings: Settings) -> Resume | None:
-    options = settings.read(ResumeOptions)
-    return Resume(options.train_from, options.reset_optim, settings) if options.train_from else None
-
-
-def read_plan_and_data(settings: Settings, resume: Resume | None) -> tuple[Plan, PreparedData]:
-    trained = resume.checkpoint.lexicon if resume else None
-    data = open_prepared(settings.read(DataOptions).data, trained, settings)
+def read_plan_and_data(settings: Settings, resume: Resume | None, team: Team) -> tuple[Plan, PreparedData]:
+    prefix = settings.read(DataOptions).data
+    data = open_prepared(prefix, resume.lexicon_for(prefix) if resume else None, settings)
     settings.inherit({"model_type": data.lexicon.data_type})
-    plan = Plan.read(settings, is_resumed=resume is not None)
-    plan.check_against(data)
-    settings.note_unread(options_idle_on(data))
+    plan = Plan.read(settings, resume is not None, team)
+    plan.check_against(data, team)
+    settings.note_unread(options_idle_on(data, team))
     data.lexicon.log_sizes()
     logger.info(" * %d training and %d validation pairs", len(data.train), len(data.valid or ()))
     if resume:
-        resume.check_steps_remain(plan.duration.last_step)
         for side in SIDES if data.lexicon.data_type == "text" else ["tgt"]:
             unknown = data.train.unknown_percentage(side)
             logger.info(" * %.1f%% of the %s tokens are unknown to the checkpoint", unknown, side)
@@ -64,7 +64,9 @@ def read_plan_and_data(settings: Settings, resume: Resume | None) -> tuple[Plan,
 
 def build_model(plan: Plan, lexicon: Lexicon, resume: Resume | None) -> Seq2Seq:
     torch.manual_seed(plan.seed)
-    model = resume.checkpoint.restore_model(plan.model) if resume else plan.model.build(data_shape(lexicon))
+    model = plan.model.build(data_shape(lexicon))
+    if resume:
+        resume.load_weights(model, "model.")
     if plan.init:
         initialize(model, plan.init)
     if plan.pretrained:
@@ -75,6 +77,18 @@ def build_model(plan: Plan, lexicon: Lexicon, resume: Resume | None) -> Seq2Seq:
     return model
 
 
+def build_updater(plan: Plan, model: Seq2Seq, team: Team) -> Updater:
+    is_sharded = plan.sharding.shard_optimizer and team.size > 1
+    return Updater(plan.updater, model, model.decoder.output_size, plan.duration.last_step, is_sharded)
+
+
+def build_saver(plan: Plan, lexicon: Lexicon, resume: Resume | None, team: Team) -> Saver:
+    saver = Saver(plan.saver, plan.model, lexicon)
+    if team.leads:
+        saver.prepare(resume.step if resume else 0, resume.checkpoint.path if resume else None)
+    return saver
+
+
 def build_trainer(
     plan: Plan,
     data: PreparedData,
@@ -82,21 +96,27 @@ def build_trainer(
     updater: Updater,
     saver: Saver,
     resume: Resume | None,
+    team: Team,
     generate: Generate,
 ) -> Trainer:
-    device = next(model.parameters()).device
+    precision = Precision(plan.precision, team.device)
     state = TrainingState(
         step=resume.step if resume else 0,
         model=model,
         objective=plan.objective.build(model, plan.model.options.lambda_ctc),
         updater=updater,
+        scaler=precision.scaler,
         average=MovingAverage(plan.average, model),
-        batches=TrainingBatches(data.train, plan.batches, plan.seed, device),
+        batches=TrainingBatches(data.train, plan.batches, plan.seed),
         history=History(plan.stopping, []),
         options=plan.lasting_options(),
     )
+    if not team.leads:
+        torch.manual_seed(plan.seed + team.rank + state.step * team.size)  # its own dropout masks
     if resume:
-        resume.restore(state)
-    validator = Validator(plan.validation, plan.bleu, data.valid, generate, device) if data.valid else None
-    reporter = Reporter(plan.report, state.step, plan.duration.last_step)
-    return Trainer(plan.duration, plan.gradients, state, validator, saver, reporter)
+        resume.restore(state, team, saver)
+    replica = Replica(state.objective, team, plan.gradients.sync_batchnorm)
+    gradients = Gradients(plan.gradients, data.train, replica, precision, team)
+    validator = Validator(plan.validation, plan.bleu, data.valid, generate, team) if data.valid else None
+    reporter = Reporter(plan.report, state.step, plan.duration.last_step, team)
+    return Trainer(plan.duration, state, gradients, validator, saver, reporter, team)

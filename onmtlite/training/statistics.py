@@ -1,33 +1,57 @@
 """Sums over batches. They stay on the device until someone reads them."""
 
 import math
+from typing import Self
 
 from torch import Tensor
 
 from onmtlite.batch import Batch, Loss
+from onmtlite.training.parallel.team import Team
 
 
 class Statistics:
     def __init__(self) -> None:
         self.src_tokens = 0
         self.tgt_tokens = 0
-        self._cross_entropy: Tensor | float = 0.0
-        self._correct: Tensor | int = 0
-        self._extras: dict[str, tuple[Tensor, int]] = {}
+        self._means: dict[str, tuple[Tensor | float, int]] = {}  # a sum, and what it is over
 
     def add(self, batch: Batch, loss: Loss) -> None:
+        tokens = batch.tgt_in.layout.tokens
         self.src_tokens += batch.src.layout.tokens
-        self.tgt_tokens += batch.tgt_in.layout.tokens
-        self._cross_entropy = self._cross_entropy + loss.cross_entropy.detach()
-        self._correct = self._correct + loss.correct
-        for name, (total, count) in loss.extras.items():
-            earlier_total, earlier_count = self._extras.get(name, (0, 0))
-            self._extras[name] = earlier_total + total.detach(), earlier_count + count
+        self.tgt_tokens += tokens
+        means = {
+            "xent": (loss.cross_entropy, tokens),
+            "accuracy": (100 * loss.correct, tokens),
+            **loss.extras,
+        }
+        for name, (total, count) in means.items():
+            self._add_mean(name, total.detach().double(), count)
 
-    def extras(self) -> dict[str, float]:
-        return {name: float(total) / count for name, (total, count) in self._extras.items()}
+    def merge(self, other: Self) -> None:
+        self.src_tokens += other.src_tokens
+        self.tgt_tokens += other.tgt_tokens
+        for name, (total, count) in other._means.items():
+            self._add_mean(name, total, count)
+
+    def over(self, team: Team) -> Self:
+        """The sums of all ranks."""
+        self._means = {name: (float(total), count) for name, (total, count) in self._means.items()}
+        whole = type(self)()
+        for part in team.gather(self):
+            whole.merge(part)
+        return whole
 
     def scores(self) -> dict[str, float]:
-        xent = float(self._cross_entropy) / self.tgt_tokens
-        accuracy = 100 * float(self._correct) / self.tgt_tokens
+        xent, accuracy = self._mean("xent"), self._mean("accuracy")
         return {"xent": xent, "ppl": math.exp(min(xent, 100)), "accuracy": accuracy}
+
+    def extras(self) -> dict[str, float]:
+        return {name: self._mean(name) for name in self._means if name not in ("xent", "accuracy")}
+
+    def _mean(self, name: str) -> float:
+        total, count = self._means.get(name, (math.nan, 1))
+        return float(total) / count
+
+    def _add_mean(self, name: str, total: Tensor | float, count: int) -> None:
+        earlier_total, earlier_count = self._means.get(name, (0.0, 0))
+        self._means[name] = earlier_total + total, earlier_count + count

@@ -1,24 +1,27 @@
-"""The training loop: accumulate, update, validate, save, stop."""
+"""The training loop: update, report, validate, save, stop."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
-from typing import Literal
 
+import numpy as np
 from pydantic import Field
 
-from onmtlite.batch import Batch
 from onmtlite.checkpoint.saver import Saver
-from onmtlite.errors import UserError
+from onmtlite.errors import Stopped, UserError
 from onmtlite.options import Options
+from onmtlite.training.gradients import Gradients
+from onmtlite.training.parallel.team import Team
 from onmtlite.training.report import Reporter
+from onmtlite.training.signals import StopRequest
 from onmtlite.training.state import TrainingState
 from onmtlite.training.validation import Validator
 
 logger = logging.getLogger(__name__)
 
 MOST_SKIPPED_UPDATES = 10
+MOST_SKIPPED_WITH_SCALING = 40  # fp16 finds its loss scale by overflowing
 
 
 class DurationOptions(Options):
@@ -38,105 +41,116 @@ class DurationOptions(Options):
         return 0 if self.single_pass else self.train_steps
 
 
-class GradientOptions(Options):
-    """Training."""
-
-    accum_count: int = Field(1, gt=0, description="Batches in one update.")
-    normalization: Literal["sents", "tokens"] = Field(
-        "sents", description="Divide an update's summed loss by its sentences or by its target tokens."
-    )
-
-
 @dataclass
 class Trainer:
     duration: DurationOptions
-    gradients: GradientOptions
     state: TrainingState
+    gradients: Gradients
     validator: Validator | None
     saver: Saver
     reporter: Reporter
-    _skipped_in_a_row: int = 0
-    _best_saved: Mapping[str, float] | None = None
+    team: Team
+    _skips_noted: int = 0
 
     def train(self) -> None:
         state = self.state
         state.model.train()
-        with self.reporter:
+        with self.reporter, StopRequest() as stop:
             for batches, is_last in self._updates():
                 state.step += 1
                 self._update(batches)
                 self.reporter.step(state.step, state.updater.learning_rate(state.step), is_last)
+                (signal,) = self.team.highest(0 if is_last else stop.signal)
                 with self.reporter.paused():
-                    if self._validate_and_save(is_last):
-                        logger.info(
-                            "Stopping early at step %d: validation has stopped improving.", state.step
-                        )
+                    if self._validate_and_save(is_last, must_save=bool(signal)):
+                        logger.info("Stopping early at step %d: validation no longer improves.", state.step)
                         break
-        if self.saver.best and self._best_saved:
-            logger.info("Best saved checkpoint: %s, perplexity %g", self.saver.best, self._best_saved["ppl"])
+                if signal:
+                    raise Stopped(signal)
+        if state.best_saved:
+            best = self.saver.path(state.best_saved["step"])
+            logger.info("Best saved checkpoint: %s, perplexity %g", best, state.best_saved["ppl"])
 
-    def _updates(self) -> Iterator[tuple[list[Batch], bool]]:
-        """The batches of each update, and whether it is the run's last."""
-        source = self.state.batches
+    def _updates(self) -> Iterator[tuple[list[np.ndarray], bool]]:
+        """All ranks' batches of each update, and whether it is the run's last."""
+        source, single_pass = self.state.batches, self.duration.single_pass
         first_epoch = source.position.epoch
-        batches = source.rest_of_epoch() if self.duration.single_pass else source.forever()
-        while group := list(islice(batches, self.gradients.accum_count)):
-            if self.duration.single_pass:
-                is_last = source.position.epoch > first_epoch
-            else:
-                is_last = self.state.step + 1 == self.duration.train_steps
+        batches = source.rest_of_epoch() if single_pass else source.forever()
+        is_last = False
+        while not is_last and (group := list(islice(batches, self.gradients.batches_per_update))):
+            is_last = (
+                source.position.epoch > first_epoch
+                if single_pass
+                else self.state.step + 1 == self.duration.train_steps
+            )
             yield group, is_last
-            if is_last:
-                return
 
-    def _update(self, batches: Sequence[Batch]) -> None:
+    def _update(self, batches: list[np.ndarray]) -> None:
         state = self.state
-        layouts = [batch.tgt_in.layout for batch in batches]
-        by_tokens = self.gradients.normalization == "tokens"
-        weight = sum(layout.tokens if by_tokens else layout.sequences for layout in layouts)
-        for batch in batches:
-            loss = state.objective.loss(batch, state.step)
-            (loss.total / weight).backward()
-            self.reporter.window.add(batch, loss)
-        state.objective.update(state.step)
-        if state.updater.update(state.step):
-            state.average.update(state.step)
-            self._skipped_in_a_row = 0
-            return
-        self._skipped_in_a_row += 1
-        logger.warning("Step %d is skipped: its gradient is not finite.", state.step)
-        if self._skipped_in_a_row == MOST_SKIPPED_UPDATES:
-            raise _diverged(f"{MOST_SKIPPED_UPDATES} updates in a row were not finite")
+        self.reporter.window.merge(self.gradients.compute(batches, state.step))
+        if any(weight.grad is not None for weight in state.model.parameters()):  # none, if nothing fitted
+            state.objective.update(state.step, state.scaler)
+            state.updater.update(state.step, state.scaler)
+            state.scaler.update()
+        state.average.update(state.step)
+        if self.team.device.type == "cpu" or self.reporter.is_due(state.step):  # reading it waits for a GPU
+            self._check_skips()
 
-    def _validate_and_save(self, is_last: bool) -> bool:
+    def _check_skips(self) -> None:
+        skips, in_a_row = self.state.updater.skips.tolist()
+        scales_loss = self.state.scaler.is_enabled()
+        if skips > self._skips_noted and not scales_loss:
+            new = skips - self._skips_noted
+            logger.warning(
+                "By step %d, %d more updates were not finite, and were skipped.", self.state.step, new
+            )
+        self._skips_noted = skips
+        if in_a_row >= (MOST_SKIPPED_WITH_SCALING if scales_loss else MOST_SKIPPED_UPDATES):
+            raise self._diverged(f"{in_a_row} updates in a row were not finite")
+
+    def _validate_and_save(self, is_last: bool, must_save: bool) -> bool:
         """Whatever is due after this step. True if patience has run out."""
         history, step = self.state.history, self.state.step
-        saves, gives_up, scores = is_last or self.saver.is_due(step), False, None
-        try:
-            if self.validator and (self.validator.is_due(step) or is_last):
+        saves, gives_up, scores = is_last or must_save or self.saver.is_due(step), False, None
+        if self.validator and (self.validator.is_due(step) or is_last):
+            try:
                 scores = self._validate(self.validator)
-                if self.validator.is_due(
-                    step
-                ):  # an extra one at the end must not cost a resumed run patience
-                    saves |= bool(history.patience) and history.beats(scores, history.best)
-                    history.add({"step": step, **scores})
-                    gives_up = history.patience == 0
-                self.reporter.validation(step, scores, history.patience)
-        finally:  # a failure in validation must not cost the training before it
-            if saves or gives_up:
-                self._save(scores)
+            except Exception:
+                if saves and self.team.size == 1:  # it must not cost the training before it
+                    self._save(None, is_final=True)
+                raise
+            if self.validator.is_due(step):  # an extra one at the end must not cost a resumed run patience
+                saves |= bool(history.patience) and history.beats(scores, history.best)
+                history.add({"step": step, **scores})
+                gives_up = history.patience == 0
+            self.reporter.validation(step, scores, history.patience)
+        if saves or gives_up:
+            self._save(scores, is_final=is_last or must_save or gives_up)
         return gives_up
 
-    def _save(self, scores: Mapping[str, float] | None) -> None:
-        if not all(weight.isfinite().all() for weight in self.state.model.parameters()):
-            raise _diverged("the weights are not finite, so they are not saved")
-        is_best = scores is not None and self.state.history.beats(scores, self._best_saved)
-        self.saver.save(self.state.snapshot(), is_best)
-        if is_best:
-            self._best_saved = scores
+    def _save(self, scores: Mapping[str, float] | None, is_final: bool) -> None:
+        state = self.state
+        if not all(weight.isfinite().all() for weight in state.model.parameters()):
+            raise self._diverged("the weights are not finite, so they are not saved")
+        if not self.saver.saves:
+            return
+        # Weights that no longer give finite gradients must not push good ones out.
+        is_suspect = state.updater.skips[1] > 1 and not state.scaler.is_enabled()
+        if is_suspect and not is_final:
+            logger.warning("Step %d is not saved, as its updates keep being skipped.", state.step)
+            return
+        if scores and state.history.beats(scores, state.best_saved):
+            state.best_saved = {"step": state.step, **scores}
+        best_step = state.best_saved["step"] if state.best_saved else None
+        steps = [*state.saved, state.step]
+        state.saved, outdated = (steps, []) if is_suspect else self.saver.rotation(steps, best_step)
+        snapshot = state.snapshot(self.team)
+        if self.team.leads:
+            self.saver.save(snapshot, outdated)
 
     def _validate(self, validator: Validator) -> dict[str, float]:
         model = self.state.model.eval()
+        self.team.adopt_lead_buffers(model)
         with self.state.average.applied():
             scores = validator.scores(model)
             if self.reporter.options.tensorboard:
@@ -144,6 +158,11 @@ class Trainer:
         model.train()
         return scores
 
-
-def _diverged(sign: str) -> UserError:
-    return UserError(f"Training has diverged: {sign}. Lower -learning_rate, or set -max_grad_norm.")
+    def _diverged(self, sign: str) -> UserError:
+        saved = self.state.saved
+        last_good = (
+            f"The last good checkpoint is {self.saver.path(saved[-1])}" if saved else "Nothing was saved"
+        )
+        return UserError(
+            f"Training has diverged: {sign}. {last_good}. Lower -learning_rate, or set -max_grad_norm."
+        )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -28,6 +29,14 @@ class RateOptions(OptimizerOptions):
     decay_method: str = Field("none", description="The schedule; none still has the step decay below.")
 
 
+class ShardingOptions(Options):
+    """Optimiser."""
+
+    shard_optimizer: bool = Field(
+        False, description="Each process keeps only its share of the optimiser's state."
+    )
+
+
 @dataclass(frozen=True)
 class UpdaterSpec:
     options: RateOptions
@@ -52,44 +61,74 @@ class UpdaterSpec:
 
 
 class Updater:
-    def __init__(self, spec: UpdaterSpec, model: nn.Module, width: int, last_step: int) -> None:
-        self.spec = spec
+    def __init__(
+        self,
+        spec: UpdaterSpec,
+        model: nn.Module,
+        width: int,
+        last_step: int,
+        is_sharded: bool = False,
+    ) -> None:
+        self.spec, self.is_sharded = spec, is_sharded
         self._weights = dict(model.named_parameters())
-        self._optimizer: torch.optim.Optimizer = spec.optimizer.build(model)
         self._schedule = spec.schedule.build(width, last_step)
+        device = next(model.parameters()).device
+        self.skips = torch.zeros(2, dtype=torch.int64, device=device)  # in all, and in a row
+        build: Any = partial(spec.optimizer.build, model)
+        self._optimizer: Any
+        if is_sharded:
+            from torch.distributed.optim import ZeroRedundancyOptimizer  # slow to import
+
+            self._optimizer = ZeroRedundancyOptimizer(list(self._weights.values()), build)
+        else:
+            self._optimizer = build([{"params": list(self._weights.values())}])
+        self._own = self._optimizer.optim if is_sharded else self._optimizer  # has this process's moments
 
     def learning_rate(self, step: int) -> float:
         return self.spec.options.learning_rate * self._schedule(step)
 
-    def update(self, step: int) -> bool:
-        """Apply and clear the gradients. If they are not finite, only clear them and return false."""
+    def update(
+        self, step: int, scaler: torch.amp.GradScaler | None = None, needs_gradient: bool = False
+    ) -> None:
+        """Apply and clear the gradients, unless they are not finite or, with `needs_gradient`, all zero."""
         weights = [weight for weight in self._weights.values() if weight.grad is not None]
+        if scaler:
+            scaler.unscale_(self._optimizer)
         norm = nn.utils.get_total_norm([weight.grad for weight in weights if weight.grad is not None])
-        is_finite = bool(norm.isfinite())
-        if is_finite:
-            if 0 < self.spec.options.max_grad_norm < norm:
-                nn.utils.clip_grads_with_norm_(weights, self.spec.options.max_grad_norm, norm)
-            for group in self._optimizer.param_groups:
-                group["lr"] = self.learning_rate(step)
+        skip = ~norm.isfinite() | ((norm == 0) & needs_gradient)
+        limit = self.spec.options.max_grad_norm
+        if limit and not (norm.is_cpu and norm <= limit):
+            nn.utils.clip_grads_with_norm_(weights, limit, norm)
+        for group in self._optimizer.param_groups:
+            group["lr"] = self.learning_rate(step)
+        if getattr(self._own, "_step_supports_amp_scaling", False):
+            self._own.found_inf = skip.float()  # a fused step skips itself, so a GPU need not be waited for
+            self._optimizer.step()
+        elif not skip:
             self._optimizer.step()
         self._optimizer.zero_grad()
-        return is_finite
+        self.skips += skip
+        self.skips[1] *= skip
 
     def moments(self) -> dict[str, Tensor]:
-        """The optimiser's state, under the names of the weights."""
+        """This process's part of the optimiser's state, under the names of the weights."""
         return {
             f"{name}.{key}": moment
             for name, weight in self._weights.items()
-            for key, moment in self._optimizer.state.get(weight, {}).items()
+            for key, moment in self._own.state.get(weight, {}).items()
         }
 
     def load_moments(self, moments: Mapping[str, Tensor]) -> None:
-        groups = self._optimizer.param_groups
-        numbers = {
-            weight: n for n, weight in enumerate(weight for group in groups for weight in group["params"])
-        }
+        own = (weight for group in self._own.param_groups for weight in group["params"])
+        numbers = {weight: number for number, weight in enumerate(own)}
         state: dict[int, dict[str, Tensor]] = {}
         for full_name, moment in moments.items():
             name, _, key = full_name.rpartition(".")
-            state.setdefault(numbers[self._weights[name]], {})[key] = moment
-        self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": state})
+            weight = self._weights[name]
+            if moment.dim() and 1 < len(moment) < len(weight):  # the vocabulary has grown
+                moment = torch.cat(
+                    [moment, moment.mean(dim=0).expand(len(weight) - len(moment), *moment.shape[1:])]
+                )
+            if weight in numbers:
+                state.setdefault(numbers[weight], {})[key] = moment
+        self._own.load_state_dict({**self._own.state_dict(), "state": state})

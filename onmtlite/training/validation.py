@@ -1,6 +1,7 @@
 """Scoring a model on the validation set."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +13,14 @@ from onmtlite.data.batching import BatchLimit
 from onmtlite.data.collation import collate, collate_sources
 from onmtlite.data.loader import by_length
 from onmtlite.data.prepared import Dataset
+from onmtlite.memory import in_pieces
 from onmtlite.metrics import BleuOptions, MetricName, corpus_score
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Options
+from onmtlite.training.parallel.team import Team
 from onmtlite.training.statistics import Statistics
+
+logger = logging.getLogger(__name__)
 
 SAMPLES = 5
 
@@ -44,7 +49,7 @@ class Validator:
     bleu: BleuOptions
     dataset: Dataset
     generate: Generate
-    device: torch.device
+    team: Team  # whose members share the batches out
 
     def is_due(self, step: int) -> bool:
         return step % self.options.valid_steps == 0
@@ -52,10 +57,15 @@ class Validator:
     @torch.no_grad()
     def scores(self, model: Seq2Seq) -> dict[str, float]:
         statistics = Statistics()
-        for examples in self._batches(len(self.dataset)):
-            batch = collate([self.dataset[number] for number in examples], self.dataset.lexicon, self.device)
+
+        def score(numbers: Sequence[int]) -> None:
+            batch = collate(
+                [self.dataset[number] for number in numbers], self.dataset.lexicon, self.team.device
+            )
             statistics.add(batch, model(batch))
-        scores = statistics.scores()
+
+        self._for_own_batches(score, len(self.dataset))
+        scores = statistics.over(self.team).scores()
         if self.options.valid_metrics:
             samples = self.samples(model, len(self.dataset))
             outputs, references = [s.output for s in samples], [s.reference for s in samples]
@@ -66,15 +76,24 @@ class Validator:
     def samples(self, model: Seq2Seq, count: int = SAMPLES) -> list[Sample]:
         """Translations of the first examples."""
         data, lexicon = self.dataset, self.dataset.lexicon
-        samples = {}
-        for numbers in self._batches(count):
+        own = {}
+
+        def translate(numbers: Sequence[int]) -> None:
             examples = [data[number] for number in numbers]
-            generated = self.generate(model, collate_sources(examples, self.device))
-            for n, example, ids in zip(numbers.tolist(), examples, generated, strict=True):
+            generated = self.generate(model, collate_sources(examples, self.team.device))
+            for n, example, ids in zip(numbers, examples, generated, strict=True):
                 output = lexicon.tgt.tokenizer.decode(lexicon.target_tokens(ids, example.words))
-                samples[n] = Sample(data.place(n), data.text("src", n), data.text("tgt", n), output)
+                own[n] = Sample(data.place(n), data.text("src", n), data.text("tgt", n), output)
+
+        self._for_own_batches(translate, count)
+        samples = {n: sample for part in self.team.gather(own) for n, sample in part.items()}
         return [samples[n] for n in sorted(samples)]
 
-    def _batches(self, count: int) -> list[np.ndarray]:
+    def _for_own_batches(self, work: Callable[[Sequence[int]], None], count: int) -> None:
         examples = np.arange(min(count, len(self.dataset)))
-        return by_length(self.dataset, examples, BatchLimit(self.options.valid_batch_size, "sents"))
+        batches = by_length(self.dataset, examples, BatchLimit(self.options.valid_batch_size, "sents"))
+        for batch in batches[self.team.rank :: self.team.size]:
+            for unfit in in_pieces(work, batch.tolist()):
+                logger.error(
+                    "%s does not fit in memory even alone, so it is left out.", self.dataset.place(unfit)
+                )

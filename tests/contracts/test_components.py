@@ -121,3 +121,17 @@ def test_a_model_ensembled_with_itself_equals_the_model(architecture, average_pr
         assert [found.ids for found in ours] == [found.ids for found in theirs]
         assert [found.score for found in ours] == pytest.approx([found.score for found in theirs], abs=1e-5)
     assert_close(twice.read(batch).log_probs, alone.read(batch).log_probs)
+
+
+def test_autocast_gives_nearly_the_same_loss_and_gradient(architecture):
+    model, batch = tiny_model(**architecture, dropout=0.1), batch_of(random_pairs(), **architecture)
+    results = []
+    for is_mixed in (False, True):
+        torch.manual_seed(1)
+        with torch.autocast("cpu", torch.bfloat16, is_mixed):
+            total = model(batch).total
+        results.append(
+            (total, torch.cat([g.flatten() for g in torch.autograd.grad(total, [*model.parameters()])]))
+        )
+    assert_close(results[1][0], results[0][0], rtol=0.02, atol=0)
+    assert torch.cosine_similarity(results[1][1], results[0][1], dim=0) > 0.97

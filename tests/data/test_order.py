@@ -9,7 +9,6 @@ from onmtlite.data import loader
 from onmtlite.data.batching import BatchLimit
 from onmtlite.data.loader import BatchOptions, TrainingBatches
 from onmtlite.data.prepared import open_prepared
-from tests.helpers import CPU
 
 
 @given(
@@ -33,19 +32,17 @@ def test_token_batches_are_as_full_as_they_can_be():
 def batches(toy, monkeypatch):
     monkeypatch.setattr(loader, "POOL_EXAMPLES", 700)
     data = open_prepared(f"{toy}/data").train
-    return lambda seed=1: TrainingBatches(data, BatchOptions(batch_size=100), seed, CPU)
+    return lambda seed=1: TrainingBatches(data, BatchOptions(batch_size=100), seed)
 
 
 def sources(batches):
-    return [
-        part.tolist() for batch in batches for part in batch.src.data.split(batch.src.layout.lengths.tolist())
-    ]
+    return [number for batch in batches for number in batch.tolist()]
 
 
-def test_each_epoch_holds_every_example_once_in_a_new_order(toy, batches):
-    data, stream = open_prepared(f"{toy}/data").train, batches()
+def test_each_epoch_holds_every_example_once_in_a_new_order(batches):
+    stream = batches()
     first, second = sources(stream.rest_of_epoch()), sources(stream.rest_of_epoch())
-    assert sorted(first) == sorted(second) == sorted(data[n].src.tolist() for n in range(len(data)))
+    assert sorted(first) == sorted(second) == list(range(2000))
     assert second != first != sources(batches(seed=2).rest_of_epoch())
 
 

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from rouge_score.rouge_scorer import RougeScorer
 
 from onmtlite import container
@@ -49,6 +50,18 @@ def test_output_does_not_depend_on_the_batch(toy, half_trained, monkeypatch, sea
     for texts, scores in results[1:]:
         assert texts == results[0][0]
         assert scores == pytest.approx(results[0][1], abs=2e-4)
+
+
+def test_several_streams_give_the_results_of_one(translate):
+    command = f"{translate} -batch_size 3 -n_best 2 -report_align"
+    run(f"{command} -output one.txt")
+    torch.set_num_threads(2)
+    try:
+        run(command)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(1)
+    assert read_lines("pred.txt") == read_lines("one.txt")
 
 
 @pytest.mark.parametrize("n_best", [1, 2])

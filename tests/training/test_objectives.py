@@ -85,7 +85,7 @@ def test_professor_forcing_is_gated_by_the_discriminators_accuracy(
 
     before = professor.discriminator.classifier[0].weight.clone()
     professor.loss(batch, 1).total.backward()
-    professor.update(1)
+    professor.update(1, None)
     assert torch.equal(professor.discriminator.classifier[0].weight, before) != trains_discriminator
 
 
@@ -97,7 +97,7 @@ def test_the_discriminator_learns_to_tell_free_runs_apart():
     for step in range(1, 40):
         loss = professor.loss(batch, step)
         loss.total.backward()
-        professor.update(step)
+        professor.update(step, None)
     right, count = loss.extras["disc_acc"]
     assert right / count > 90
 

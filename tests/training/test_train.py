@@ -63,7 +63,8 @@ def test_every_optimiser_learns_and_resumes_to_the_same_weights(toy, train, opti
     assert logged("Validation perplexity", log)[-1] < logged("Validation perplexity", log)[0]
     run(f"train -data {toy}/data -train_from whole_step_11.pt -save_model resumed")
     assert_close(weights("resumed_step_24.pt"), weights("whole_step_24.pt"), atol=0, rtol=0)
-    assert Checkpoint.open("resumed_step_24.pt").training == Checkpoint.open("whole_step_24.pt").training
+    resumed, whole = (Checkpoint.open(f"{name}_step_24.pt").training for name in ("resumed", "whole"))
+    assert resumed | {"saved": None} == whole | {"saved": None}
 
 
 @pytest.mark.parametrize("normalization", ["sents", "tokens"])
@@ -171,7 +172,7 @@ def test_a_diverged_run_stops_and_saves_no_broken_weights(train):
     [
         ("-data nowhere", "Run preprocess first"),
         ("-save_model /dev/null/m", "cannot write in /dev/null"),
-        ("-world_size 2 -gpu_ranks 0 1", "one device"),
+        ("-world_size 99 -gpu_ranks 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16", "asks for GPU 16"),
         ("-gpu_ranks 1", "CUDA_VISIBLE_DEVICES"),
         ("-early_stopping_criteria BLEU", "needs -valid_metrics BLEU"),
         ("-single_pass -decay_method linear", "ends at -train_steps"),

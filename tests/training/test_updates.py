@@ -3,6 +3,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from onmtlite import registry
 from onmtlite.options import Settings
 from onmtlite.training.average import AverageOptions, MovingAverage
 from onmtlite.training.optimizers.muon import orthogonalize
@@ -64,11 +65,24 @@ def test_fused_clipped_steps_equal_plain_ones(options, plain):
     assert_close(ours.state_dict(), theirs.state_dict())
 
 
+@pytest.mark.parametrize("name", registry.optimizers.names())
+def test_an_optimiser_trains_only_its_share_of_the_weights(name):
+    model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
+    optimizer = registry.optimizers.choose(name, Settings({})).build(
+        model, [{"params": model[1].parameters()}]
+    )
+    before = [layer.weight.clone() for layer in model]
+    model(torch.ones(3)).sum().backward()
+    optimizer.step()
+    assert [torch.equal(layer.weight, old) for layer, old in zip(model, before, strict=True)] == [True, False]
+
+
 def test_a_gradient_that_is_not_finite_changes_nothing():
     model = nn.Linear(2, 2)
     before = model.weight.detach().clone()
     model(torch.tensor([1, torch.nan])).sum().backward()
-    assert not updater(model).update(1)
+    (skipping := updater(model)).update(1)
+    assert skipping.skips.tolist() == [1, 1]
     assert torch.equal(model.weight, before)
     assert model.weight.grad is None
 

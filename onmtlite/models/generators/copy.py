@@ -111,7 +111,7 @@ class CopyGenerator(Generator):
                 self.attention.scores(decoded.hidden, state.attendable, layout).softmax(-1), layout
             )
         assert attention is not None
-        gate = self.gate(decoded.hidden)
+        gate = self.gate(decoded.hidden).to(self.gate.weight.dtype)  # float32 under autocast, as _FLOOR needs
         return torch.sigmoid(-gate[:, 0]), gate.sigmoid() * attention
 
     def _padding_ban(self) -> Tensor:

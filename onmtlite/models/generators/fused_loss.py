@@ -40,6 +40,7 @@ def fused_loss(
     if not chunk:
         chunk = max((_CPU_CHUNK_LOGITS if hidden.is_cpu else _GPU_CHUNK_LOGITS) // len(weight), _FEWEST_ROWS)
     needs_grad = torch.is_grad_enabled()
+    hidden = hidden.to(weight.dtype)  # under autocast only the three products are narrower
     return TokenLosses(*_FusedLoss.apply(hidden, weight, bias, target, smoothing, chunk, weigh, needs_grad))
 
 
@@ -65,7 +66,7 @@ class _FusedLoss(torch.autograd.Function):
         for start in range(0, len(hidden), chunk):
             rows = slice(start, start + chunk)
             gold = target[rows, None]
-            logits = project(hidden[rows], bias)
+            logits = project(hidden[rows], bias).to(hidden.dtype)
             log_probs = torch.log_softmax(logits, dim=1, out=logits)
             target_log_probs[rows] = log_probs.gather(1, gold).squeeze(1)
             best_log_probs[rows] = log_probs.amax(dim=1)  # many times faster than argmax
@@ -81,7 +82,10 @@ class _FusedLoss(torch.autograd.Function):
                 if weigh:
                     grad.mul_(row_weights[:, None])
                 grads[0][rows] = project_back(grad)
-                grads[1].addmm_(grad.T, hidden[rows])
+                if torch.is_autocast_enabled(hidden.device.type):
+                    grads[1].add_(grad.T @ hidden[rows])
+                else:
+                    grads[1].addmm_(grad.T, hidden[rows])
                 grads[2].add_(grad.sum(dim=0))
         ctx.mark_non_differentiable(target_log_probs, best_log_probs)
         return losses.sum(), target_log_probs, best_log_probs

@@ -41,7 +41,7 @@ class Dropout(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self.active_rate:
             return x
-        return x * _mask(x, self.rate) if x.is_cpu else F.dropout(x, self.rate)
+        return (x * _mask(x, self.rate)).to(x.dtype) if x.is_cpu else F.dropout(x, self.rate)
 
     def after_relu(self, x: Tensor) -> Tensor:
         """dropout(relu(x)), overwriting x."""

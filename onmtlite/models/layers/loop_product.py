@@ -19,7 +19,7 @@ class LoopProduct:
         self._uses: dict[Tensor, tuple[Tensor, _Steps]] = {}
 
     def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        if not weight.requires_grad:
+        if not weight.requires_grad or torch.is_autocast_enabled(x.device.type):
             return linear(x, weight, bias)
         if weight not in self._uses:
             steps = _Steps(weight.detach())

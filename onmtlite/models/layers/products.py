@@ -57,7 +57,8 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
         and max(len(x), _FEWEST_ROWS_CHARGED) * weight.numel() >= _FEWEST_MULTIPLICATIONS
         and x.is_cpu
         and x.dim() == 2
-        and x.dtype == torch.float32
+        and x.dtype == weight.dtype == torch.float32
+        and not torch.is_autocast_enabled("cpu")
     )
 
 

@@ -105,7 +105,8 @@ class Recurrent(nn.Module):
         input_switches, input_candidate = gates.split(sizes, dim=1)
         state_switches, state_candidate = product(state[0], weight, bias).split(sizes, dim=1)
         reset, keep = (input_switches + state_switches).sigmoid().chunk(2, dim=1)
-        return (torch.lerp(torch.addcmul(input_candidate, reset, state_candidate).tanh(), state[0], keep),)
+        candidate = torch.addcmul(input_candidate, reset, state_candidate).tanh()
+        return (torch.addcmul(candidate, keep, state[0] - candidate),)
 
     @property
     def _weights(self) -> tuple[Tensor, ...]:

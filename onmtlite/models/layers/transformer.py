@@ -58,7 +58,7 @@ class FeedForward(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         inner = self.dropout.after_relu(self.widen(self.norm(x)))
-        return self.dropout(self.narrow(inner)).add_(x)
+        return x + self.dropout(self.narrow(inner))
 
 
 class AttentionBlock(nn.Module):
@@ -73,7 +73,7 @@ class AttentionBlock(nn.Module):
         self.dropout = Dropout(shape.dropout)
 
     def add_context(self, x: Tensor, context: Tensor) -> Tensor:
-        return self.dropout(self.output(context)).add_(x)
+        return x + self.dropout(self.output(context))
 
 
 class SelfAttention(AttentionBlock):

@@ -20,12 +20,12 @@ def alignment_loss(attention: Tensor, links: Tensor) -> Tensor:
     links_of_token = attention.new_zeros(len(attention)).index_add_(
         0, tokens, attention.new_ones(len(tokens))
     )
-    return -((attention[tokens, positions] + 1e-20).log() / links_of_token[tokens]).sum()
+    return -((attention[tokens, positions].float() + 1e-20).log() / links_of_token[tokens]).sum()
 
 
 def ctc_loss(logits: Tensor, layout: Layout, batch: Batch) -> Tensor:
     """From the logits [N, V] of each source position. A target too long for its source adds nothing."""
     target = batch.tgt_in.layout
-    log_probs = layout.pad(logits.log_softmax(dim=1)).transpose(0, 1)
+    log_probs = layout.pad(logits.float().log_softmax(dim=1)).transpose(0, 1)
     lengths = layout.host_lengths.tolist(), (target.host_lengths - 1).tolist()
     return F.ctc_loss(log_probs, target.pad(batch.tgt_out), *lengths, PAD, "sum", zero_infinity=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from onmtlite import options
 from onmtlite.batch import Batch, Decoded, Loss, Memory, Packed
@@ -47,8 +47,12 @@ class Objective:
     def loss(self, batch: Batch, step: int) -> Loss:
         raise NotImplementedError
 
-    def update(self, step: int) -> None:
-        """Called after each of the model's updates, for an objective with weights of its own."""
+    def own_modules(self) -> list[nn.Module]:
+        """What it trains besides the model. Their gradients are summed over processes too."""
+        return []
+
+    def update(self, step: int, scaler: torch.amp.GradScaler) -> None:
+        """Step any weights of its own. Their gradients still carry the `scaler`'s factor."""
 
     def tensors(self) -> dict[str, Tensor]:
         """What a checkpoint must hold to resume this objective."""
@@ -82,7 +86,9 @@ class Objective:
         is_own = torch.rand(tokens.shape, device=tokens.device) < share
         state = self.model.start(memory, batch.src)
         for position in range(1, layout.longest):
-            cumulative = self.model.step(tokens[:, position - 1], position - 1, state)[0].exp().cumsum(dim=1)
+            cumulative = (
+                self.model.step(tokens[:, position - 1], position - 1, state)[0].float().exp().cumsum(dim=1)
+            )
             drawn = torch.searchsorted(cumulative, torch.rand_like(cumulative[:, :1]) * cumulative[:, -1:])[
                 :, 0
             ]

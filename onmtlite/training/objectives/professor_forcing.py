@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from onmtlite.batch import Batch, Layout, Loss, Packed
 from onmtlite.errors import UserError
@@ -72,20 +73,23 @@ class ProfessorForcing(Objective):
         on_taught, on_free = self.discriminator(torch.cat([taught.hidden, free]).detach(), both).chunk(2)
         right = (on_taught > 0).sum() + (on_free <= 0).sum()
         telling_apart = F.softplus(-on_taught).sum() + F.softplus(on_free).sum()
-        accuracy, total = float(right) / both.sequences, loss.total
-        if accuracy <= GOOD_ENOUGH_ABOVE:
-            total = total + telling_apart
-        if accuracy > INFORMATIVE_ABOVE:
-            self.discriminator.requires_grad_(False)  # this term trains the model only
-            total = (
-                total + self.options.lambda_professor * F.softplus(-self.discriminator(free, layout)).sum()
-            )
-            self.discriminator.requires_grad_(True)
+        constant = {name: weight.detach() for name, weight in self.discriminator.named_parameters()}
+        judged = functional_call(
+            self.discriminator, constant, (free, layout)
+        )  # this term trains the model only
+        looking_free = F.softplus(-judged).sum()
+        # The gates multiply, so that every process has a gradient for every weight and no GPU is waited for.
+        accuracy = right / both.sequences
+        total = loss.total + (accuracy <= GOOD_ENOUGH_ABOVE) * telling_apart
+        total = total + (accuracy > INFORMATIVE_ABOVE) * self.options.lambda_professor * looking_free
         logged = {"disc_acc": (100 * right, both.sequences), "disc_loss": (telling_apart, both.sequences)}
         return replace(loss, total=total, extras={**loss.extras, **logged})
 
-    def update(self, step: int) -> None:
-        self._updater.update(step)
+    def own_modules(self) -> list[nn.Module]:
+        return [self.discriminator]
+
+    def update(self, step: int, scaler: torch.amp.GradScaler) -> None:
+        self._updater.update(step, scaler, needs_gradient=True)
 
     def tensors(self) -> dict[str, Tensor]:
         moments = {f"moments.{name}": moment for name, moment in self._updater.moments().items()}

@@ -1,1 +1,1 @@
-"""Built-in optimisers, each built from (options, model). The registry imports every module here."""
+"""Built-in optimisers, built from (options, model, groups). The registry imports every module here."""

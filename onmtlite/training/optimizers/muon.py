@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from onmtlite.models.generators.base import Generator
 from onmtlite.registry import optimizers
-from onmtlite.training.optimizers.classic import Adam
+from onmtlite.training.optimizers.classic import Adam, Groups
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _ITERATIONS = 5
@@ -28,8 +28,10 @@ class Muon(Adam):
 
         muon_momentum: float = Field(0.95, ge=0, lt=1, description="Muon's decay of the mean gradient.")
 
-    def __init__(self, options: Options, model: nn.Module) -> None:
-        super().__init__(options, model)
+    def __init__(self, options: Options, model: nn.Module, groups: Groups) -> None:
+        super().__init__(options, model, groups)
+        self._step_supports_amp_scaling = False  # its own part of a step cannot skip itself
+        own = {weight for group in self.param_groups for weight in group["params"]}
         self._momentum = options.muon_momentum
         tables = [module for module in model.modules() if isinstance(module, nn.Embedding | Generator)]
         for_adam = {weight for table in tables for weight in table.parameters()}
@@ -37,7 +39,7 @@ class Muon(Adam):
             weight: getattr(module, "parts", 1)
             for module in model.modules()
             for weight in module.parameters(recurse=False)
-            if weight.dim() > 1 and min(weight.shape[:2]) > 1 and weight not in for_adam
+            if weight.dim() > 1 and min(weight.shape[:2]) > 1 and weight in own and weight not in for_adam
         }
 
     @torch.no_grad()

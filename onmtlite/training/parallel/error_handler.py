@@ -1,0 +1,129 @@
+"""Watching the worker processes, so that one failure ends them all at once and is the one reported."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from typing import NamedTuple
+
+from onmtlite.errors import Stopped, UserError, WorkerCrash
+
+_BEAT_SECONDS = 0.25
+_MISSED_BEATS = 30
+_GRACE_SECONDS = 0.5  # for the first cause to arrive, as the other ranks fail too when it does
+
+
+class Failure(NamedTuple):
+    time: float
+    error: BaseException
+
+
+@dataclass
+class Worker:
+    process: BaseProcess
+    pipe: Connection  # brings heartbeats, and at most one `Failure`
+    meetings: int | None = None  # as of its last heartbeat
+    missed_beats: int = 0
+    failure: Failure | None = None
+
+    def listen(self) -> None:
+        self.missed_beats += self.meetings is not None and self.process.is_alive()
+        with suppress(EOFError, OSError):
+            while self.pipe.poll():
+                message = self.pipe.recv()
+                if isinstance(message, Failure):
+                    self.failure = message
+                else:
+                    self.meetings, self.missed_beats = message, 0
+
+
+class ErrorHandler(threading.Thread):
+    """Ends when the workers have. A killed worker sends nothing, so it watches exits and heartbeats too."""
+
+    def __init__(self, workers: Mapping[int, Worker]) -> None:
+        super().__init__(daemon=True)
+        self._workers = workers
+        self.error: BaseException | None = None
+
+    def run(self) -> None:
+        try:
+            while True:
+                # Silence is counted in rounds, not by the clock, so a suspended job has not failed.
+                time.sleep(_BEAT_SECONDS)
+                running = any(worker.process.is_alive() for worker in self._workers.values())
+                if self._diagnose():
+                    time.sleep(_GRACE_SECONDS)
+                    self.error = self._diagnose()
+                    return
+                if not running:
+                    self.error = next((w.failure.error for w in self._workers.values() if w.failure), None)
+                    return
+        finally:
+            for worker in self._workers.values():
+                worker.process.kill()
+                worker.process.join()
+
+    def _diagnose(self) -> BaseException | None:
+        statuses = {rank: worker.process.exitcode for rank, worker in self._workers.items()}
+        for worker in self._workers.values():
+            worker.listen()
+        for rank, worker in self._workers.items():
+            if (status := statuses[rank]) and not worker.failure:
+                if status == -signal.SIGTERM:  # before its first step, so there was nothing to save
+                    return Stopped(-status)
+                cause = (
+                    f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with {status}"
+                )
+                hint = ", as when memory runs out" if status == -signal.SIGKILL else ""
+                return UserError(f"Rank {rank} {cause}{hint}.")
+            if worker.missed_beats > _MISSED_BEATS:
+                return UserError(f"Rank {rank} has stopped responding.")
+        failed = [(w.failure.time, rank, w.failure.error) for rank, w in self._workers.items() if w.failure]
+        failed = [failure for failure in failed if not isinstance(failure[2], Stopped)]
+        if not failed:
+            return None
+        _, rank, error = min(failed)
+        reached = self._workers[rank].meetings or 0
+        behind = [
+            other for other, w in self._workers.items() if not w.failure and (w.meetings or 0) < reached
+        ]
+        if behind and isinstance(error, WorkerCrash) and "timed out" in str(error).lower():
+            return UserError(f"Rank {behind[0]} hangs: rank {rank} waited for it longer than -timeout.")
+        return type(error)(f"Rank {rank}: {error}")
+
+
+def report_to_parent(work: Callable[[], None], meetings: Callable[[], int], pipe: Connection) -> None:
+    """The worker's side. It ends the process, without waiting for peers that may be gone."""
+    sending = threading.Lock()
+    parent = multiprocessing.parent_process()
+    assert parent
+
+    def beat() -> None:
+        with suppress(OSError):
+            while parent.is_alive():
+                with sending:
+                    pipe.send(meetings())
+                parent.join(_BEAT_SECONDS)
+        os._exit(1)  # no worker outlives its parent
+
+    threading.Thread(target=beat, daemon=True).start()
+    error: BaseException
+    try:
+        work()
+        os._exit(0)
+    except Stopped as stop:
+        error = stop
+    except (UserError, OSError) as problem:
+        error = UserError(str(problem))
+    except BaseException:
+        error = WorkerCrash(traceback.format_exc())
+    with sending:
+        pipe.send(Failure(time.time(), error))
+    os._exit(1)

@@ -1,0 +1,149 @@
+"""Choosing where a run trains: in this process, in spawned workers, or as one of torchrun's."""
+
+import multiprocessing
+import os
+import signal
+import socket
+from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import Literal, Self
+
+import torch
+import torch.distributed as dist
+from pydantic import Field, NonNegativeInt, model_validator
+
+from onmtlite.devices import pick_device
+from onmtlite.errors import Stopped, UserError
+from onmtlite.options import Options
+from onmtlite.training.parallel.error_handler import ErrorHandler, Worker, report_to_parent
+from onmtlite.training.parallel.rendezvous import connect_store, join, open_store
+from onmtlite.training.parallel.team import Team
+from onmtlite.training.signals import StopRequest
+
+# Gets the team, and a call that waits for its other members. It must be picklable.
+Work = Callable[[Team, Callable[[], None]], None]
+
+_LOOPBACK = "127.0.0.1"
+
+
+class DeviceOptions(Options):
+    """Devices."""
+
+    world_size: int = Field(
+        1, gt=0, le=65536, description="Processes on all machines; CPU ones without ranks."
+    )
+    gpu_ranks: list[NonNegativeInt] = Field(
+        [],
+        description="This machine's processes, numbered from 0 over all machines; one for each GPU.",
+    )
+    cpu_ranks: list[NonNegativeInt] = Field([], description="The same for CPU processes on several machines.")
+    master_ip: str = Field(
+        "localhost", description="With several machines: the address of the one with rank 0."
+    )
+    master_port: int = Field(
+        10000, gt=0, lt=65536, description="And its port. One machine finds a free port."
+    )
+    gpu_backend: Literal["nccl", "gloo"] = Field("nccl", description="How GPUs exchange gradients.")
+    timeout: int = Field(300, gt=0, description="Seconds that a process waits for the others.")
+
+    @property
+    def local_ranks(self) -> list[int]:
+        return self.gpu_ranks or self.cpu_ranks or list(range(self.world_size))
+
+    @property
+    def is_one_machine(self) -> bool:
+        return len(self.local_ranks) == self.world_size
+
+    def idle(self) -> set[str]:
+        if dist.is_torchelastic_launched():
+            return {"gpu_ranks", "cpu_ranks", "master_ip", "master_port"}
+        idle = {"master_ip", "master_port"} if self.is_one_machine else set()
+        return idle | ({"gpu_backend", "timeout"} if self.world_size == 1 else set())
+
+    @model_validator(mode="after")
+    def _ranks_fit(self) -> Self:
+        ranks = self.local_ranks
+        if self.gpu_ranks and self.cpu_ranks:
+            raise ValueError("Give either -gpu_ranks or -cpu_ranks")
+        if max(ranks) >= self.world_size or len(set(ranks)) < len(ranks):
+            raise ValueError(
+                f"Ranks number processes, not cards, so each is below -world_size {self.world_size} and "
+                "occurs once. Choose cards with CUDA_VISIBLE_DEVICES"
+            )
+        return self
+
+
+def launch(options: DeviceOptions, work: Work) -> None:
+    if dist.is_torchelastic_launched():
+        _work_under_torchrun(options, work)
+        return
+    if options.gpu_ranks:
+        pick_device(len(options.gpu_ranks) - 1, "-gpu_ranks", activate=False)
+    if options.world_size == 1:
+        work(Team(pick_device(0 if options.gpu_ranks else None, "-gpu_ranks")), lambda: None)
+    else:
+        _run_pool(options, work)
+
+
+def _work_under_torchrun(options: DeviceOptions, work: Work) -> None:
+    store, rank, size = next(dist.rendezvous("env://", timeout=timedelta(seconds=options.timeout)))
+    if options.world_size not in (1, size):
+        raise UserError(f"-world_size is {options.world_size}, but torchrun started {size}; leave it out.")
+    gpu = int(os.environ["LOCAL_RANK"]) if options.gpu_ranks or torch.cuda.is_available() else None
+    team = Team(pick_device(gpu, "torchrun"), rank, size)
+    work(team, partial(join, store, team, "gloo" if gpu is None else options.gpu_backend, options.timeout))
+    dist.destroy_process_group()
+
+
+def _run_pool(options: DeviceOptions, work: Work) -> None:
+    host, port = (_LOOPBACK, 0) if options.is_one_machine else (options.master_ip, options.master_port)
+    store = open_store(host, port) if 0 in options.local_ranks else None
+    threads = max(torch.get_num_threads() // len(options.local_ranks), 1)
+    context, workers = multiprocessing.get_context("spawn"), {}
+    for place, rank in enumerate(options.local_ranks):
+        ours, theirs = context.Pipe(duplex=False)
+        arguments = options, work, place, threads, (host, store.port if store else port), theirs
+        workers[rank] = Worker(context.Process(target=_worker, args=arguments), ours)
+        workers[rank].process.start()
+        theirs.close()
+    handler = ErrorHandler(workers)
+    handler.start()
+
+    def ask_workers_to_stop() -> None:
+        for worker in workers.values():
+            worker.process.terminate()
+
+    try:
+        with StopRequest(ask_workers_to_stop) as stop:
+            handler.join()
+    finally:
+        for worker in workers.values():
+            worker.process.kill()
+    if isinstance(handler.error, Stopped):
+        raise Stopped(stop.signal or handler.error.args[0])
+    if handler.error:
+        raise handler.error
+
+
+def _worker(
+    options: DeviceOptions, work: Work, place: int, threads: int, address: tuple[str, int], pipe: Connection
+) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes Ctrl-C on, as SIGTERM
+    team = Team(torch.device("cpu"), options.local_ranks[place], options.world_size)
+
+    def meet() -> None:
+        backend = options.gpu_backend if options.gpu_ranks else "gloo"
+        join(connect_store(*address, options.timeout), team, backend, options.timeout)
+
+    def start() -> None:
+        torch.set_num_threads(threads)
+        team.device = pick_device(place if options.gpu_ranks else None, "-gpu_ranks")
+        if options.is_one_machine:
+            loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+            for backend in ("GLOO", "NCCL"):
+                os.environ.setdefault(f"{backend}_SOCKET_IFNAME", loopback)
+        work(team, meet)
+
+    report_to_parent(start, lambda: team.meetings, pipe)
