@@ -57,13 +57,14 @@ def read_aligned(*paths: str) -> Iterator[tuple[str, ...]]:
     rows: Iterator[tuple[Any, ...]] = zip_longest(*map(read_lines, paths))
     for matched, row in enumerate(rows):
         if None in row:
-            counts = [matched] * len(paths)
+            counts, has_text = [matched] * len(paths), False
             for rest in chain([row], rows):
                 counts = [count + (line is not None) for count, line in zip(counts, rest, strict=True)]
+                has_text |= any(line and line.strip() for line in rest)
             other = next(number for number, count in enumerate(counts) if count != counts[0])
             raise UserError(
                 f"{paths[0]} has {counts[0]} lines but {paths[other]} has {counts[other]}; "
-                "the two files must match line by line."
+                f"the two files must match line by line.{'' if has_text else ' The extra lines are blank.'}"
             )
         yield row
 

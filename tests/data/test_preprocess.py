@@ -107,6 +107,9 @@ def test_only_a_line_feed_ends_a_line(text):
 def test_unequal_files_are_named_with_their_counts(sources, targets):
     write_corpus(["a"] * sources, ["b"] * targets)
     assert f"a.src has {sources} lines but a.tgt has {targets}" in refused(PREPROCESS)
+    assert "blank" not in refused(PREPROCESS)
+    write_corpus(["a", "", " "], ["b"])
+    assert "The extra lines are blank" in refused(PREPROCESS)
 
 
 @pytest.mark.parametrize(
