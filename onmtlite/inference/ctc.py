@@ -33,7 +33,8 @@ class CtcPrefixScorer:
         so_far: Tensor | float = 0.0
         if position:
             so_far = self._starts.gather(1, tokens[:, None])
-            self._extend(tokens, sentence)
+            token_log_probs = _log(self._probs[sentence, :, tokens])  # [R, S]
+            self._extend(tokens, token_log_probs, sentence)
         either = torch.logaddexp(self._in_blank, self._in_token)
         real = torch.arange(either.shape[1] - 1, device=tokens.device) < self._lengths[sentence, None]
         before = either[:, :-1].masked_fill(~real, -torch.inf)
@@ -42,7 +43,7 @@ class CtcPrefixScorer:
             0, 1
         ).log() + peak
         if position:  # the same token twice needs a blank in between
-            again = self._in_blank[:, :-1] + _log(self._probs[sentence, :, tokens])
+            again = self._in_blank[:, :-1] + token_log_probs
             starts.scatter_(
                 1, tokens[:, None], again.masked_fill(~real, -torch.inf).logsumexp(dim=1, keepdim=True)
             )
@@ -56,10 +57,10 @@ class CtcPrefixScorer:
         if sentences is not None:
             self._probs, self._lengths = self._probs[sentences], self._lengths[sentences]
 
-    def _extend(self, tokens: Tensor, sentence: Tensor) -> None:
+    def _extend(self, tokens: Tensor, token_log_probs: Tensor, sentence: Tensor) -> None:
         either = torch.logaddexp(self._in_blank, self._in_token)
         entering = torch.where((tokens == self._last)[:, None], self._in_blank, either)
-        self._in_token = _stay(entering, _log(self._probs[sentence, :, tokens]))
+        self._in_token = _stay(entering, token_log_probs)
         self._in_blank = _stay(self._in_token, _log(self._probs[sentence, :, PAD]))
         self._last = tokens
 

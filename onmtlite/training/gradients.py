@@ -66,7 +66,7 @@ class Gradients:
             statistics = Statistics()
             unfit = self._attempt(share, team.size / divisor, step, statistics)  # DDP takes the ranks' mean
             self.replica.end_update(step)
-            if not team.highest(unfit is not None)[0]:
+            if not team.highest(unfit is not None):
                 return statistics
             # A backward pass that broke off has left part of its gradient, so all ranks start again.
             self.replica.clear_gradients()

@@ -60,7 +60,7 @@ class Trainer:
                 state.step += 1
                 self._update(batches)
                 self.reporter.step(state.step, state.updater.learning_rate(state.step), is_last)
-                (signal,) = self.team.highest(0 if is_last else stop.signal)
+                signal = self.team.highest(0 if is_last else stop.signal)
                 with self.reporter.paused():
                     if self._validate_and_save(is_last, must_save=bool(signal)):
                         logger.info("Stopping early at step %d: validation no longer improves.", state.step)

@@ -41,15 +41,14 @@ class Team:
             dist.gather_object(value, values if self.leads else None, 0, self.host_group)
         return values if self.leads else []
 
-    def highest(self, *numbers: int) -> list[int]:
-        """The highest of each over all members."""
+    def highest(self, number: int) -> int:
+        """Over all members."""
         if self.size == 1:
-            return list(numbers)
+            return number
         self.meetings += 1
-        dist.all_reduce(
-            tensor := torch.tensor(numbers, dtype=torch.int64), dist.ReduceOp.MAX, self.host_group
-        )
-        return tensor.tolist()
+        tensor = torch.tensor([number], dtype=torch.int64)
+        dist.all_reduce(tensor, dist.ReduceOp.MAX, self.host_group)
+        return int(tensor)
 
     def sum(self, x: Tensor) -> Tensor:
         """Over all members, with a gradient."""
