@@ -9,7 +9,7 @@ import yaml
 
 from tests.helpers import ROOT, read_lines, run, write_reversal
 from tests.media import write_media
-from tools import prepare_multi30k
+from tools import prepare_multi30k, prepare_sigmorphon
 from tools.benchmarking.measure import decoding_speed, training_speed
 
 
@@ -39,6 +39,32 @@ def test_an_incomplete_multi30k_is_refused(published):
     Path("raw/val.de.gz").write_bytes(gzip.compress(b"one line\n"))
     with pytest.raises(SystemExit, match=r"val\.de from raw has 1 lines"):
         prepare_multi30k.prepare(published, Path("out"))
+    assert not Path("out").exists()
+
+
+def test_the_tokenised_form_is_found_under_its_published_names(published):
+    for _, name, lines in prepare_multi30k.SPLITS:
+        for language in ("en", "de"):
+            Path(f"raw/{name}.lc.norm.tok.{language}").write_text("a dog .\n" * lines)
+    prepare_multi30k.prepare(published, Path("out"), "tok")
+    assert read_lines("out/val.en") == ["a dog ."] * 1014
+
+
+@pytest.mark.parametrize(
+    ("decompose", "letters"), [(False, "\u00e9 t \u00e9"), (True, "e \u0301 t e \u0301")]
+)
+def test_sigmorphon_words_are_spelt_out_and_phones_left_alone(decompose, letters):
+    for split in prepare_sigmorphon.SPLITS:
+        Path(f"fre_{split}.tsv").write_text("\u00e9t\u00e9\t\u00e3 t e\na b\ta b\n", "utf-8")
+    prepare_sigmorphon.prepare(".", "fre", Path("out"), decompose)
+    assert read_lines("out/fre/dev.src") == [letters, "a \u2581 b"]
+    assert read_lines("out/fre/dev.tgt") == ["\u00e3 t e", "a b"]
+
+
+def test_a_sigmorphon_line_without_phones_is_refused():
+    Path("fre_train.tsv").write_text("a\ta\nb\n")
+    with pytest.raises(SystemExit, match=r"Line 2 of fre_train\.tsv"):
+        prepare_sigmorphon.prepare(".", "fre", Path("out"), decompose=False)
     assert not Path("out").exists()
 
 
