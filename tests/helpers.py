@@ -31,6 +31,13 @@ TINY = {
     "attention_dropout": 0,
 }
 TRANSFORMER = {"encoder_type": "transformer", "decoder_type": "transformer"}
+MODERN = {
+    "layer_norm": "rms",
+    "pos_ffn_activation_fn": "silu",
+    "max_relative_positions": -1,
+    "position_encoding": False,
+    "scale_embeddings": True,
+}
 DECODERS = [{"input_feed": False}, *({"decoder_type": name} for name in registry.decoders.names())]
 UNEQUAL = {"hidden_size": -1, "enc_hid_size": 6, "dec_hid_size": 9, "enc_layers": 1, "dec_layers": 3}
 
@@ -68,6 +75,8 @@ ARCHITECTURES = [
     {"encoder_type": "brnn", "hidden_size": -1, "enc_hid_size": 8, "dec_hid_size": 6, "enc_layers": 3},
     {**TRANSFORMER, "hidden_size": -1, "enc_hid_size": 6, "dec_hid_size": 9, "dec_layers": 1},
     {**TRANSFORMER, "share_embeddings": True, "share_decoder_embeddings": True, "add_qkvbias": True},
+    {**TRANSFORMER, **MODERN},
+    {**TRANSFORMER, "pos_ffn_activation_fn": "gated-gelu", "add_ffnbias": True},
 ]
 
 SMALL_TRANSFORMER = (

@@ -112,7 +112,10 @@ class ModelSpec:
         return model
 
     def warn_of_pitfalls(self) -> None:
-        needs_positions = self.encoder.component.needs_positions or self.decoder.component.needs_positions
+        needs_positions = any(
+            stack.component.needs_positions and not getattr(stack.options, "is_rotary", False)
+            for stack in (self.encoder, self.decoder)
+        )
         if needs_positions and self.values().get("position_encoding") is False:
             logger.warning("Without -position_encoding this model cannot see the order of words.")
 

@@ -22,7 +22,7 @@ class InitOptions(Options):
 @torch.no_grad()
 def initialize(model: nn.Module, options: InitOptions) -> None:
     for module in model.modules():
-        if isinstance(module, nn.LayerNorm | nn.BatchNorm1d):
+        if isinstance(module, nn.LayerNorm | nn.RMSNorm | nn.BatchNorm1d):
             continue
         for name, weight in module.named_parameters(recurse=False):
             if not options.param_init_glorot:

@@ -35,6 +35,7 @@ _NO_EFFECT_BY_REASON = {
     "copying needs no preparation": "dynamic_dict",
     "a header line is recognised": "embeddings_type",
     "validation scores the output alone": "valid_align",
+    "rotary positions always turn adjacent pairs, which learns the same": "rotary_interleave",
     "preprocess settles the vocabulary": "share_vocab",
 }
 NO_EFFECT = {name: reason for reason, names in _NO_EFFECT_BY_REASON.items() for name in names.split()}
@@ -53,15 +54,15 @@ _REFUSED_BY_REASON = {
         group_size=128 int8 precision=fp32,""",
     "the layers of large language models are out of scope": """
         parallel_mode=data_parallel num_experts num_experts_per_tok=2 multiquery num_kv sliding_window
-        parallel_residual shared_layer_norm layer_norm=standard rotary_interleave rotary_theta=10000
+        parallel_residual shared_layer_norm rotary_theta=10000
         rotary_dim relative_positions_buckets use_ckpting""",
     "graph encoders are out of scope": """
         state_dim=512 n_edge_types=2 n_node=2 n_steps=2 bidir_edges=true bridge_extra_node=true
         src_ggnn_size""",
     "onmtlite does not have this feature": """
         train_ids data_ids data_weights=1 features_vocabs_prefix src_feats_defaults transforms
-        max_relative_positions self_attn_type=scaled-dot,scaled-dot-flash global_attention_function=softmax
-        pos_ffn_activation_fn=relu accum_steps dropout_steps truncated_decoder
+        self_attn_type=scaled-dot,scaled-dot-flash global_attention_function=softmax
+        accum_steps dropout_steps truncated_decoder
         full_context_alignment ratio align_debug dump_beam exp exp_host aan_useffn src_noise data_to_noise
         profile""",
 }

@@ -15,6 +15,7 @@ from onmtlite.models.layers.coverage import CoverageOptions
 from onmtlite.models.layers.global_attention import by_row
 from onmtlite.models.layers.linear import resize
 from onmtlite.models.layers.multi_head import HeadLayout
+from onmtlite.models.layers.positions import rotary_turns
 from onmtlite.models.layers.source_attention import SourceAttention, SourceCache
 from onmtlite.models.layers.transformer import FeedForward, SelfAttention, TransformerOptions, layer_norm
 from onmtlite.models.shared_options import DecoderStackOptions
@@ -52,6 +53,7 @@ class TransformerState:
     sources: list[SourceCache]
     targets: list[TargetCache]
     wants_attention: bool
+    position: int = 0
 
     def select(self, rows: Tensor, sentences: Tensor | None) -> None:
         for source, target in zip(self.sources, self.targets, strict=True):
@@ -60,8 +62,8 @@ class TransformerState:
 
 
 class CausalSelfAttention(SelfAttention):
-    def step(self, x: Tensor, cache: TargetCache) -> Tensor:
-        projected = self.query_key_value(self.norm(x)).view(len(x), 3, self.heads, -1)
+    def step(self, x: Tensor, cache: TargetCache, turns: Tensor | None) -> Tensor:
+        projected = self.project(x, turns).view(len(x), 3, self.heads, -1)
         keys, values = cache.extend(projected[:, 1:])
         context = F.scaled_dot_product_attention(projected[:, 0, :, None], keys, values)
         return self.add_context(x, context.reshape(x.shape))
@@ -104,6 +106,7 @@ class TransformerDecoder(Decoder):
     def __init__(self, options: Options, input_size: int, memory: MemoryShape) -> None:
         super().__init__(output_size=options.width)
         self.heads = options.heads
+        self.rotary_size = options.width // options.heads if options.is_rotary else 0
         self.alignment_layer = max(options.alignment_layer, -options.depth) % options.depth
         self.alignment_heads = options.alignment_heads or options.heads
         self.resize = resize(input_size, options.width)
@@ -112,7 +115,7 @@ class TransformerDecoder(Decoder):
             for number in range(options.depth)
         ]
         self.layers = nn.ModuleList(self._layers)
-        self.norm = layer_norm(options.width)
+        self.norm = layer_norm(options.width, options.layer_norm)
 
     def start(self, memory: Memory, attention: bool = False) -> TransformerState:
         heads = HeadLayout(memory.layout, self.heads)
@@ -131,12 +134,17 @@ class TransformerDecoder(Decoder):
             heads = HeadLayout(layout, self.heads)
             # Padding comes after every real token, so hiding the future hides it too.
             future = x.new_full((layout.longest, layout.longest), -torch.inf).triu_(1)
+        turns = None
+        if self.rotary_size:
+            positions = layout.positions if layout else torch.full((1,), state.position, device=x.device)
+            turns = rotary_turns(positions, self.rotary_size)
+        state.position += 1
         last = len(self._layers) - 1
         for number, layer in enumerate(self._layers):
             if heads:
-                x = layer.self_attention(x, heads, future)
+                x = layer.self_attention(x, heads, future, turns)
             else:
-                x = layer.self_attention.step(x, state.targets[number])
+                x = layer.self_attention.step(x, state.targets[number], turns)
             wanted = state.wants_attention and number in (last, self.alignment_layer)
             x, weights[number] = layer.source_attention(x, heads, state.sources[number], wanted)
             x = layer.feed_forward(x)

@@ -53,7 +53,11 @@ class FeatureOptions(InputOptions):
 @embeddings.register("word")
 class WordEmbeddings(Embeddings):
     class Options(Embeddings.Options, FeatureOptions):
-        pass
+        """Embeddings."""
+
+        scale_embeddings: bool = Field(
+            False, description="Multiply vectors by the root of their width, as -position_encoding does."
+        )
 
     def __init__(self, options: Options, side: str, vocab_sizes: Sequence[int]) -> None:
         size, (words, *features) = options.vector_size(side), vocab_sizes
@@ -68,12 +72,15 @@ class WordEmbeddings(Embeddings):
             nn.init.normal_(table.weight, std=size**-0.5)
         self.mlp = Linear(size + sum(widths), size) if features and self.merge == "mlp" else None
         self.position_encoding = options.position_encoding
+        self.scale = self.output_size**0.5 if options.position_encoding or options.scale_embeddings else 1
         self.dropout = Dropout(options.dropout)
 
     def forward(self, ids: Tensor, positions: Tensor) -> Tensor:
         x = self._merged(ids) if self.features else self.words(ids)
         if self.position_encoding:
-            x = sinusoids(positions, self.output_size).add(x, alpha=self.output_size**0.5)
+            x = sinusoids(positions, self.output_size).add(x, alpha=self.scale)
+        elif self.scale != 1:
+            x = x * self.scale
         return self.dropout(x)
 
     def _merged(self, ids: Tensor) -> Tensor:

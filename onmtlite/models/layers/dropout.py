@@ -43,6 +43,12 @@ class Dropout(nn.Module):
             return x
         return (x * _mask(x, self.rate)).to(x.dtype) if x.is_cpu else F.dropout(x, self.rate)
 
+    def add(self, residual: Tensor, x: Tensor) -> Tensor:
+        """residual + dropout(x)"""
+        if self.active_rate and x.is_cpu:
+            return torch.addcmul(residual, x, _mask(x, self.rate))
+        return residual + self(x)
+
     def after_relu(self, x: Tensor) -> Tensor:
         """dropout(relu(x)), overwriting x."""
         if self.active_rate and x.is_cpu:

@@ -1,11 +1,32 @@
-"""Sinusoidal positions."""
+"""Sinusoidal and rotary positions. With no table, no position is too far."""
 
 import torch
 from torch import Tensor
 
+_BASE = 10000
+
 
 def sinusoids(positions: Tensor, size: int) -> Tensor:
-    """Sines in the even columns and cosines in the odd ones. With no table, no position is too far."""
+    """Sines in the even columns and cosines in the odd ones."""
     column = torch.arange(size, device=positions.device)
     odd = column % 2
-    return torch.addcmul(odd * (torch.pi / 2), positions[:, None], 10000 ** ((odd - column) / size)).sin_()
+    return torch.addcmul(odd * (torch.pi / 2), positions[:, None], _BASE ** ((odd - column) / size)).sin_()
+
+
+def rotary_turns(positions: Tensor, head_size: int) -> Tensor:
+    """[N, 3, 1, d / 2, 2]: the cosine and sine that turn each pair of a query and a key, and no value."""
+    pair = torch.arange(0, head_size, 2, device=positions.device)
+    turning = torch.arange(3, device=positions.device) < 2
+    angles = positions[:, None, None, None] * (turning[:, None, None] * _BASE ** (-pair / head_size))
+    return torch.stack([angles.cos(), angles.sin()], dim=-1)
+
+
+def rotate(projected: Tensor, turns: Tensor) -> Tensor:
+    """Turn adjacent pairs of the queries, keys and values [N, 3 × H × d]."""
+    pairs = projected.view(len(projected), 3, -1, *turns.shape[-2:])
+    if pairs.dtype == turns.dtype and not torch.compiler.is_compiling():  # in one pass
+        turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(turns))
+    else:
+        (x, y), (cos, sin) = pairs.unbind(-1), turns.to(pairs.dtype).unbind(-1)
+        turned = torch.stack([x * cos - y * sin, x * sin + y * cos], dim=-1)
+    return turned.view(projected.shape)

@@ -1,14 +1,16 @@
 """The pre-norm sublayers that the Transformer's encoder and decoder share. Each adds its own residual."""
 
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
+import torch.nn.functional as F
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from onmtlite.models.layers.dropout import Dropout
 from onmtlite.models.layers.linear import Linear
 from onmtlite.models.layers.multi_head import HeadLayout, attend
+from onmtlite.models.layers.positions import rotate
 from onmtlite.models.shared_options import StackOptions
 from onmtlite.options import ADJUSTABLE
 
@@ -20,6 +22,7 @@ class AttentionShape:
     bias: bool = False
     dropout: float = 0.0
     attention_dropout: float = 0.0
+    norm: str = "standard"
 
 
 class TransformerOptions(StackOptions):
@@ -32,33 +35,57 @@ class TransformerOptions(StackOptions):
     )
     add_qkvbias: bool = Field(False, description="Biases in the attention projections.")
     add_ffnbias: bool = Field(False, description="Biases in the feed-forward layers.")
+    layer_norm: Literal["standard", "rms"] = Field("standard", description="LayerNorm or RMSNorm.")
+    pos_ffn_activation_fn: Literal["relu", "gelu", "silu", "gated-gelu"] = Field(
+        "relu", description="In the feed-forward layers; the last two are gated (SwiGLU and GEGLU)."
+    )
+    max_relative_positions: int = Field(
+        0, ge=-1, le=0, description="-1 gives self-attention rotary positions; 0 is off."
+    )
+
+    @property
+    def is_rotary(self) -> bool:
+        return self.max_relative_positions == -1
 
     @property
     def attention_shape(self) -> AttentionShape:
-        return AttentionShape(self.width, self.heads, self.add_qkvbias, self.dropout, self.attention_dropout)
+        return AttentionShape(
+            self.width, self.heads, self.add_qkvbias, self.dropout, self.attention_dropout, self.layer_norm
+        )
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
         if self.width % self.heads:
             raise ValueError(f"-heads is {self.heads}; choose a divisor of -hidden_size ({self.width})")
+        if self.is_rotary and self.width // self.heads % 2:
+            raise ValueError("Rotary positions turn pairs, so -hidden_size divided by -heads must be even")
         return self
 
 
-def layer_norm(width: int) -> nn.LayerNorm:
-    return nn.LayerNorm(width, eps=1e-6)
+def layer_norm(width: int, kind: str = "standard") -> nn.LayerNorm | nn.RMSNorm:
+    return (nn.RMSNorm if kind == "rms" else nn.LayerNorm)(width, eps=1e-6)
 
 
 class FeedForward(nn.Module):
     def __init__(self, options: TransformerOptions) -> None:
         super().__init__()
-        self.norm = layer_norm(options.width)
-        self.widen = Linear(options.width, options.transformer_ff, options.add_ffnbias)
+        self.activation = options.pos_ffn_activation_fn
+        self.is_gated = self.activation in ("silu", "gated-gelu")
+        self.norm = layer_norm(options.width, options.layer_norm)
+        self.widen = Linear(options.width, options.transformer_ff, options.add_ffnbias, 1 + self.is_gated)
         self.narrow = Linear(options.transformer_ff, options.width, options.add_ffnbias)
         self.dropout = Dropout(options.dropout)
 
     def forward(self, x: Tensor) -> Tensor:
-        inner = self.dropout.after_relu(self.widen(self.norm(x)))
-        return x + self.dropout(self.narrow(inner))
+        return self.dropout.add(x, self.narrow(self._activate(self.widen(self.norm(x)))))
+
+    def _activate(self, inner: Tensor) -> Tensor:
+        if self.activation == "relu":
+            return self.dropout.after_relu(inner)
+        if not self.is_gated:
+            return self.dropout(F.gelu(inner))
+        gate, value = inner.chunk(2, dim=-1)
+        return self.dropout((F.silu(gate) if self.activation == "silu" else F.gelu(gate)) * value)
 
 
 class AttentionBlock(nn.Module):
@@ -67,13 +94,13 @@ class AttentionBlock(nn.Module):
     def __init__(self, shape: AttentionShape) -> None:
         super().__init__()
         self.heads = shape.heads
-        self.norm = layer_norm(shape.width)
+        self.norm = layer_norm(shape.width, shape.norm)
         self.output = Linear(shape.width, shape.width, shape.bias)
         self.attention_dropout = Dropout(shape.attention_dropout)
         self.dropout = Dropout(shape.dropout)
 
     def add_context(self, x: Tensor, context: Tensor) -> Tensor:
-        return x + self.dropout(self.output(context))
+        return self.dropout.add(x, self.output(context))
 
 
 class SelfAttention(AttentionBlock):
@@ -81,7 +108,11 @@ class SelfAttention(AttentionBlock):
         super().__init__(shape)
         self.query_key_value = Linear(shape.width, shape.width, shape.bias, parts=3)
 
-    def forward(self, x: Tensor, layout: HeadLayout, bias: Tensor) -> Tensor:
-        query, keys, values = layout.split(self.query_key_value(self.norm(x)), parts=3)
+    def project(self, x: Tensor, turns: Tensor | None) -> Tensor:
+        projected = self.query_key_value(self.norm(x))
+        return projected if turns is None else rotate(projected, turns)
+
+    def forward(self, x: Tensor, layout: HeadLayout, bias: Tensor, turns: Tensor | None = None) -> Tensor:
+        query, keys, values = layout.split(self.project(x, turns), parts=3)
         context, _ = attend(query, keys, values, bias, self.attention_dropout)
         return self.add_context(x, layout.merge(context))
