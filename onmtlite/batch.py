@@ -152,14 +152,25 @@ class Batch:
         cls, src: Source, targets: Sequence[Ids], vocab_size: int, links: Sequence[np.ndarray] = ()
     ) -> Self:
         """From targets in copy ids, and each example's links as [source position, target position] rows."""
-        copy_ids = np.concatenate(targets).astype(np.int64)
-        ids = np.where(copy_ids < vocab_size, copy_ids, UNK)
         lengths = np.array([len(target) for target in targets])
+        return cls.of_packed(src, np.concatenate(targets).astype(np.int64), lengths, vocab_size, links)
+
+    @classmethod
+    def of_packed(
+        cls,
+        src: Source,
+        copy_ids: np.ndarray,
+        lengths: np.ndarray,
+        vocab_size: int,
+        links: Sequence[np.ndarray] = (),
+    ) -> Self:
+        """The same from targets that lie end to end."""
+        ids = np.where(copy_ids < vocab_size, copy_ids, UNK)
         ends = lengths.cumsum()
         layout = Layout(lengths + 1, src.layout.device)
         tgt_in = Packed(layout.tensor(np.insert(ids, ends - lengths, BOS)), layout)
         tgt_out, tgt_copy_ids = (layout.tensor(np.insert(x, ends, EOS)) for x in (ids, copy_ids))
-        firsts = ends - lengths + np.arange(len(targets))
+        firsts = ends - lengths + np.arange(len(lengths))
         pairs = [own[:, ::-1] + (firsts[number], 0) for number, own in enumerate(links)]
         return cls(
             src, tgt_in, tgt_out, tgt_copy_ids, layout.tensor(np.concatenate(pairs)) if pairs else None

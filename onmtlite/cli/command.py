@@ -12,6 +12,7 @@ from onmtlite.errors import UserError, suggestion
 from onmtlite.options import Options, Settings, legacy
 from onmtlite.options.config_file import read_config
 from onmtlite.options.flags import read_flags
+from onmtlite.options.presets import PresetOptions, preset_values
 from onmtlite.options.reference import help_text
 from onmtlite.options.schema import Entry, Schema
 from onmtlite.registry import Registry, load_plugins
@@ -71,7 +72,9 @@ class Command:
             raise UserError(
                 f"-save_config would replace {config} with one command's options; name another file."
             )
-        return Settings(given)
+        settings = Settings(given, preset_values(given, self._name, self._schema))
+        settings.read(PresetOptions)
+        return settings
 
     def run(self, settings: Settings) -> None:
         import_module(f"{__package__}.{self._name}").run(settings)

@@ -18,8 +18,11 @@ from onmtlite.metrics import BleuOptions
 from onmtlite.models.builder import ModelOptions
 from onmtlite.models.initialization import InitOptions
 from onmtlite.options import Settings
+from onmtlite.options.presets import PresetOptions
 from onmtlite.registry import load_plugins
 from onmtlite.training.average import AverageOptions
+from onmtlite.training.compilation import CompileOptions
+from onmtlite.training.duration import DurationOptions
 from onmtlite.training.gradients import GradientOptions
 from onmtlite.training.parallel.launch import DeviceOptions, launch
 from onmtlite.training.parallel.team import Team
@@ -30,14 +33,15 @@ from onmtlite.training.report import ReportOptions
 from onmtlite.training.resume import ResumeOptions
 from onmtlite.training.run import run_training
 from onmtlite.training.stopping import StoppingOptions
-from onmtlite.training.trainer import DurationOptions
 from onmtlite.training.updater import RateOptions, ShardingOptions
 from onmtlite.training.validation import ValidationOptions
 
 OPTIONS = (
+    PresetOptions,
     DataOptions,
     DeviceOptions,
     PrecisionOptions,
+    CompileOptions,
     ModelOptions,
     registry.embeddings,
     registry.encoders,

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from onmtlite.container import Format, Header, intact
 from onmtlite.data.lexicon import Example, Lexicon
-from onmtlite.data.shards import SIDES, Shard
+from onmtlite.data.shards import SIDES, Sequences, Shard
 from onmtlite.errors import BadLine, UserError
 from onmtlite.options import Settings
 from onmtlite.vocab import UNK
@@ -73,6 +74,20 @@ class Dataset:
             owned = owners == owner
             lengths[owned] = shard.lengths(side, examples[owned] - self._starts[owner])
         return lengths
+
+    def sequences(self, side: str, examples: np.ndarray) -> Sequences:
+        """The examples' tokens, as rows of the table of all tokens."""
+        owners = self._starts.searchsorted(examples, "right") - 1
+        parts = [
+            self._shards[owner].sequences(side, examples[owners == owner] - self._starts[owner])
+            for owner in np.unique(owners)
+        ]
+        return Sequences.joined(parts).reordered(owners.argsort(kind="stable").argsort())
+
+    @cached_property
+    def vocabulary_ids(self) -> dict[str, np.ndarray]:
+        """For plain text: each side's id of every row of that table."""
+        return {side: np.array(getattr(self.lexicon, side).vocab.encode(self._tokens)) for side in SIDES}
 
     def __getitem__(self, example: int) -> Example:
         shard, local = self._locate(example)

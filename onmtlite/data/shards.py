@@ -1,8 +1,9 @@
 """One corpus as flat arrays on disk, written piece by piece and read through memory maps."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -19,6 +20,14 @@ class Sequences:
 
     ids: np.ndarray
     lengths: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(np.concatenate([p.ids for p in parts]), np.concatenate([p.lengths for p in parts]))
+
+    def reordered(self, order: np.ndarray) -> Self:
+        starts = self.lengths.cumsum() - self.lengths
+        return type(self)(self.ids[_runs(starts[order], self.lengths[order])], self.lengths[order])
 
 
 @dataclass
@@ -72,6 +81,16 @@ class Shard:
     def ids(self, column: str, example: int) -> np.ndarray:
         offsets = self._offsets[column]
         return self._ids[column][offsets[example] : offsets[example + 1]]
+
+    def sequences(self, column: str, examples: np.ndarray) -> Sequences:
+        starts = self._offsets[column][examples]
+        lengths = self._offsets[column][examples + 1] - starts
+        return Sequences(self._ids[column][_runs(starts, lengths)], lengths)
+
+
+def _runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges of these starts and lengths, end to end."""
+    return np.arange(lengths.sum()) + np.repeat(starts - lengths.cumsum() + lengths, lengths)
 
 
 def _map(path: str, dtype: np.dtype, size: int) -> np.ndarray:

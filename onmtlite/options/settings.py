@@ -15,8 +15,9 @@ Group = TypeVar("Group", bound=Options)
 
 
 class Settings:
-    def __init__(self, given: Mapping[str, Any]) -> None:
+    def __init__(self, given: Mapping[str, Any], preset: Mapping[str, Any] | None = None) -> None:
         self.given = dict(given)
+        self._preset = dict(preset or {})
         self._inherited: dict[str, Any] = {}
         self._effective: set[str] = set()
 
@@ -24,8 +25,13 @@ class Settings:
         """Let `values` stand in for the defaults, as a checkpoint's do for a resumed run."""
         self._inherited.update(values)
 
+    def withdraw(self, *names: str) -> None:
+        """Forget the preset's values for these options, as they do not suit the data."""
+        for name in names:
+            self._preset.pop(name, None)
+
     def read(self, group: type[Group], defaults: Mapping[str, Any] | None = None) -> Group:
-        values = {**(defaults or {}), **self._inherited, **self.given}
+        values = {**(defaults or {}), **self._preset, **self._inherited, **self.given}
         try:
             options = group(**{name: values[name] for name in group.model_fields if name in values})
         except ValidationError as error:

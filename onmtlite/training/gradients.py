@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from onmtlite.data.collation import collate
+from onmtlite.data.collation import load_batch
 from onmtlite.data.prepared import Dataset
 from onmtlite.data.shards import SIDES
 from onmtlite.errors import UserError
@@ -79,7 +79,7 @@ class Gradients:
         """The place of the first batch that does not fit, if there is one."""
 
         def add_gradient(place: int) -> None:
-            batch = collate([self.dataset[n] for n in share[place]], self.dataset.lexicon, self.team.device)
+            batch = load_batch(self.dataset, share[place], self.team.device)
             with self.precision.autocast():
                 loss = self.replica.forward(batch, step, is_last=place == len(share) - 1)
             self.precision.scaler.scale(loss.total * scale).backward()

@@ -18,13 +18,14 @@ from onmtlite.models.initialization import InitOptions
 from onmtlite.options import Options, Settings
 from onmtlite.registry import Choice, objectives
 from onmtlite.training.average import AverageOptions
+from onmtlite.training.compilation import CompileOptions
+from onmtlite.training.duration import DurationOptions
 from onmtlite.training.gradients import GradientOptions
 from onmtlite.training.parallel.team import Team
 from onmtlite.training.precision import PrecisionOptions
 from onmtlite.training.pretrained import FreezeOptions, PretrainedOptions
 from onmtlite.training.report import ReportOptions
 from onmtlite.training.stopping import StoppingOptions
-from onmtlite.training.trainer import DurationOptions
 from onmtlite.training.updater import ShardingOptions, UpdaterSpec
 from onmtlite.training.validation import ValidationOptions
 
@@ -58,6 +59,7 @@ class Plan:
     updater: UpdaterSpec
     sharding: ShardingOptions
     precision: PrecisionOptions
+    compiles: bool
     batches: BatchOptions
     duration: DurationOptions
     gradients: GradientOptions
@@ -83,6 +85,7 @@ class Plan:
             updater=UpdaterSpec.read(settings),
             sharding=settings.read(ShardingOptions),
             precision=settings.read(PrecisionOptions),
+            compiles=settings.read(CompileOptions).compile,
             batches=settings.read(BatchOptions),
             duration=settings.read(DurationOptions),
             gradients=settings.read(GradientOptions),
@@ -96,6 +99,13 @@ class Plan:
         for name in plan.stopping.early_stopping_criteria:
             if name not in ("ppl", "accuracy", *validation.valid_metrics):
                 raise UserError(f"-early_stopping_criteria {name} needs -valid_metrics {name}.")
+        if plan.updater.schedule.component.needs_end and not (
+            plan.duration.last_step or plan.duration.train_minutes
+        ):
+            raise UserError(
+                f"-decay_method {plan.updater.options.decay_method} ends at -train_steps or -train_minutes, "
+                "so give one of them and not -single_pass."
+            )
         return plan
 
     def check_against(self, data: PreparedData, team: Team) -> None:
@@ -135,7 +145,7 @@ class Plan:
             self.objective.options,
         )
         values = {name: value for group in groups for name, value in group.model_dump().items()}
-        return values | {"train_steps": self.duration.last_step, "single_pass": self.duration.single_pass}
+        return values | self.duration.model_dump() | {"train_steps": self.duration.last_step}
 
 
 def options_idle_on(data: PreparedData, team: Team) -> set[str]:

@@ -17,6 +17,7 @@ from onmtlite.data.prepared import open_prepared
 from onmtlite.errors import UserError
 from onmtlite.models.builder import ModelSpec
 from onmtlite.options import Options, Settings
+from onmtlite.training.duration import DurationOptions
 from onmtlite.training.parallel.team import Team
 from onmtlite.training.plan import Plan
 from onmtlite.training.state import TrainingState, random_name
@@ -86,10 +87,11 @@ class Resume:
         self._options, reset = options, options.reset_optim
         self._reset = reset
         self.step = 0 if reset == "all" else checkpoint.step
-        fixed = ModelSpec.read(Settings(checkpoint.model_options)).values(fixed_only=True)
+        self._seconds = 0.0 if reset == "all" else checkpoint.training.get("seconds", 0.0)
+        trained = ModelSpec.read(Settings(checkpoint.model_options))
         wanted = ModelSpec.read(Settings(checkpoint.model_options | settings.given)).values()
-        self._refuse_changes(wanted, fixed, "a trained model's shape cannot change")
-        inherited = dict(checkpoint.model_options)
+        self._refuse_changes(wanted, trained.values(fixed_only=True), "a trained model's shape cannot change")
+        inherited = trained.values()
         if bool(wanted["lambda_ctc"]) != bool(checkpoint.model_options.get("lambda_ctc")):
             raise UserError("-lambda_ctc adds an output layer, so a resumed run cannot turn it on or off.")
         if not checkpoint.training and reset != "all":
@@ -101,12 +103,19 @@ class Resume:
         for name, old in inherited.items():
             if settings.given.get(name, old) != old:
                 logger.info("-%s changes from the checkpoint's %s to %s.", name, old, settings.given[name])
-        is_unfinished = reset != "all" and self.step < inherited["train_steps"]
-        if "train_steps" in settings.given or not (is_unfinished or options.train_from == AUTO):
-            for goal in ("train_steps", "single_pass"):  # only an unfinished run's goal still stands
+        has_new_goal = "train_steps" in settings.given or "train_minutes" in settings.given
+        if has_new_goal or not (options.train_from == AUTO or self._is_unfinished(inherited)):
+            for goal in DurationOptions.model_fields:  # only an unfinished run's goal still stands
                 inherited.pop(goal, None)
         settings.inherit(inherited)
         self._given_seed = settings.given.get("seed", -1)
+
+    def _is_unfinished(self, options: Mapping[str, Any]) -> bool:
+        if self._reset == "all":
+            return False
+        goals = (self.step, options["train_steps"]), (self._seconds, 60 * options.get("train_minutes", 0))
+        unmet = [done < goal for done, goal in goals if goal]
+        return bool(unmet) and all(unmet)
 
     def lexicon_for(self, data_prefix: str) -> Lexicon:
         if not self._options.update_vocab:
@@ -120,7 +129,13 @@ class Resume:
         """Whether a restarted command has nothing left to do. For a named checkpoint, that is an error."""
         last_step, training = plan.duration.last_step, self.checkpoint.training
         is_past_end = 0 < last_step <= self.step
+        is_past_time = 0 < 60 * plan.duration.train_minutes <= self._seconds
         if self._options.train_from != AUTO:
+            if is_past_time:
+                raise UserError(
+                    f"{self.checkpoint.path} has already had {self._seconds / 60:.3g} minutes, and "
+                    "-train_minutes counts from the start. Give more than that."
+                )
             if is_past_end:
                 raise UserError(
                     f"{self.checkpoint.path} is already at step {self.step}, and -train_steps counts from "
@@ -130,6 +145,7 @@ class Resume:
         has_passed = plan.duration.single_pass and training["order"]["position"][0] > 0
         if (
             has_finished := is_past_end
+            or is_past_time
             or has_passed
             or History(plan.stopping, training["history"]).patience == 0
         ):
@@ -141,6 +157,7 @@ class Resume:
         if self._reset == "all":
             return
         checkpoint, training = self.checkpoint, self.checkpoint.training
+        state.clock.seconds = self._seconds
         with intact(checkpoint.path):
             if self._reset != "states":
                 state.updater.load_moments(checkpoint.tensors("training.moments."))

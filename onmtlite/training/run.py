@@ -14,6 +14,8 @@ from onmtlite.models.initialization import initialize
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Settings
 from onmtlite.training.average import MovingAverage
+from onmtlite.training.compilation import compile_parts
+from onmtlite.training.duration import Clock
 from onmtlite.training.gradients import Gradients
 from onmtlite.training.parallel.replica import Replica
 from onmtlite.training.parallel.team import Team
@@ -38,6 +40,8 @@ def run_training(settings: Settings, team: Team, generate: Generate) -> None:
         return
 
     model = build_model(plan, data.lexicon, resume).to(team.device)
+    if plan.compiles:
+        compile_parts(model)
     updater = build_updater(plan, model, team)
     saver = build_saver(plan, data.lexicon, resume, team)
     trainer = build_trainer(plan, data, model, updater, saver, resume, team, generate)
@@ -50,6 +54,10 @@ def read_plan_and_data(settings: Settings, resume: Resume | None, team: Team) ->
     prefix = settings.read(DataOptions).data
     data = open_prepared(prefix, resume.lexicon_for(prefix) if resume else None, settings)
     settings.inherit({"model_type": data.lexicon.data_type})
+    if not data_shape(data.lexicon).shares_vocab:
+        settings.withdraw("share_embeddings")
+    if data.lexicon.data_type != "text":
+        settings.withdraw("batch_type", "batch_size")  # a preset's tokens are words, and not pixels or frames
     plan = Plan.read(settings, resume is not None, team)
     plan.check_against(data, team)
     settings.note_unread(options_idle_on(data, team))
@@ -109,6 +117,7 @@ def build_trainer(
         average=MovingAverage(plan.average, model),
         batches=TrainingBatches(data.train, plan.batches, plan.seed),
         history=History(plan.stopping, []),
+        clock=Clock(plan.duration.train_minutes),
         options=plan.lasting_options(),
     )
     if not team.leads:

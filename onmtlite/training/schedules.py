@@ -5,7 +5,6 @@ import logging
 from pydantic import Field
 
 from onmtlite import options
-from onmtlite.errors import UserError
 from onmtlite.registry import schedules
 
 __all__ = ["Schedule"]
@@ -30,7 +29,7 @@ class StepDecayOptions(options.Options):
 class WarmupOptions(options.Options):
     """Learning rate."""
 
-    warmup_steps: int = Field(4000, gt=0, description="Steps until the rate starts to fall (not for none).")
+    warmup_steps: int = Field(4000, gt=0, description="Steps over which the rate rises (not for none).")
 
     def noam(self, step: int, width: int) -> float:
         return width**-0.5 * min(step**-0.5, step * self.warmup_steps**-1.5)
@@ -42,6 +41,8 @@ class Schedule:
     class Options(options.Options):
         pass
 
+    needs_end = False  # true if it must know when the run ends
+
     def __init__(self, options: Options, width: int, last_step: int) -> None:
         self.options = options
         self.width = width
@@ -50,6 +51,10 @@ class Schedule:
     def __call__(self, step: int) -> float:
         """Steps count from 1."""
         raise NotImplementedError
+
+    def at(self, step: int, spent: float) -> float:
+        """The same, knowing the share of -train_minutes that is spent (0 without that option)."""
+        return self(step)
 
 
 @schedules.register("none")
@@ -105,10 +110,10 @@ class LinearDecay(Schedule):
 
     options: Options
 
+    needs_end = True
+
     def __init__(self, options: Options, width: int, last_step: int) -> None:
-        if not last_step:
-            raise UserError("-decay_method linear ends at -train_steps, so give that and not -single_pass.")
-        if options.warmup_steps >= last_step:
+        if options.warmup_steps >= last_step > 0:
             logger.warning(
                 "The run ends within -warmup_steps %d, so its rate never falls.", options.warmup_steps
             )
@@ -116,6 +121,32 @@ class LinearDecay(Schedule):
 
     def __call__(self, step: int) -> float:
         warmup = self.options.warmup_steps
-        return (
-            step / warmup if step <= warmup else (self.last_step + 1 - step) / (self.last_step + 1 - warmup)
+        if step <= warmup or not self.last_step:
+            return min(step / warmup, 1)
+        return (self.last_step + 1 - step) / (self.last_step + 1 - warmup)
+
+    def at(self, step: int, spent: float) -> float:
+        return min(self(step), 1 - spent)
+
+
+@schedules.register("wsd")
+class WarmupStableDecay(Schedule):
+    """Up over the warm-up, level, then down in a straight line over the last part of the run."""
+
+    class Options(Schedule.Options, WarmupOptions):
+        """Learning rate."""
+
+        decay_share: float = Field(
+            0.5, gt=0, le=1, description="For wsd: the last share of the run, over which the rate falls to 0."
         )
+
+    options: Options
+
+    needs_end = True
+
+    def __call__(self, step: int) -> float:
+        return self.at(step, 0.0)
+
+    def at(self, step: int, spent: float) -> float:
+        done = max(spent, (step - 1) / self.last_step if self.last_step else 0)
+        return min(step / self.options.warmup_steps, 1, (1 - done) / self.options.decay_share)

@@ -10,6 +10,7 @@ from onmtlite.container import Header
 from onmtlite.data.loader import TrainingBatches
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.training.average import MovingAverage
+from onmtlite.training.duration import Clock
 from onmtlite.training.objectives.base import Objective
 from onmtlite.training.parallel.team import Team
 from onmtlite.training.stopping import History
@@ -26,6 +27,7 @@ class TrainingState:
     average: MovingAverage
     batches: TrainingBatches
     history: History
+    clock: Clock
     options: Header  # those that a resumed run takes over
     saved: list[int] = field(default_factory=list)  # the steps of the run's checkpoints that are kept
     best_saved: Header | None = None  # the step and scores of the best among them
@@ -49,6 +51,7 @@ class TrainingState:
             "optimizer": self.updater.spec.values(),
             "loss_scaler": self.scaler.state_dict(),
             "options": self.options,
+            "seconds": self.clock.seconds,
             "order": self.batches.describe(),
             "world_size": team.size,
             "history": self.history.records,

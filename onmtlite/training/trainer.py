@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
-from pydantic import Field
 
 from onmtlite.checkpoint.saver import Saver
 from onmtlite.errors import Stopped, UserError
-from onmtlite.options import Options
+from onmtlite.training.duration import DurationOptions
 from onmtlite.training.gradients import Gradients
 from onmtlite.training.parallel.team import Team
 from onmtlite.training.report import Reporter
@@ -22,23 +21,6 @@ logger = logging.getLogger(__name__)
 
 MOST_SKIPPED_UPDATES = 10
 MOST_SKIPPED_WITH_SCALING = 40  # fp16 finds its loss scale by overflowing
-
-
-class DurationOptions(Options):
-    """Training."""
-
-    train_steps: int = Field(
-        100000, ge=0, description="Stop at this update, counted from the first run's start; 0 is never."
-    )
-    single_pass: bool = Field(False, description="Go through the data once instead.")
-
-    def idle(self) -> set[str]:
-        return {"train_steps"} if self.single_pass and self.train_steps else set()
-
-    @property
-    def last_step(self) -> int:
-        """0 if the run has none."""
-        return 0 if self.single_pass else self.train_steps
 
 
 @dataclass
@@ -56,10 +38,15 @@ class Trainer:
         state = self.state
         state.model.train()
         with self.reporter, StopRequest() as stop:
-            for batches, is_last in self._updates():
+            for batches, ends_data_or_steps in self._updates():
+                time_is_up = state.clock.tick(self.team)
                 state.step += 1
                 self._update(batches)
-                self.reporter.step(state.step, state.updater.learning_rate(state.step), is_last)
+                rate = state.updater.learning_rate(state.step, state.clock.spent)
+                if time_is_up:
+                    state.clock.run_out()
+                is_last = ends_data_or_steps or time_is_up
+                self.reporter.step(state.step, rate, is_last)
                 signal = self.team.highest(0 if is_last else stop.signal)
                 with self.reporter.paused():
                     if self._validate_and_save(is_last, must_save=bool(signal)):
@@ -67,6 +54,8 @@ class Trainer:
                         break
                 if signal:
                     raise Stopped(signal)
+                if is_last:
+                    break
         if state.best_saved:
             best = self.saver.path(state.best_saved["step"])
             logger.info("Best saved checkpoint: %s, perplexity %g", best, state.best_saved["ppl"])
@@ -76,8 +65,7 @@ class Trainer:
         source, single_pass = self.state.batches, self.duration.single_pass
         first_epoch = source.position.epoch
         batches = source.rest_of_epoch() if single_pass else source.forever()
-        is_last = False
-        while not is_last and (group := list(islice(batches, self.gradients.batches_per_update))):
+        while group := list(islice(batches, self.gradients.batches_per_update)):
             is_last = (
                 source.position.epoch > first_epoch
                 if single_pass
@@ -90,7 +78,7 @@ class Trainer:
         self.reporter.window.merge(self.gradients.compute(batches, state.step))
         if any(weight.grad is not None for weight in state.model.parameters()):  # none, if nothing fitted
             state.objective.update(state.step, state.scaler)
-            state.updater.update(state.step, state.scaler)
+            state.updater.update(state.step, state.scaler, spent=state.clock.spent)
             state.scaler.update()
         state.average.update(state.step)
         if self.team.device.type == "cpu" or self.reporter.is_due(state.step):  # reading it waits for a GPU

@@ -84,11 +84,15 @@ class Updater:
             self._optimizer = build([{"params": list(self._weights.values())}])
         self._own = self._optimizer.optim if is_sharded else self._optimizer  # has this process's moments
 
-    def learning_rate(self, step: int) -> float:
-        return self.spec.options.learning_rate * self._schedule(step)
+    def learning_rate(self, step: int, spent: float = 0.0) -> float:
+        return self.spec.options.learning_rate * self._schedule.at(step, spent)
 
     def update(
-        self, step: int, scaler: torch.amp.GradScaler | None = None, needs_gradient: bool = False
+        self,
+        step: int,
+        scaler: torch.amp.GradScaler | None = None,
+        needs_gradient: bool = False,
+        spent: float = 0.0,
     ) -> None:
         """Apply and clear the gradients, unless they are not finite or, with `needs_gradient`, all zero."""
         weights = [weight for weight in self._weights.values() if weight.grad is not None]
@@ -100,7 +104,7 @@ class Updater:
         if limit and not (norm.is_cpu and norm <= limit):
             nn.utils.clip_grads_with_norm_(weights, limit, norm)
         for group in self._optimizer.param_groups:
-            group["lr"] = self.learning_rate(step)
+            group["lr"] = self.learning_rate(step, spent)
         if getattr(self._own, "_step_supports_amp_scaling", False):
             self._own.found_inf = skip.float()  # a fused step skips itself, so a GPU need not be waited for
             self._optimizer.step()

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from onmtlite.batch import Source
 from onmtlite.data.batching import BatchLimit
-from onmtlite.data.collation import collate, collate_sources
+from onmtlite.data.collation import collate_sources, load_batch
 from onmtlite.data.loader import by_length
 from onmtlite.data.prepared import Dataset
 from onmtlite.memory import in_pieces
@@ -59,9 +59,7 @@ class Validator:
         statistics = Statistics()
 
         def score(numbers: Sequence[int]) -> None:
-            batch = collate(
-                [self.dataset[number] for number in numbers], self.dataset.lexicon, self.team.device
-            )
+            batch = load_batch(self.dataset, np.array(numbers), self.team.device)
             statistics.add(batch, model(batch))
 
         self._for_own_batches(score, len(self.dataset))

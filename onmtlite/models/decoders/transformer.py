@@ -1,6 +1,6 @@
 """The Transformer decoder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Self
 
 import torch
@@ -15,6 +15,7 @@ from onmtlite.models.layers.coverage import CoverageOptions
 from onmtlite.models.layers.global_attention import by_row
 from onmtlite.models.layers.linear import resize
 from onmtlite.models.layers.multi_head import HeadLayout
+from onmtlite.models.layers.packed_attention import Spans, can_attend_packed
 from onmtlite.models.layers.positions import rotary_turns
 from onmtlite.models.layers.source_attention import SourceAttention, SourceCache
 from onmtlite.models.layers.transformer import FeedForward, SelfAttention, TransformerOptions, layer_norm
@@ -22,27 +23,30 @@ from onmtlite.models.shared_options import DecoderStackOptions
 from onmtlite.options import ADJUSTABLE
 from onmtlite.registry import decoders
 
+_POSITIONS_AHEAD = 16
+
 
 class TargetCache:
-    """One layer's keys and values of the positions so far."""
+    """One layer's keys and values of the positions so far, in room that is set aside for several more."""
 
     def __init__(self) -> None:
-        self._past: Tensor | None = None  # [t, R, 2, H, d]
+        self._room: Tensor | None = None  # [positions, R, 2, H, d]
+        self._length = 0
         self._rows: Tensor | None = None
 
     def extend(self, key_value: Tensor) -> Tensor:
         """Add one position [R, 2, H, d], and return all so far as [2, R, H, t, d]."""
-        past, rows = self._past, self._rows
-        if past is None:
-            grown = key_value[None]
-        elif rows is None:
-            grown = torch.cat([past, key_value[None]])
-        else:  # follow the beams and grow in one copy
-            grown = key_value.new_empty(len(past) + 1, *key_value.shape)
-            torch.index_select(past.flatten(2), 1, rows, out=grown[:-1].flatten(2))
-            grown[-1] = key_value
-        self._past, self._rows = grown, None
-        return grown.permute(2, 1, 3, 0, 4)
+        room, rows, length = self._room, self._rows, self._length
+        if room is None or rows is not None or length == len(room):
+            self._room = key_value.new_empty(length + _POSITIONS_AHEAD, *key_value.shape)
+            if room is not None and rows is not None:
+                torch.index_select(room[:length].flatten(2), 1, rows, out=self._room[:length].flatten(2))
+            elif room is not None:
+                self._room[:length] = room
+            room = self._room
+        room[length] = key_value
+        self._length, self._rows = length + 1, None
+        return room[: length + 1].permute(2, 1, 3, 0, 4)
 
     def select(self, rows: Tensor) -> None:
         self._rows = rows if self._rows is None else self._rows[rows]
@@ -50,14 +54,16 @@ class TargetCache:
 
 @dataclass
 class TransformerState:
-    sources: list[SourceCache]
+    memory: Memory
     targets: list[TargetCache]
     wants_attention: bool
+    sources: list[SourceCache] = field(default_factory=list)  # empty if the packed kernel has no use for them
     position: int = 0
 
     def select(self, rows: Tensor, sentences: Tensor | None) -> None:
-        for source, target in zip(self.sources, self.targets, strict=True):
+        for source in self.sources:
             source.select(rows, sentences)
+        for target in self.targets:
             target.select(rows)
 
 
@@ -70,11 +76,17 @@ class CausalSelfAttention(SelfAttention):
 
 
 class DecoderLayer(nn.Module):
+    compilable = ("packed",)
+
     def __init__(self, options: TransformerOptions, memory_size: int, coverage: bool) -> None:
         super().__init__()
         self.self_attention = CausalSelfAttention(options.attention_shape)
         self.source_attention = SourceAttention(options.attention_shape, memory_size, coverage)
         self.feed_forward = FeedForward(options)
+
+    def packed(self, x: Tensor, spans: Spans, turns: Tensor | None, memory: Tensor, source: Spans) -> Tensor:
+        x = self.self_attention.packed(x, spans, turns, causal=True)
+        return self.feed_forward(self.source_attention.packed(x, spans, memory, source))
 
 
 @decoders.register("transformer")
@@ -106,7 +118,7 @@ class TransformerDecoder(Decoder):
     def __init__(self, options: Options, input_size: int, memory: MemoryShape) -> None:
         super().__init__(output_size=options.width)
         self.heads = options.heads
-        self.rotary_size = options.width // options.heads if options.is_rotary else 0
+        self.head_size, self.is_rotary = options.width // options.heads, options.is_rotary
         self.alignment_layer = max(options.alignment_layer, -options.depth) % options.depth
         self.alignment_heads = options.alignment_heads or options.heads
         self.resize = resize(input_size, options.width)
@@ -118,14 +130,30 @@ class TransformerDecoder(Decoder):
         self.norm = layer_norm(options.width, options.layer_norm)
 
     def start(self, memory: Memory, attention: bool = False) -> TransformerState:
-        heads = HeadLayout(memory.layout, self.heads)
-        sources = [layer.source_attention.start(memory, heads) for layer in self._layers]
-        return TransformerState(sources, [TargetCache() for _ in sources], attention)
+        state = TransformerState(memory, [TargetCache() for _ in self._layers], attention)
+        is_plain = not attention and not self._layers[-1].source_attention.coverage
+        # Steps run without a gradient, and need the caches.
+        if not (is_plain and torch.is_grad_enabled() and can_attend_packed(memory.states, self.head_size)):
+            self._fill_sources(state)
+        return state
+
+    def _fill_sources(self, state: TransformerState) -> None:
+        heads = HeadLayout(state.memory.layout, self.heads)
+        state.sources = [layer.source_attention.start(state.memory, heads) for layer in self._layers]
 
     def forward(self, tgt: Packed, state: TransformerState) -> Decoded:
-        return self._run(tgt.data, tgt.layout, state)
+        if state.sources:
+            return self._run(tgt.data, tgt.layout, state)
+        turns = rotary_turns(tgt.layout.positions, self.head_size) if self.is_rotary else None
+        x, spans, source = self.resize(tgt.data), Spans.of(tgt.layout), Spans.of(state.memory.layout)
+        memory = state.memory.states.to(torch.get_autocast_dtype("cuda"))  # once for all layers
+        for layer in self._layers:
+            x = layer.packed(x, spans, turns, memory, source)
+        return Decoded(self.norm(x))
 
     def step(self, x: Tensor, state: TransformerState) -> Decoded:
+        if not state.sources:
+            self._fill_sources(state)
         return self._run(x, None, state)
 
     def _run(self, x: Tensor, layout: Layout | None, state: TransformerState) -> Decoded:
@@ -135,9 +163,9 @@ class TransformerDecoder(Decoder):
             # Padding comes after every real token, so hiding the future hides it too.
             future = x.new_full((layout.longest, layout.longest), -torch.inf).triu_(1)
         turns = None
-        if self.rotary_size:
+        if self.is_rotary:
             positions = layout.positions if layout else torch.full((1,), state.position, device=x.device)
-            turns = rotary_turns(positions, self.rotary_size)
+            turns = rotary_turns(positions, self.head_size)
         state.position += 1
         last = len(self._layers) - 1
         for number, layer in enumerate(self._layers):

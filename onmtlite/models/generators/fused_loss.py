@@ -32,16 +32,23 @@ def fused_loss(
     smoothing: float = 0.0,
     chunk: int = 0,
     weigh: Weigh | None = None,
+    consistency: float = 0.0,
 ) -> TokenLosses:
     """Cross-entropy of `hidden @ weight.T + bias`, with label smoothing in PyTorch's form.
 
     `weigh` gives each row's loss a weight, which the gradient takes as a constant.
+
+    With `consistency`, adjacent rows are two passes over one token. Each is charged that many times its
+    Kullback-Leibler divergence from the other, which the gradient takes as a constant.
     """
     if not chunk:
         chunk = max((_CPU_CHUNK_LOGITS if hidden.is_cpu else _GPU_CHUNK_LOGITS) // len(weight), _FEWEST_ROWS)
+    chunk += chunk % 2 if consistency else 0
     needs_grad = torch.is_grad_enabled()
     hidden = hidden.to(weight.dtype)  # under autocast only the three products are narrower
-    return TokenLosses(*_FusedLoss.apply(hidden, weight, bias, target, smoothing, chunk, weigh, needs_grad))
+    return TokenLosses(
+        *_FusedLoss.apply(hidden, weight, bias, target, smoothing, chunk, weigh, consistency, needs_grad)
+    )
 
 
 class _FusedLoss(torch.autograd.Function):
@@ -55,6 +62,7 @@ class _FusedLoss(torch.autograd.Function):
         smoothing: float,
         chunk: int,
         weigh: Weigh | None,
+        consistency: float,
         needs_grad: bool,
     ) -> tuple[Tensor, Tensor, Tensor]:
         uniform = smoothing / len(weight)
@@ -76,20 +84,30 @@ class _FusedLoss(torch.autograd.Function):
             if weigh:
                 row_weights = weigh(rows, log_probs)
                 losses[rows] *= row_weights
+            if consistency:
+                log_ratios = log_probs[::2] - log_probs[1::2]
+                probs = log_probs.exp_()
+                gaps = probs[::2] - probs[1::2]
+                losses[rows][::2] += consistency * log_ratios.mul_(gaps).sum(dim=1)
+                probs[::2].add_(gaps, alpha=consistency)
+                probs[1::2].sub_(gaps, alpha=consistency)
             if needs_grad:
-                grad = log_probs.exp_().sub_(uniform) if smoothing else log_probs.exp_()
+                grad = probs if consistency else log_probs.exp_()
+                if smoothing:
+                    grad.sub_(uniform)
                 grad.scatter_add_(1, gold, grad.new_full(gold.shape, smoothing - 1))
                 if weigh:
                     grad.mul_(row_weights[:, None])
-                grads[0][rows] = project_back(grad)
+                grads[2].add_(grad.sum(dim=0))
                 if torch.is_autocast_enabled(hidden.device.type):
+                    grad = grad.to(torch.get_autocast_dtype(hidden.device.type))  # once for both products
                     grads[1].add_(grad.T @ hidden[rows])
                 else:
                     grads[1].addmm_(grad.T, hidden[rows])
-                grads[2].add_(grad.sum(dim=0))
+                grads[0][rows] = project_back(grad)
         ctx.mark_non_differentiable(target_log_probs, best_log_probs)
         return losses.sum(), target_log_probs, best_log_probs
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-        return *(grad * scale for grad in ctx.saved_tensors), None, None, None, None, None
+        return *(grad * scale for grad in ctx.saved_tensors), *[None] * 6

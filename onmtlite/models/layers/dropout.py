@@ -5,7 +5,11 @@ cut, at a random offset, from one long draw that is made once. The offset comes 
 so seeds and resumed runs work as usual.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -14,6 +18,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 _OFFSETS = 1 << 20
+
+_own_offsets: ContextVar[Random | None] = ContextVar("own_offsets", default=None)
+
+
+@contextmanager
+def seeded_masks(seed: int) -> Iterator[None]:
+    """For threads that work side by side, which would draw from torch's generator in no fixed order."""
+    token = _own_offsets.set(Random(seed))
+    try:
+        yield
+    finally:
+        _own_offsets.reset(token)
 
 
 @lru_cache(maxsize=16)
@@ -24,9 +40,14 @@ def _draw(rate: float, size: int) -> Tensor:
 
 
 def _mask(x: Tensor, rate: float) -> Tensor:
-    offset = int(torch.randint(_OFFSETS, ()))
+    offsets = _own_offsets.get()
+    offset = offsets.randrange(_OFFSETS) if offsets else int(torch.randint(_OFFSETS, ()))
     size = _OFFSETS + max(_OFFSETS, 1 << (x.numel() - 1).bit_length())  # few sizes, so few draws
     return _draw(rate, size)[offset : offset + x.numel()].view(x.shape)
+
+
+def _cuts_masks(x: Tensor) -> bool:
+    return x.is_cpu and not torch.compiler.is_compiling()
 
 
 class Dropout(nn.Module):
@@ -41,17 +62,17 @@ class Dropout(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self.active_rate:
             return x
-        return (x * _mask(x, self.rate)).to(x.dtype) if x.is_cpu else F.dropout(x, self.rate)
+        return (x * _mask(x, self.rate)).to(x.dtype) if _cuts_masks(x) else F.dropout(x, self.rate)
 
     def add(self, residual: Tensor, x: Tensor) -> Tensor:
         """residual + dropout(x)"""
-        if self.active_rate and x.is_cpu:
+        if self.active_rate and _cuts_masks(x):
             return torch.addcmul(residual, x, _mask(x, self.rate))
         return residual + self(x)
 
     def after_relu(self, x: Tensor) -> Tensor:
         """dropout(relu(x)), overwriting x."""
-        if self.active_rate and x.is_cpu:
+        if self.active_rate and _cuts_masks(x):
             return _ReluDropout.apply(x, self.rate)
         return self(x.relu_())
 

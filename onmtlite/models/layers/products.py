@@ -54,8 +54,9 @@ class RepeatedProduct:
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
         _HAS_ONEDNN
-        and max(len(x), _FEWEST_ROWS_CHARGED) * weight.numel() >= _FEWEST_MULTIPLICATIONS
         and x.is_cpu
+        and not torch.compiler.is_compiling()
+        and max(len(x), _FEWEST_ROWS_CHARGED) * weight.numel() >= _FEWEST_MULTIPLICATIONS
         and x.dim() == 2
         and x.dtype == weight.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")

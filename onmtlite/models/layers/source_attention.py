@@ -9,6 +9,7 @@ from onmtlite.batch import Memory
 from onmtlite.models.layers.coverage import Coverage, Covered
 from onmtlite.models.layers.linear import Linear
 from onmtlite.models.layers.multi_head import HeadLayout, attend
+from onmtlite.models.layers.packed_attention import Spans, attend_packed
 from onmtlite.models.layers.transformer import AttentionBlock, AttentionShape
 
 
@@ -39,6 +40,12 @@ class SourceAttention(AttentionBlock):
     def start(self, memory: Memory, heads: HeadLayout) -> SourceCache:
         keys, values = heads.split(self.key_value(memory.states), parts=2)
         return SourceCache(keys, values, memory.layout.bias[:, None, None], Covered())
+
+    def packed(self, x: Tensor, spans: Spans, memory: Tensor, memory_spans: Spans) -> Tensor:
+        query = self.query(self.norm(x)).unflatten(1, (self.heads, -1))
+        keys, values = self.key_value(memory).unflatten(1, (2, self.heads, -1)).unbind(1)
+        rate = self.attention_dropout.active_rate
+        return self.add_context(x, attend_packed(query, keys, values, spans, memory_spans, rate, False))
 
     def forward(
         self, x: Tensor, layout: HeadLayout | None, cache: SourceCache, weights: bool

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from onmtlite.models.layers.dropout import Dropout
 from onmtlite.models.layers.linear import Linear
 from onmtlite.models.layers.multi_head import HeadLayout, attend
+from onmtlite.models.layers.packed_attention import Spans, attend_packed
 from onmtlite.models.layers.positions import rotate
 from onmtlite.models.shared_options import StackOptions
 from onmtlite.options import ADJUSTABLE
@@ -67,6 +68,8 @@ def layer_norm(width: int, kind: str = "standard") -> nn.LayerNorm | nn.RMSNorm:
 
 
 class FeedForward(nn.Module):
+    compilable = ("forward",)
+
     def __init__(self, options: TransformerOptions) -> None:
         super().__init__()
         self.activation = options.pos_ffn_activation_fn
@@ -116,3 +119,8 @@ class SelfAttention(AttentionBlock):
         query, keys, values = layout.split(self.project(x, turns), parts=3)
         context, _ = attend(query, keys, values, bias, self.attention_dropout)
         return self.add_context(x, layout.merge(context))
+
+    def packed(self, x: Tensor, spans: Spans, turns: Tensor | None, causal: bool) -> Tensor:
+        query, keys, values = self.project(x, turns).unflatten(1, (3, self.heads, -1)).unbind(1)
+        rate = self.attention_dropout.active_rate
+        return self.add_context(x, attend_packed(query, keys, values, spans, spans, rate, causal))

@@ -63,20 +63,23 @@ class Objective:
 
     def supervised(self, batch: Batch, memory: Memory, tgt_in: Packed) -> tuple[Loss, Decoded]:
         """The loss of predicting the batch's target after reading `tgt_in`, with the auxiliary losses."""
-        model, layout = self.model, tgt_in.layout
-        decoded = model.decode(memory, tgt_in, self._needs_attention)
-        loss = model.generator.loss(decoded, batch, model.generator.start(memory, batch.src))
+        generator, decoded = self.model.generator, self.model.decode(memory, tgt_in, self._needs_attention)
+        loss = generator.loss(decoded, batch, generator.start(memory, batch.src))
+        return self._with_auxiliary(loss, batch, memory, decoded), decoded
+
+    def _with_auxiliary(self, loss: Loss, batch: Batch, memory: Memory, decoded: Decoded) -> Loss:
+        model, layout = self.model, batch.tgt_in.layout
         terms = {}
         if self.options.lambda_coverage and decoded.attention is not None:
             terms["coverage"] = self.options.lambda_coverage, coverage_loss(decoded.attention, layout)
         if self.options.lambda_align and decoded.aligning is not None and batch.links is not None:
             terms["align"] = self.options.lambda_align, alignment_loss(decoded.aligning, batch.links)
         if model.ctc:
-            self._warn_of_short_sources(memory, tgt_in)
+            self._warn_of_short_sources(memory, batch.tgt_in)
             terms["ctc"] = self._lambda_ctc, ctc_loss(model.ctc(memory.states), memory.layout, batch)
         total = loss.total + sum(weight * term for weight, term in terms.values())
         extras = {name: (term, layout.tokens) for name, (_, term) in terms.items()}
-        return replace(loss, total=total, extras=extras), decoded
+        return replace(loss, total=total, extras=extras)
 
     @torch.no_grad()
     def own_inputs(self, batch: Batch, memory: Memory, share: float) -> Packed:

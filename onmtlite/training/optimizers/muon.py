@@ -11,8 +11,9 @@ from onmtlite.models.generators.base import Generator
 from onmtlite.registry import optimizers
 from onmtlite.training.optimizers.classic import Adam, Groups
 
-_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-_ITERATIONS = 5
+# Each odd quintic is the closest to 1 on the range that the one before leaves, starting from 0.012 to 1 and
+# with 2% to spare above (the method of Amsel et al. 2025). The last leaves 0.77 to 1.23.
+_QUINTICS = ((7.8659, -21.9974, 15.6024), (3.4950, -2.5206, 0.4826), (2.5316, -1.8124, 0.4092))
 _ADAM_UPDATE_SIZE = 0.2  # matching it lets one learning rate serve both kinds of weight
 
 
@@ -45,27 +46,32 @@ class Muon(Adam):
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         rate, decay = self.param_groups[0]["lr"], self.param_groups[0]["weight_decay"]
-        by_shape: dict[torch.Size, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+        by_shape: dict[tuple[int, int], list[Tensor]] = defaultdict(list)
         for weight, parts in self._parts.items():
             if weight.grad is not None:
-                direction = self._look_ahead(weight, weight.grad).reshape(parts, len(weight) // parts, -1)
-                by_shape[direction.shape[1:]].append((weight, direction))
-                weight.grad = None  # so that Adam passes it over
-        for shape, pairs in by_shape.items():
-            updates = orthogonalize(torch.cat([direction for _, direction in pairs]))
-            for (matrix, _), update in zip(pairs, updates.split([len(d) for _, d in pairs]), strict=True):
-                size = _ADAM_UPDATE_SIZE * max(shape) ** 0.5
-                matrix.mul_(1 - rate * decay).sub_(update.reshape(matrix.shape), alpha=rate * size)
+                by_shape[len(weight) // parts, weight[0].numel()].append(weight)
+        for shape, weights in by_shape.items():
+            directions = torch.cat([grad.reshape(-1, *shape) for grad in self._look_ahead(weights)])
+            updates = orthogonalize(directions).contiguous().split([self._parts[w] for w in weights])
+            torch._foreach_mul_(weights, 1 - rate * decay)
+            torch._foreach_sub_(
+                weights,
+                [update.view(weight.shape) for update, weight in zip(updates, weights, strict=True)],
+                alpha=rate * _ADAM_UPDATE_SIZE * max(shape) ** 0.5,
+            )
         super().step()
 
-    def _look_ahead(self, weight: Tensor, grad: Tensor) -> Tensor:
-        """Nesterov's momentum."""
-        state = self.state[weight]
-        if not state:
-            state.update(
-                step=torch.zeros(()), momentum=torch.zeros_like(weight)
-            )  # Adam's loader wants a step
-        return grad.lerp_(state["momentum"].lerp_(grad, 1 - self._momentum), self._momentum)
+    def _look_ahead(self, weights: list[Tensor]) -> list[Tensor]:
+        """Nesterov's momentum. It takes the gradients away, so that Adam passes these weights over."""
+        grads: list[Any] = [weight.grad for weight in weights]
+        for weight in weights:
+            weight.grad = None
+            if not self.state[weight]:  # Adam's loader wants a step
+                self.state[weight].update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
+        momenta = [self.state[weight]["momentum"] for weight in weights]
+        torch._foreach_lerp_(momenta, grads, 1 - self._momentum)
+        torch._foreach_lerp_(grads, momenta, self._momentum)
+        return grads
 
 
 def orthogonalize(matrices: Tensor) -> Tensor:
@@ -73,8 +79,11 @@ def orthogonalize(matrices: Tensor) -> Tensor:
     is_tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if is_tall else matrices
     x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
-    a, b, c = _NEWTON_SCHULZ
-    for _ in range(_ITERATIONS):
+    x = x.half() if x.is_cuda else x  # bfloat16 is too coarse for the first quintic
+    for number, (a, b, c) in enumerate(_QUINTICS):
         gram = x @ x.mT
+        if not number:  # the Gram matrix bounds the largest singular value far more closely than the norm did
+            bound = gram.to(matrices.dtype).norm(dim=(1, 2), keepdim=True) + 1e-12
+            gram, x = gram.div_(bound), x.mul_(bound.rsqrt())
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x.mT if is_tall else x
+    return (x.mT if is_tall else x).to(matrices.dtype)

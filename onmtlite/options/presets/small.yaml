@@ -1,0 +1,41 @@
+# For hours on a CPU or minutes on a GPU, and up to about a million pairs.
+preprocess:
+  subword: bpe
+  subword_vocab_size: 8000
+  share_vocab: true
+  src_seq_length: 200
+  tgt_seq_length: 200
+
+train:
+  encoder_type: transformer
+  decoder_type: transformer
+  enc_layers: 4
+  dec_layers: 3
+  enc_hid_size: 256
+  dec_hid_size: 256
+  transformer_ff: 1024
+  heads: 4
+  max_relative_positions: -1
+  scale_embeddings: true
+  share_embeddings: true
+  share_decoder_embeddings: true
+  param_init: 0
+  dropout: 0.1
+  attention_dropout: 0
+  label_smoothing: 0.1
+
+  batch_type: tokens
+  batch_size: 4096
+  normalization: tokens
+  optim: muon
+  adam_beta2: 0.98
+  learning_rate: 0.004
+  weight_decay: 0.05
+  max_grad_norm: 1
+  decay_method: wsd
+  warmup_steps: 200
+  train_steps: 10000
+  valid_steps: 2000
+  valid_batch_size: 128
+  save_checkpoint_steps: 2000
+  keep_checkpoint: 5
