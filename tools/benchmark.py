@@ -1,73 +1,106 @@
-"""Time onmtlite and OpenNMT-py 3.5.1 in turn on the same CPU. docs/performance.md describes the workloads.
+"""Time onmtlite and its peers in turn on the same machine. docs/performance.md describes the workloads.
 
-Run it on an otherwise idle machine, after tools/prepare_multi30k.py.
+Run it on an otherwise idle machine, after tools/prepare_multi30k.py. Results go to results.json in the
+folder as they come; running a workload again replaces its results and keeps the others.
 """
 
 import argparse
+import subprocess
 import sys
-from collections import defaultdict
 from pathlib import Path
-from statistics import median
-from typing import NamedTuple
 
-import yaml
-from benchmarking import toolkits
-from benchmarking.measure import decoding_speed, run_logged, training_speed
-from benchmarking.toolkits import Toolkit
-from benchmarking.workloads import FORCED_LENGTH, WORKLOADS, Workload, write_encoded_data
-
-
-class Run(NamedTuple):
-    tokens_per_second: float
-    peak_megabytes: float
+from benchmarking import arithmetic, corpus, quality
+from benchmarking.bench import Bench
+from benchmarking.measure import RunFailed
+from benchmarking.results import Measured, Results
+from benchmarking.toolkits import VARIANTS
+from benchmarking.workloads import REPORTS, WORKLOADS, Workload
 
 
-def run_once(toolkit: Toolkit, workload: Workload, folder: Path, threads: int) -> Run:
-    name = f"{toolkit.name}-{workload.name}"
-    if workload.model_from:
-        step = WORKLOADS[workload.model_from].options["train_steps"]
-        files = {"model": f"{toolkit.name}-{workload.model_from}_step_{step}.pt", "output": f"{name}.out"}
-    else:
-        files = {**toolkit.data_options, "save_model": name}
-    (folder / f"{name}.yaml").write_text(yaml.safe_dump(workload.options | files))
-    log = folder / f"{name}.log"
-    command = [*toolkit.commands[workload.command], "-config", f"{name}.yaml"]
-    peak = run_logged(command, log, toolkit.environment | {"OMP_NUM_THREADS": str(threads)})
-    if not workload.model_from:
-        return Run(training_speed(log.read_text("utf-8")), peak)
-    outputs = (folder / files["output"]).read_text("utf-8").splitlines()
-    if {len(line.split()) for line in outputs} != {FORCED_LENGTH}:
-        sys.exit(f"{name} did other work than was asked: not every output has {FORCED_LENGTH} tokens.")
-    return Run(decoding_speed(log.read_text("utf-8")), peak)
+def gpu_name() -> str:
+    code = "import torch; print(torch.cuda.get_device_name(0) if torch.cuda.is_available() else '')"
+    if not (name := subprocess.check_output([sys.executable, "-c", code], text=True).strip()):
+        sys.exit("G1 needs a GPU, and PyTorch sees none here.")
+    return name
 
 
-def summary_row(workload: str, ours: list[Run], theirs: list[Run]) -> str:
-    our_speed, their_speed = (median(run.tokens_per_second for run in runs) for runs in (ours, theirs))
-    ratios = [a.tokens_per_second / b.tokens_per_second for a, b in zip(ours, theirs, strict=True)]
-    our_peak, their_peak = (max(run.peak_megabytes for run in runs) for runs in (ours, theirs))
-    return (
-        f"| {workload} | {our_speed:,.0f} | {their_speed:,.0f} | {our_speed / their_speed:.2f} | "
-        f"{min(ratios):.2f} to {max(ratios):.2f} | {our_peak:,.0f} | {their_peak:,.0f} |"
+def describe(bench: Bench, workload: Workload, arguments: argparse.Namespace) -> Measured:
+    device = gpu_name() if workload.on_gpu else "CPU"
+    measured = Measured(
+        f"{device}, {arguments.threads} threads, {arguments.peer_allocator} allocator for peers"
     )
+    if workload.steps:
+        measured.setting += f", {arguments.steps or workload.steps} steps"
+        bench.prepared(workload.corpus)
+        lengths = corpus.lengths(bench.folder, workload.corpus)
+        measured.flop_per_token = arithmetic.flop_per_target_token(workload.options, lengths, corpus.PIECES)
+    if workload.on_gpu:
+        peak = arguments.gpu_tflops * 1e12 if arguments.gpu_tflops else arithmetic.gpu_peak(device)
+        measured.limits = [peak] if peak else []
+    return measured
+
+
+def measure(bench: Bench, workload: Workload, results: Results, arguments: argparse.Namespace) -> None:
+    suited = (*workload.toolkits, *workload.also_suits)
+    if not (names := [name for name in arguments.toolkits or workload.toolkits if name in suited]):
+        return
+    measured = results.workloads[workload.name] = describe(bench, workload, arguments)
+    for round_number in range(arguments.rounds):
+        if workload.steps and not workload.on_gpu:
+            measured.limits.append(bench.product_rate())
+        for name in names[::-1] if round_number % 2 else names:
+            if name in measured.failed:
+                continue
+            try:
+                run = bench.run(name, workload)
+            except RunFailed as error:  # the other toolkits' runs are still worth having
+                print(error, file=sys.stderr, flush=True)
+                measured.failed.append(name)
+            else:
+                measured.runs.setdefault(name, []).append(run)
+                speed, peak = run.tokens_per_second, run.peak_megabytes
+                print(f"{workload.name} {name}: {speed:,.0f} tok/s, {peak:,.0f} MB", flush=True)
+            results.save(bench.folder / "results.json")
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("--data", type=Path, default=Path("data/multi30k"), help="Multi30k as raw text")
-    parser.add_argument("--folder", type=Path, default=Path("runs/benchmark"), help="for models and logs")
-    parser.add_argument(
-        "--peer-venv", type=Path, default=Path("runs/peer-venv"), help="made if it is missing"
+    add = parser.add_argument
+    add("--data", type=Path, default=Path("data/multi30k"), help="Multi30k as raw text")
+    add("--folder", type=Path, default=Path("runs/benchmark"), help="for data, models, logs and results")
+    add("--peer-venv", type=Path, default=Path("runs/peer-venv"), help="OpenNMT-py's; made if it is missing")
+    add("--eole-venv", type=Path, default=Path("runs/eole-venv"), help="Eole's; made if it is missing")
+    add(
+        "--workloads",
+        nargs="+",
+        choices=[*WORKLOADS, "quality"],
+        default=[*(name for name, workload in WORKLOADS.items() if not workload.on_gpu), "quality"],
+        help="which to run; G1 needs a GPU, and quality compares the engines' outputs",
     )
-    parser.add_argument(
-        "--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="which to run"
+    add("--toolkits", nargs="+", choices=VARIANTS, help="run these where they suit, not a workload's own")
+    add("--rounds", type=int, default=3, help="runs of each toolkit on each workload")
+    add("--steps", type=int, help="of each training run, not the workload's own; the first quarter warms up")
+    add("--threads", type=int, default=2, help="for every toolkit")
+    add(
+        "--peer-allocator",
+        choices=["tuned", "default"],
+        default="tuned",
+        help="tuned makes OpenNMT-py and Eole faster, and default makes them smaller",
     )
-    parser.add_argument("--rounds", type=int, default=3, help="runs of each toolkit on each workload")
-    parser.add_argument("--threads", type=int, default=2, help="for both toolkits")
+    add("--gpu-tflops", type=float, help="the GPU's dense bf16 peak, if its name does not tell")
+    add("--trained-model", type=Path, help="for quality: a checkpoint trained on raw Multi30k")
+    add("--trained-data", type=Path, help="and the prefix of its prepared data, for the shortlist")
     arguments = parser.parse_args()
     if arguments.rounds < 1 or arguments.threads < 1:
         parser.error("--rounds and --threads must be at least 1")
+    if arguments.steps is not None and (arguments.steps < 1 or arguments.steps % REPORTS):
+        parser.error(f"--steps must be a positive multiple of {REPORTS}")
+    if bool(arguments.trained_model) != bool(arguments.trained_data):
+        parser.error("--trained-model and --trained-data go together")
+    if arguments.trained_model and not arguments.trained_model.is_file():
+        parser.error(f"--trained-model {arguments.trained_model} is not a file")
     if not (arguments.data / "train.en").is_file():
         parser.error(f"{arguments.data} holds no train.en; run tools/prepare_multi30k.py first")
     return arguments
@@ -77,26 +110,27 @@ def main() -> None:
     arguments = parse_arguments()
     folder = arguments.folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    write_encoded_data(arguments.data, folder)
-    ours, peer = toolkits.onmtlite(folder), toolkits.opennmt(arguments.peer_venv)
-
-    runs: dict[tuple[str, str], list[Run]] = defaultdict(list)
-    chosen = [workload for name, workload in WORKLOADS.items() if name in arguments.workloads]
-    for needed in {workload.model_from for workload in chosen} - {None, *arguments.workloads}:
-        for toolkit in (ours, peer):
-            run_once(toolkit, WORKLOADS[str(needed)], folder, arguments.threads)
-    for workload in chosen:
-        for round_number in range(arguments.rounds):
-            for toolkit in (peer, ours) if round_number % 2 else (ours, peer):
-                run = run_once(toolkit, workload, folder, arguments.threads)
-                runs[workload.name, toolkit.name].append(run)
-                print(f"{workload.name} {toolkit.name}: {run[0]:,.0f} tok/s, {run[1]:,.0f} MB", flush=True)
-
-    print(f"\nMedian target tokens a second of {arguments.rounds} runs, and the highest peak memory\n")
-    print(f"| Workload | {ours.name} | {peer.name} | Ratio | By round | {ours.name} MB | {peer.name} MB |")
-    print("|---|---|---|---|---|---|---|")
-    for workload in chosen:
-        print(summary_row(workload.name, runs[workload.name, ours.name], runs[workload.name, peer.name]))
+    corpus.write_encoded_data(arguments.data, folder)
+    venvs = {"OpenNMT-py": arguments.peer_venv, "Eole": arguments.eole_venv}
+    bench = Bench(folder, arguments.threads, venvs, arguments.peer_allocator == "tuned", arguments.steps)
+    results = Results.load(folder / "results.json")
+    try:
+        for workload in WORKLOADS.values():
+            if workload.name in arguments.workloads:
+                measure(bench, workload, results, arguments)
+        if "quality" in arguments.workloads:
+            results.quality = quality.of_benchmark_model(bench)
+            if model := arguments.trained_model:
+                results.quality |= quality.of_trained_model(
+                    bench, model, arguments.trained_data, arguments.data
+                )
+    except RunFailed as error:
+        sys.exit(str(error))
+    finally:
+        results.save(folder / "results.json")
+        print(f"\n{results}")
+    if any(measured.failed for name, measured in results.workloads.items() if name in arguments.workloads):
+        sys.exit("Some runs failed, so the ratios may lack a peer.")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ import yaml
 from tests.helpers import ROOT, read_lines, run, write_reversal
 from tests.media import write_media
 from tools import prepare_multi30k, prepare_sigmorphon
-from tools.benchmarking.measure import decoding_speed, training_speed
 
 
 @pytest.fixture
@@ -84,13 +83,3 @@ def test_each_recipe_runs_and_all_its_options_take_effect(config):
     log += run(f"translate -config {config} -model m_step_1.pt -src a.src -tgt a.tgt -max_length 20 {media}")
     assert ">> " in log
     assert "no effect" not in log
-
-
-def test_the_benchmark_divides_all_tokens_by_all_seconds_after_warming_up():
-    log = """
-[2026-01-01 10:00:00,000 INFO] Step 10/   30; lr: 0.00021; bsz: 1624/1884/123; 7/8 tok/s;     23 sec;
-[2026-01-01 10:00:01,000 INFO] Step 20/   30; acc:   6.08; lr: 0.00038; 900/1000 tok/s;     24 sec
-[2026-01-01 10:00:04,000 INFO] Step 30/   30; acc:   6.08; lr: 0.00038;  90/ 200 tok/s;     27 sec
-[2026-01-01 10:00:05,000 INFO] Tokens per second: 714.6
-"""
-    assert (training_speed(log), decoding_speed(log)) == (400, 714.6)

@@ -1,56 +1,124 @@
-"""How onmtlite and its peer are installed and called."""
+"""How each toolkit is called, and how a workload is put in its terms."""
 
-import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-# OpenNMT-py pins an old torch. It is installed without its pins, so that both toolkits use the same one.
-_PEER = "OpenNMT-py==3.5.1"
-_PEER_NEEDS = (
-    "configargparse ctranslate2 fasttext-wheel flask pyahocorasick pyonmttok>=1.37,<2 pyyaml rapidfuzz "
-    "sacrebleu safetensors sentencepiece six spacy tensorboard waitress"
-)
+import yaml
+
+from .measure import run_logged
+from .peers import python_with
+
+Config = dict[str, Any]
+
+# Keeps freed memory in the process, which spares page faults at the price of a higher peak.
+TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+_PEER_ENVIRONMENT = {
+    "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1",
+    "HF_HUB_OFFLINE": "1",
+}  # checkpoints are pickles
+_GPU_LOADER = {"num_workers": 3, "bucket_size": 38000}  # a bucket is about one worker's share of the corpus
+
+# The options that each of these adds to a workload.
+VARIANTS: dict[str, Config] = {
+    "onmtlite": {},
+    "onmtlite-compile": {"compile": True},
+    "onmtlite-int8": {"engine": "ctranslate2", "compute_type": "int8"},
+    "onmtlite-shortlist": {"engine": "ctranslate2", "compute_type": "int8", "shortlist": True},
+    "OpenNMT-py": {},
+    "Eole": {},
+    "Eole-amp": {"use_amp": True},
+    "Eole-compile": {"torch_compile": True},
+    "CTranslate2": {"compute_type": "int8"},
+}
 
 
 @dataclass(frozen=True)
 class Toolkit:
-    name: str
-    commands: dict[str, list[str]]
-    data_options: dict[str, Any]  # how its train command finds the encoded corpus
-    environment: dict[str, str] = field(default_factory=dict)
+    program: Callable[[str], list[str]]  # the command line of a command such as train
+    folder: Path
+    environment: dict[str, str]
+    training_config: Callable[[Config, str], Config] = field(default=lambda options, corpus: options)
+
+    def run(self, command: str, name: str, config: Config) -> tuple[str, float]:
+        """Return the log and the peak memory. NAME.yaml and NAME.log stay in the folder."""
+        (self.folder / f"{name}.yaml").write_text(yaml.safe_dump(config))
+        log = self.folder / f"{name}.log"
+        peak = run_logged([*self.program(command), "-config", f"{name}.yaml"], log, self.environment)
+        return log.read_text("utf-8"), peak
 
 
-def onmtlite(folder: Path) -> Toolkit:
-    program = [sys.executable, "-m", "onmtlite"]
-    flags = (
-        "-train_src train.en -train_tgt train.de -src_vocab vocab.txt -share_vocab -save_data prepared "
-        "-src_seq_length 200 -tgt_seq_length 200 -overwrite"
-    )
-    subprocess.run([*program, "preprocess", *flags.split()], cwd=folder, check=True)
-    commands = {command: [*program, command] for command in ("train", "translate")}
-    return Toolkit("onmtlite", commands, {"data": "prepared"})
-
-
-def opennmt(venv: Path) -> Toolkit:
-    programs = venv.resolve() / "bin"
-    if not (programs / "onmt_train").exists():
-        print(f"Installing {_PEER} into {venv}", flush=True)
-        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        torch = f"torch=={version('torch').partition('+')[0]}"
-        for packages in ([torch], _PEER_NEEDS.split(), ["--no-deps", _PEER]):
-            subprocess.run([programs / "python", "-m", "pip", "install", "--quiet", *packages], check=True)
+def onmtlite(folder: Path, environment: dict[str, str]) -> Toolkit:
     return Toolkit(
-        "OpenNMT-py",
-        {command: [str(programs / f"onmt_{command}")] for command in ("train", "translate")},
-        {
-            "data": {"multi30k": {"path_src": "train.en", "path_tgt": "train.de"}},
-            "src_vocab": "vocab.txt",
-            "share_vocab": True,
-            "num_workers": 0,
-            "bucket_size": 29000,
-        },
-        {"TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1"},  # its checkpoints are pickles
+        lambda command: [sys.executable, "-m", "onmtlite", command],
+        folder,
+        environment,
+        lambda options, corpus: options | {"data": f"prepared-{corpus}"},
     )
+
+
+def ctranslate2(folder: Path, environment: dict[str, str]) -> Toolkit:
+    script = Path(__file__).resolve().with_name("direct.py")
+    return Toolkit(lambda command: [sys.executable, str(script)], folder, environment)
+
+
+def opennmt(folder: Path, environment: dict[str, str], venv: Path) -> Toolkit:
+    python = python_with("onmt", venv)
+    return Toolkit(
+        lambda command: [python, "-m", f"onmt.bin.{command}"],
+        folder,
+        environment | _PEER_ENVIRONMENT,
+        opennmt_config,
+    )
+
+
+def eole(folder: Path, environment: dict[str, str], venv: Path) -> Toolkit:
+    python = python_with("eole", venv)
+    return Toolkit(
+        lambda command: [python, "-m", "eole.bin.main", command],
+        folder,
+        environment | _PEER_ENVIRONMENT,
+        eole_config,
+    )
+
+
+def _corpus(corpus: str) -> Config:
+    paths = {"path_src": f"{corpus}.en", "path_tgt": f"{corpus}.de"}
+    return {"data": {"multi30k": paths}, "src_vocab": "vocab.txt", "share_vocab": True}
+
+
+def _loader(options: Config) -> Config:
+    return _GPU_LOADER if "gpu_ranks" in options else {"num_workers": 0, "bucket_size": 29000}
+
+
+def opennmt_config(options: Config, corpus: str) -> Config:
+    config = _corpus(corpus) | _loader(options) | options
+    if options.get("model_dtype") == "bf16":  # it has no bf16, and its fused Adam needs NVIDIA's apex
+        config |= {"model_dtype": "fp16", "self_attn_type": "scaled-dot-flash"}
+    return config
+
+
+def eole_config(options: Config, corpus: str) -> Config:
+    """Eole nests its options, and has renamed some."""
+    training = _loader(options) | options
+    general = {name: training.pop(name) for name in ("seed", "report_every")}
+    model = {"architecture": "rnn", "layers": 2, "hidden_size": 500, "embeddings": {"word_vec_size": 500}}
+    if training.pop("encoder_type", None) == "transformer":
+        same = "layers hidden_size heads transformer_ff share_embeddings share_decoder_embeddings"
+        model = {name: training.pop(name) for name in same.split()}
+        model["architecture"] = training.pop("decoder_type")
+        model["embeddings"] = {
+            "word_vec_size": training.pop("word_vec_size"),
+            "position_encoding_type": "SinusoidalInterleaved",
+        }
+        for name in ("position_encoding", "self_attn_type", "param_init", "param_init_glorot"):
+            del training[name]
+        training |= {"param_init_method": "xavier_uniform", "self_attn_backend": "pytorch"}
+    training["model_path"] = training.pop("save_model")
+    training["compute_dtype"] = training.pop("model_dtype", "fp32")
+    training["log_attention_entropy"] = False  # on by default, and slow
+    if training["compute_dtype"] == "bf16":  # all in bf16, which also brings torch-optimi's fused Adam
+        training = {"use_amp": False, "batch_size_multiple": 8} | training
+    return _corpus(corpus) | general | {"model": model, "training": training}

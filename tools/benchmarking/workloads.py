@@ -1,24 +1,26 @@
-"""What both toolkits are asked to do. They get the same options, under the same names."""
+"""What the toolkits are asked to do, in the option names that onmtlite and OpenNMT-py share."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import sentencepiece
-
 FORCED_LENGTH = 15
-PIECES = 8000
+REPORTS = 4  # in a training run; the first is the warm-up
 
 
 @dataclass(frozen=True)
 class Workload:
     name: str
-    command: str
     options: dict[str, Any]
-    model_from: str | None = None  # the workload whose last checkpoint it decodes with
+    toolkits: tuple[str, ...]  # those that run unless others are chosen
+    steps: int = 0  # of training; without any, it decodes with the last checkpoint of W1
+    corpus: str = "train"
+    also_suits: tuple[str, ...] = ()
+
+    @property
+    def on_gpu(self) -> bool:
+        return "gpu_ranks" in self.options
 
 
-_TRAINING = {"seed": 1, "report_every": 10}
 _TRANSFORMER = {
     "encoder_type": "transformer",
     "decoder_type": "transformer",
@@ -55,31 +57,38 @@ _DECODING = {
     "max_length_ratio": 0,
     "report_time": True,
 }
+_BASE = _TRANSFORMER | {
+    "layers": 6,
+    "hidden_size": 512,
+    "word_vec_size": 512,
+    "heads": 8,
+    "transformer_ff": 2048,
+    "learning_rate": 2,
+    "warmup_steps": 4000,
+    "batch_size": 25000,
+    "model_dtype": "bf16",
+    "world_size": 1,
+    "gpu_ranks": [0],
+}
+_TRAINERS = ("onmtlite", "OpenNMT-py", "Eole")
+_NATIVE = ("onmtlite", "OpenNMT-py")
+_INT8 = ("onmtlite-int8", "onmtlite-shortlist", "CTranslate2")
 WORKLOADS = {
     workload.name: workload
     for workload in (
-        Workload("W1", "train", _TRAINING | _TRANSFORMER | {"train_steps": 40}),
-        Workload("W2", "train", _TRAINING | {"train_steps": 40}),
-        Workload("W3", "translate", _DECODING | {"beam_size": 5}, model_from="W1"),
-        Workload("W3-greedy", "translate", _DECODING | {"beam_size": 1}, model_from="W1"),
+        Workload("W1", _TRANSFORMER, _TRAINERS, steps=20, also_suits=("onmtlite-compile",)),
+        Workload("W2", {}, _TRAINERS, steps=20, also_suits=("onmtlite-compile",)),
+        Workload("W3", _DECODING | {"beam_size": 5}, _NATIVE),
+        Workload("W3-greedy", _DECODING | {"beam_size": 1}, _NATIVE),
+        Workload("W3-int8", _DECODING | {"beam_size": 5}, _INT8),
+        Workload("W3-int8-greedy", _DECODING | {"beam_size": 1}, _INT8),
+        Workload(
+            "G1",
+            _BASE,
+            (*_TRAINERS, "onmtlite-compile"),
+            steps=120,
+            corpus="joined",
+            also_suits=("Eole-amp", "Eole-compile"),
+        ),
     )
 }
-
-
-def write_encoded_data(raw: Path, folder: Path) -> None:
-    """Multi30k in joint BPE pieces, so that neither toolkit is timed on tokenising."""
-    prefix = folder / "pieces"
-    sentencepiece.SentencePieceTrainer.train(
-        input=[str(raw / "train.en"), str(raw / "train.de")],
-        model_prefix=str(prefix),
-        model_type="bpe",
-        vocab_size=PIECES,
-        character_coverage=1.0,
-        minloglevel=2,
-    )
-    model = sentencepiece.SentencePieceProcessor(model_file=f"{prefix}.model")
-    for name in ("train.en", "train.de", "test2016.en"):
-        encoded = model.encode((raw / name).read_text("utf-8").rstrip("\n").split("\n"), out_type=str)
-        (folder / name).write_text("".join(f"{' '.join(pieces)}\n" for pieces in encoded), "utf-8")
-    counted = (f"{model.id_to_piece(index)}\t{PIECES - index}\n" for index in range(3, PIECES))
-    (folder / "vocab.txt").write_text("".join(counted), "utf-8")

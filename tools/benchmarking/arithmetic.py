@@ -1,0 +1,36 @@
+"""The arithmetic that training cannot do without: matrix products on real tokens, forwards and backwards."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+# Dense bf16 TFLOP/s from NVIDIA's data sheets. The first name that a card's name holds is taken.
+_GPU_PEAKS = {"H100 PCIe": 756, "H100 NVL": 835, "H200 NVL": 835, "H100": 989, "H200": 989, "A100": 312}
+_LSTM_WIDTH = 500  # of OpenNMT's default model
+
+
+def gpu_peak(name: str) -> float | None:
+    return next((peak * 1e12 for known, peak in _GPU_PEAKS.items() if known in name), None)
+
+
+def flop_per_target_token(
+    options: Mapping[str, Any], lengths: Sequence[tuple[int, int]], vocab: int
+) -> float:
+    count = _transformer if options.get("encoder_type") == "transformer" else _default_lstm
+    products = sum(count(options, src, tgt, vocab) for src, tgt in lengths)
+    # A product is a multiplication and an addition, and the backward pass has two for each.
+    return 6 * products / sum(tgt for _, tgt in lengths)
+
+
+def _transformer(options: Mapping[str, Any], src: int, tgt: int, vocab: int) -> int:
+    width = options["hidden_size"]
+    projections = width * width * (4 * src + 4 * tgt + 2 * (src + tgt))  # encoder, decoder, across
+    feed_forward = 2 * width * options["transformer_ff"] * (src + tgt)
+    attention = 2 * width * (src * src + tgt * (tgt + 1) // 2 + src * tgt)
+    return options["layers"] * (projections + feed_forward + attention) + tgt * width * vocab
+
+
+def _default_lstm(options: Mapping[str, Any], src: int, tgt: int, vocab: int) -> int:
+    width = _LSTM_WIDTH
+    cells = width * width * (16 * src + 20 * tgt)  # two layers a side, and the input feed
+    attention = tgt * (3 * width * width + 2 * width * src)
+    return cells + attention + tgt * width * vocab

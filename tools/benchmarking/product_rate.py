@@ -1,0 +1,38 @@
+"""Print the CPU's float32 matrix-product rate in FLOP a second: that of the fastest library and shape.
+
+It is a program of its own because a child's peak memory is never reported below its parent's.
+"""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+
+SHAPES = ((2048, 256, 1024), (2048, 1024, 1024))  # rows, inputs, outputs
+SECONDS = 0.4  # on each
+
+
+def calls_per_second(product: Callable[[], object]) -> float:
+    product()
+    calls, started = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - started) < SECONDS:
+        product()
+        calls += 1
+    return calls / elapsed
+
+
+def main() -> None:
+    rates = []
+    for rows, inputs, outputs in SHAPES:
+        x, weight = torch.randn(rows, inputs), torch.randn(outputs, inputs)
+        products = [partial(F.linear, x, weight)]
+        if torch.backends.mkldnn.is_available():
+            products.append(partial(torch.ops.mkldnn._linear_pointwise, x, weight, None, "none", [], ""))
+        rates += [2 * rows * inputs * outputs * calls_per_second(product) for product in products]
+    print(max(rates))
+
+
+if __name__ == "__main__":
+    main()

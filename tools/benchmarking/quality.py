@@ -1,0 +1,40 @@
+"""What the fast ways of decoding do to the output."""
+
+from pathlib import Path
+from statistics import fmean
+
+from .bench import Bench
+from .corpus import bleu, read_lines
+from .toolkits import VARIANTS, Config
+from .workloads import WORKLOADS
+
+
+def _translate(bench: Bench, name: str, options: Config) -> list[str]:
+    bench.ours.run("translate", name, options | {"output": f"{name}.out"})
+    return read_lines(bench.folder / f"{name}.out")
+
+
+def _agreement(bench: Bench, options: Config) -> float:
+    native = _translate(bench, "greedy-native", options)
+    other = _translate(
+        bench, "greedy-float32", options | {"engine": "ctranslate2", "compute_type": "float32"}
+    )
+    return 100 * fmean(a == b for a, b in zip(native, other, strict=True))
+
+
+def of_benchmark_model(bench: Bench) -> dict[str, float]:
+    options = WORKLOADS["W3-greedy"].options | {"model": bench.checkpoint("onmtlite")}
+    return {"W1 model: % of float32 greedy lines equal in both engines": _agreement(bench, options)}
+
+
+def of_trained_model(bench: Bench, model: Path, prepared: Path, raw: Path) -> dict[str, float]:
+    options = {
+        "model": bench.with_shortlist(model, str(prepared.resolve())),
+        "src": str(raw.resolve() / "test2016.en"),
+    }
+    agreement = _agreement(bench, options | {"beam_size": 1})
+    scores = {"Trained model: % of float32 greedy lines equal in both engines": agreement}
+    for name in ("onmtlite-int8", "onmtlite-shortlist"):
+        outputs = _translate(bench, f"trained-{name}", options | VARIANTS[name] | {"beam_size": 5})
+        scores[f"Trained model: BLEU of {name}, beam 5"] = bleu(outputs, raw / "test2016.de")
+    return scores
