@@ -100,3 +100,12 @@ class Saver:
             for path in paths:
                 path.rename(folder / path.name)
             logger.warning("Moved %d checkpoints of an earlier run to %s.", len(paths), folder)
+
+
+def find_checkpoint(name: str) -> str:
+    """The file of that name, or else the newest checkpoint that has it as its -save_model prefix."""
+    if not name or Path(name).is_file():
+        return name
+    run = SaverOptions(save_model=name)
+    steps = run.steps_on_disk()
+    return run.path(steps[-1]) if steps else name

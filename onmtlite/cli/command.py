@@ -22,6 +22,8 @@ COMMANDS = {
     "preprocess": "Turn aligned text files into vocabularies and shards.",
     "train": "Train a model on prepared data.",
     "translate": "Translate raw text with a checkpoint.",
+    "shortlist": "Store in a checkpoint which target tokens each source token makes likely.",
+    "export": "Write a checkpoint as a CTranslate2 folder.",
 }
 
 

@@ -9,11 +9,14 @@ from typing import Self
 from pydantic import Field, model_validator
 from tqdm import tqdm
 
+from onmtlite.checkpoint.saver import find_checkpoint
 from onmtlite.data.lexicon import Side
 from onmtlite.data.media.source import MEDIA, DataTypeOptions, FolderOptions
 from onmtlite.devices import pick_device, tune_process
 from onmtlite.errors import UserError
 from onmtlite.files import STANDARD_STREAM, is_stream, open_output, read_aligned, read_lines
+from onmtlite.inference.engine import EngineOptions
+from onmtlite.inference.mbr import MbrOptions, read_mbr_search
 from onmtlite.inference.phrase_table import read_phrase_table
 from onmtlite.inference.report import TranslationReport, TranslationReportOptions
 from onmtlite.inference.results import Output
@@ -35,7 +38,10 @@ logger = logging.getLogger(__name__)
 class TranslateOptions(Options):
     """Model and files."""
 
-    model: list[str] = Field(min_length=1, description="A checkpoint, or several for an ensemble.")
+    model: list[str] = Field(
+        min_length=1,
+        description="A checkpoint, or a -save_model prefix for its newest; several are an ensemble.",
+    )
     src: str = Field(description="Raw text, one input a line, plain or compressed; - is standard input.")
     tgt: str | None = Field(None, description="References, for gold scores, BLEU and ROUGE.")
     tgt_file_prefix: bool = Field(False, description="Instead, each output must start with its line of -tgt.")
@@ -58,10 +64,14 @@ class TranslateOptions(Options):
             raise ValueError("-phrase_table needs -replace_unk")
         output = Path(self.output)
         inputs = [("-src", self.src), ("-tgt", self.tgt), ("-phrase_table", self.phrase_table)]
-        for flag, path in [*inputs, *(("-model", model) for model in self.model)]:
+        for flag, path in [*inputs, *(("-model", model) for model in self.checkpoints)]:
             if path and output.is_file() and Path(path).is_file() and output.samefile(path):
                 raise ValueError(f"-output {self.output} would overwrite the {flag} file")
         return self
+
+    @property
+    def checkpoints(self) -> list[str]:
+        return list(map(find_checkpoint, self.model))
 
     @property
     def inputs(self) -> list[str]:
@@ -78,7 +88,9 @@ class TranslateOptions(Options):
 
 OPTIONS = (
     TranslateOptions,
+    EngineOptions,
     SearchOptions,
+    MbrOptions,
     EnsembleOptions,
     CtcOptions,
     DecodingBatchOptions,
@@ -95,11 +107,14 @@ def run(settings: Settings) -> None:
     job = _read_job(settings, options, reports)
     device = pick_device(None if options.gpu < 0 else options.gpu, "-gpu")
     tune_process()
-    translator = Translator.load(options.model, device, settings)
+    checkpoints = options.checkpoints
+    if checkpoints != options.model:
+        logger.info("Translating with %s.", ", ".join(checkpoints))
+    translator = Translator.load(checkpoints, device, settings, job)
     _check_attention(translator, options, reports, job.search)
     bleu = settings.read(BleuOptions) if reports.report_bleu else BleuOptions()
     report = TranslationReport(reports, bleu, job.search, translator.lexicon.data_type)
-    settings.note_unread()
+    settings.note_unread(["beam_size"] if job.mbr else [])
     _warn_of_mismatches(translator.lexicon.tgt, reports, bleu, job.search)
     # Reading files through first finds a bad line before any decoding, and before the output is replaced.
     piped = any(map(is_stream, options.inputs))
@@ -123,22 +138,26 @@ def run(settings: Settings) -> None:
         output.flush()
     report.finish(time.perf_counter() - started)
     if report.unfit.count:
+        longest = translator.engine.longest_source
+        limit = f"memory or for the engine's {longest} positions" if longest else "memory"
         raise UserError(
-            f"{options.src}, {report.unfit}: too large for memory, so left empty. The rest is translated."
+            f"{options.src}, {report.unfit}: too large for {limit}, so left empty. The rest is translated."
         )
 
 
 def _read_job(settings: Settings, options: TranslateOptions, reports: TranslationReportOptions) -> Job:
-    search = settings.read(SearchOptions)
+    mbr, engine = settings.read(MbrOptions).mbr, settings.read(EngineOptions).engine
+    search = read_mbr_search(settings, mbr, engine) if mbr else settings.read(SearchOptions)
     if reports.needs_references and (not options.tgt or options.tgt_file_prefix):
         raise UserError("-report_bleu, -report_rouge and -report_wer need the references as -tgt.")
-    if search.beams > search.beam_size:
+    if search.beams > search.beam_size and not mbr:
         logger.info("Widening the beam from %d to -n_best %d.", search.beam_size, search.n_best)
     replacements = None
     if options.replace_unk:
         replacements = read_phrase_table(options.phrase_table) if options.phrase_table else {}
     attention = options.report_align or reports.attn_debug or reports.plot_attention is not None
-    return Job(search, settings.read(DecodingBatchOptions), attention, replacements, options.src)
+    scores = options.with_score or reports.verbose or options.tgt is not None
+    return Job(search, settings.read(DecodingBatchOptions), attention, replacements, options.src, mbr, scores)
 
 
 def _check_attention(

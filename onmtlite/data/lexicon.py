@@ -73,6 +73,11 @@ class Example:
     def length(self) -> int:
         return len(self.words) or self.src.shape[-1]
 
+    @property
+    def word_ids(self) -> np.ndarray:
+        """[S]: of a text source, without its features."""
+        return self.src if self.src.ndim == 1 else self.src[:, 0]
+
 
 @dataclass(frozen=True)
 class Lexicon:

@@ -49,7 +49,7 @@ class _Likelihood:
         self.tokens += output.scored_tokens
 
     def log(self, name: str) -> None:
-        if self.tokens:
+        if self.tokens and not math.isnan(self.log_prob):  # an engine may have left outputs unscored
             mean = self.log_prob / self.tokens
             logger.info("%s AVG SCORE: %.4f, %s PPL: %.4f", name, mean, name, math.exp(min(-mean, 100)))
 

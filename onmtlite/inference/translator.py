@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from itertools import islice, pairwise
 from typing import NamedTuple, Self
 
@@ -13,20 +13,24 @@ from pydantic import Field
 
 from onmtlite.batch import Batch, Source
 from onmtlite.checkpoint.format import Checkpoint, require_one_lexicon
+from onmtlite.checkpoint.shortlist import Shortlist
 from onmtlite.data.batching import BatchLimit, BatchType
 from onmtlite.data.collation import collate_sources
 from onmtlite.data.lexicon import Example, Lexicon
 from onmtlite.errors import BadLine
+from onmtlite.inference.ctranslate2_engine import CTranslate2Engine
+from onmtlite.inference.engine import Engine, EngineOptions
+from onmtlite.inference.mbr import rank_by_agreement
+from onmtlite.inference.native_engine import NativeEngine
 from onmtlite.inference.results import Output, Result
 from onmtlite.inference.scorer import DEFAULT_CTC_WEIGHT, EnsembleScorer, ModelScorer
-from onmtlite.inference.streams import map_on_streams
+from onmtlite.inference.shortlist_search import require_plain_softmax
 from onmtlite.memory import in_pieces
 from onmtlite.models.front_ends.base import FrontEnd
 from onmtlite.models.layers.products import freeze
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Options, Settings
 from onmtlite.search.base import Hypothesis, Request, SearchOptions
-from onmtlite.search.beam import beam_search
 from onmtlite.vocab import SPECIALS, UNK
 
 WINDOW_LINES = 2000  # sorted by length together
@@ -74,6 +78,14 @@ class Job:
     attention: bool = False  # give it with each output
     replacements: dict[str, str] | None = None  # if given, <unk> becomes the attended word or its entry here
     name: str = "input"  # of the lines, for errors
+    mbr: int = 0  # if positive, the outputs are chosen among this many candidates
+    scores: bool = True  # if false, an engine may save the work of scoring the outputs
+
+    @cached_property
+    def engine_search(self) -> SearchOptions:
+        """What the engine is asked for."""
+        wider = {"beam_size": self.mbr, "n_best": self.mbr}
+        return self.search.model_copy(update=wider) if self.mbr else self.search
 
 
 @dataclass(frozen=True)
@@ -91,9 +103,14 @@ class Translator:
     lexicon: Lexicon
     device: torch.device
     uses_ctc: bool
+    engine: Engine  # it searches; attention and gold scores always come from `scorer`
 
     @classmethod
-    def load(cls, paths: Sequence[str], device: torch.device, settings: Settings) -> Self:
+    def load(
+        cls, paths: Sequence[str], device: torch.device, settings: Settings, job: Job | None = None
+    ) -> Self:
+        """If the `job` is given, the engine is set up for it, or refuses it now."""
+        choice, job = settings.read(EngineOptions), job or Job(SearchOptions())
         checkpoints = [Checkpoint.open(path) for path in paths]
         require_one_lexicon(checkpoints)
         models = [checkpoint.restore_model().to(device).eval() for checkpoint in checkpoints]
@@ -103,13 +120,23 @@ class Translator:
         scorer = (
             EnsembleScorer(members, settings.read(EnsembleOptions).avg_raw_probs) if paths[1:] else members[0]
         )
-        return cls(
-            models,
-            scorer,
-            checkpoints[0].lexicon.located(settings),
-            device,
-            any(member.ctc_weight for member in members),
-        )
+        first, shortlist = checkpoints[0], None
+        if choice.shortlist:
+            require_plain_softmax(members)
+            shortlist = Shortlist.required_of(first)
+        engine: Engine = NativeEngine(scorer, device, shortlist)
+        if choice.engine == "ctranslate2":
+            engine = CTranslate2Engine(
+                first,
+                members,
+                device,
+                choice.compute_type,
+                shortlist,
+                job.search,
+                job.batches.batch_size == 1,
+            )
+        uses_ctc = any(member.ctc_weight for member in members)
+        return cls(models, scorer, first.lexicon.located(settings), device, uses_ctc, engine)
 
     def check(self, lines: Iterable[Line], name: str) -> int:
         """Raise what translating these lines would raise, and count them."""
@@ -135,9 +162,7 @@ class Translator:
             batches = [
                 [items[number] for number in numbers] for numbers in limit.cut(ranked, lengths[ranked])
             ]
-            for done in map_on_streams(
-                partial(self._translate_what_fits, job=job), batches[::-1], self.device
-            ):
+            for done in self.engine.map(partial(self._translate_what_fits, job=job), batches[::-1]):
                 progress(done)
             progress(len(results) - len(items))
             yield from results
@@ -152,6 +177,7 @@ class Translator:
     def _prepare(self, window: Sequence[tuple[int, Line]], job: Job) -> tuple[list[Result], list[_Item]]:
         """A result for each line, still empty, and an item for each that has something to translate."""
         lexicon, results, items = self.lexicon, [], []
+        longest, copies = self.engine.longest_source or math.inf, self._copies
         for number, line in window:
             tokens, example = self._read(line, number, job.name)
             result = Result(
@@ -160,20 +186,25 @@ class Translator:
             if line.reference is not None:
                 result.gold = Output(line.reference, lexicon.tgt.tokenizer.encode(line.reference))
             results.append(result)
-            if example:
+            if example and example.length > longest:
+                result.fits = False
+            elif example:
                 prefix = lexicon.tgt.tokenizer.encode(line.prefix) if line.prefix else []
-                repeatable = set(self._output_ids(job.search.ignore_when_blocking, example)) - {UNK}
-                if SPECIALS[UNK] in job.search.ignore_when_blocking:
-                    repeatable.add(UNK)
-                request = Request(number, tuple(self._output_ids(prefix, example)), tuple(repeatable))
-                items.append(_Item(example, request, prefix, result))
-                if example.words and not self._copies:
-                    result.unknown_in_source = int(
-                        (example.src.reshape(len(example.words), -1)[:, 0] == UNK).sum()
-                    )
+                items.append(_Item(example, self._request(number, example, prefix, job), prefix, result))
+                if example.words and not copies:
+                    result.unknown_in_source = example.word_ids.tolist().count(UNK)
         return results, items
 
-    @property
+    def _request(self, number: int, example: Example, prefix: list[str], job: Job) -> Request:
+        ignored = job.search.ignore_when_blocking
+        if not prefix and not ignored:
+            return Request(number)
+        repeatable = set(self._output_ids(ignored, example)) - {UNK}
+        if SPECIALS[UNK] in ignored:
+            repeatable.add(UNK)
+        return Request(number, tuple(self._output_ids(prefix, example)), tuple(repeatable))
+
+    @cached_property
     def _copies(self) -> bool:
         return any(model.generator.copies for model in self.models)
 
@@ -187,8 +218,13 @@ class Translator:
 
     @torch.inference_mode()
     def _translate_batch(self, items: Sequence[_Item], job: Job) -> None:
-        src = collate_sources([item.example for item in items], self.device)
-        found = beam_search(self.scorer, src, job.search, [item.request for item in items])
+        examples = [item.example for item in items]
+        found = self.engine.search(examples, [item.request for item in items], job.engine_search, job.scores)
+        if job.mbr:
+            found = [
+                self._least_risky(candidates, item)[: job.search.n_best]
+                for item, candidates in zip(items, found, strict=True)
+            ]
         for item, hypotheses in zip(items, found, strict=True):
             # A tiny vocabulary or length cap may allow fewer than `n_best` different outputs.
             missing = [
@@ -196,6 +232,7 @@ class Translator:
             ]
             item.result.outputs = [*(self._output(hypothesis, item) for hypothesis in hypotheses), *missing]
         if job.attention or job.replacements is not None:
+            src = collate_sources(examples, self.device)
             for rank in range(job.search.n_best):
                 targets = [hypotheses[rank].ids if rank < len(hypotheses) else [] for hypotheses in found]
                 self._attend(src, targets, items, rank, job)
@@ -205,18 +242,22 @@ class Translator:
             targets = [
                 self._output_ids(gold.tokens, item.example) for gold, item in zip(golds, items, strict=True)
             ]
-            batch = Batch.of(src, targets, len(self.lexicon.tgt.vocab))
+            batch = Batch.of(collate_sources(examples, self.device), targets, len(self.lexicon.tgt.vocab))
             totals = batch.tgt_in.layout.sum(self.scorer.read(batch).log_probs).tolist()
             for gold, total in zip(golds, totals, strict=True):
                 gold.log_prob = gold.score = total
                 gold.scored_tokens = len(gold.tokens) + 1
 
+    def _least_risky(self, candidates: Sequence[Hypothesis], item: _Item) -> list[Hypothesis]:
+        """The distinct candidates, ranked and scored by their mean chrF."""
+        texts = [self.lexicon.tgt.tokenizer.decode(self._output(each, item).tokens) for each in candidates]
+        return [replace(candidates[place], score=chrf) for place, chrf in rank_by_agreement(texts)]
+
     def _output(self, hypothesis: Hypothesis, item: _Item) -> Output:
         tokens = self.lexicon.target_tokens(hypothesis.ids, item.example.words)
         tokens[: len(item.prefix)] = item.prefix[: len(tokens)]  # as typed, unknown words included
         ids, was_cut = hypothesis.ids, hypothesis.was_cut
-        needed = len(ids) + sum(a == b for a, b in pairwise(ids))  # CTC puts a blank between equal tokens
-        fills_source = self.uses_ctc and needed >= math.prod(self._grid(item.example))
+        fills_source = self.uses_ctc and _ctc_positions(ids) >= math.prod(self._grid(item.example))
         return Output(
             "", tokens, hypothesis.log_prob, len(ids) + (not was_cut), hypothesis.score, was_cut, fills_source
         )
@@ -246,3 +287,8 @@ class Translator:
             output.aligned_to = alignment[: len(output.tokens)].argmax(axis=1).tolist()
             if job.replacements is not None:
                 output.replace_unknown(result.source, job.replacements)
+
+
+def _ctc_positions(ids: Sequence[int]) -> int:
+    """CTC puts a blank between equal tokens."""
+    return len(ids) + sum(a == b for a, b in pairwise(ids))

@@ -24,9 +24,11 @@ def read_config(path: str, command: str, commands: Collection[str]) -> tuple[lis
     except RecursionError:
         raise UserError(f"{path}: nested too deeply for a config file.") from None
     shared = _keys(path, root)
-    section = _keys(path, shared[command][1]) if command in shared else {}
+    # `shortlist` is both a command and a switch.
+    sections = {name for name in commands if name in shared and not _is_switch(shared[name][1])}
+    section = _keys(path, shared[command][1]) if command in sections else {}
     return (
-        [_entry(name, *found) for name, found in shared.items() if name not in commands],
+        [_entry(name, *found) for name, found in shared.items() if name not in sections],
         [_entry(name, *found) for name, found in section.items()],
     )
 
@@ -54,6 +56,10 @@ def _keys(path: str, mapping: yaml.Node | None) -> dict[str, tuple[str, yaml.Nod
             raise UserError(f"{where}{name} was already set to another value at {found[name][0][:-2]}.")
         found[name] = (where, value)
     return found
+
+
+def _is_switch(node: yaml.Node) -> bool:
+    return isinstance(node, yaml.ScalarNode)
 
 
 def _entry(name: str, where: str, node: yaml.Node) -> Entry:

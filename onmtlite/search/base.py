@@ -18,12 +18,16 @@ class SamplingOptions(Options):
     random_sampling_topp: float = Field(
         0.0, ge=0, le=1, description="Sample among the fewest likeliest tokens that hold this probability."
     )
+    random_sampling_epsilon: float = Field(
+        0.0, ge=0, lt=1, description="Sample among the tokens of at least this probability, or the likeliest."
+    )
     random_sampling_temp: float = Field(1.0, gt=0, description="Divide log-probabilities by this first.")
     seed: int = Field(-1, ge=-1, description="Seed of the samples; -1 draws one.")
 
     @property
     def samples(self) -> bool:
-        return self.random_sampling_topk not in (0, 1) or self.random_sampling_topp > 0
+        has_cutoff = self.random_sampling_topp > 0 or self.random_sampling_epsilon > 0
+        return self.random_sampling_topk not in (0, 1) or has_cutoff
 
 
 class SearchOptions(SamplingOptions):

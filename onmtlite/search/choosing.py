@@ -54,6 +54,10 @@ class Sampler:
         k, p, tokens = self._options.random_sampling_topk, self._options.random_sampling_topp, None
         tempered = log_probs / self._options.random_sampling_temp
         probs = tempered.softmax(dim=1)
+        if epsilon := self._options.random_sampling_epsilon:
+            # No more tokens than this can reach epsilon.
+            k = min(k if k > 0 else probs.shape[1], int(1 / epsilon))
+            probs = probs * (probs >= probs.amax(dim=1, keepdim=True).clamp(max=epsilon))
         if k > 0:
             probs, tokens = top_k(probs, min(k, probs.shape[1]))
         elif p:

@@ -15,6 +15,7 @@ from onmtlite.inference import translator
 from onmtlite.metrics import rouge_scores
 from onmtlite.vocab import EOS, UNK
 from tests.helpers import QUICK_LEARNING, SMALL_TRANSFORMER, read_lines, refused, run, write_lines
+from tests.inference.checkpoints import random_checkpoint
 
 
 @pytest.fixture
@@ -182,3 +183,12 @@ def test_refusals_come_before_the_output_is_touched(translate, flags, message):
     write_lines("pred.txt", ["precious"])
     assert message in refused(f"{translate} {flags}")
     assert read_lines("pred.txt") == ["precious"]
+
+
+def test_a_prefix_names_the_newest_checkpoint():
+    for step in (9, 10):
+        newest = random_checkpoint(step=step)
+    write_lines("src", ["a b"])
+    assert f"Translating with {newest}" in run("translate -model m -src src -max_length 2")
+    assert "would overwrite" in refused(f"translate -model m -src src -output {newest}")
+    assert "Cannot read other" in refused("translate -model other -src src")

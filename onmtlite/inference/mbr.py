@@ -1,0 +1,53 @@
+"""Minimum Bayes risk decoding: of many candidates, the one that agrees most with them all."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from onmtlite.errors import UserError, require_extra
+from onmtlite.options import Options, Settings
+from onmtlite.search.base import SearchOptions
+
+# CTranslate2 has no epsilon sampling.
+_DEFAULT_SAMPLING: dict[str, dict[str, Any]] = {
+    "native": {"random_sampling_epsilon": 0.02},
+    "ctranslate2": {"random_sampling_topk": 10, "random_sampling_topp": 0.9},
+}
+_SAMPLING_FLAGS = {"random_sampling_epsilon", "random_sampling_topk", "random_sampling_topp"}
+
+
+class MbrOptions(Options):
+    """Minimum Bayes risk."""
+
+    mbr: int = Field(
+        0,
+        ge=0,
+        le=1024,
+        description="Draw N samples and output the one with the best mean chrF against all; 0 is off.",
+    )
+
+
+def read_mbr_search(settings: Settings, candidates: int, engine: str) -> SearchOptions:
+    """The search options, with a way of sampling unless the user chose one."""
+    require_extra("fastchrf", "mbr")
+    defaults = {} if _SAMPLING_FLAGS & settings.given.keys() else _DEFAULT_SAMPLING[engine]
+    search = settings.read(SearchOptions, defaults)
+    if search.n_best > candidates:
+        raise UserError(f"-n_best {search.n_best} is more than the {candidates} candidates of -mbr.")
+    return search
+
+
+def rank_by_agreement(texts: Sequence[str]) -> list[tuple[int, float]]:
+    """The first place of each distinct text and its mean chrF against all of them, best first."""
+    from fastchrf import pairwise_chrf
+
+    if not texts:
+        return []
+    counts = Counter(texts)
+    distinct = list(counts)
+    (chrf,) = pairwise_chrf([distinct], [distinct])  # [hypothesis, reference]
+    means = np.average(chrf, axis=1, weights=list(counts.values()))
+    return [(texts.index(distinct[n]), float(means[n])) for n in (-means).argsort(kind="stable")]

@@ -1,0 +1,37 @@
+"""Search in PyTorch, for every model and option."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from onmtlite.checkpoint.shortlist import Shortlist
+from onmtlite.data.collation import collate_sources
+from onmtlite.data.lexicon import Example
+from onmtlite.inference.engine import Item
+from onmtlite.inference.scorer import EnsembleScorer, ModelScorer
+from onmtlite.inference.shortlist_search import search_among
+from onmtlite.inference.streams import map_on_streams
+from onmtlite.search.base import Hypothesis, Request, SearchOptions
+from onmtlite.search.beam import beam_search
+
+
+@dataclass(frozen=True)
+class NativeEngine:
+    scorer: ModelScorer | EnsembleScorer
+    device: torch.device
+    shortlist: Shortlist | None = None
+    longest_source = None
+
+    def search(
+        self, examples: Sequence[Example], requests: Sequence[Request], options: SearchOptions, scores: bool
+    ) -> list[list[Hypothesis]]:
+        src = collate_sources(examples, self.device)
+        if self.shortlist is None:
+            return beam_search(self.scorer, src, options, requests)
+        candidates = self.shortlist.candidates(np.concatenate([example.word_ids for example in examples]))
+        return search_among(candidates, self.scorer, src, options, requests)
+
+    def map(self, work: Callable[[Item], int], batches: Sequence[Item]) -> Iterator[int]:
+        return map_on_streams(work, batches, self.device)
