@@ -17,6 +17,7 @@ lint: .venv/dev.installed
 
 reference: .venv/dev.installed
 	$(BIN)/python tools/option_reference.py > docs/options.md
+	$(BIN)/python tools/option_reference.py --catalog > onmtlite/cli/catalog.json
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from onmtlite.errors import UserError
 from onmtlite.options import Options, Settings
+from onmtlite.options.schema import no_such_component
 
 __all__ = ["decoders", "embeddings", "encoders", "generators", "objectives", "optimizers", "schedules"]
 
@@ -55,10 +56,7 @@ class Registry:
 
     def get(self, name: str) -> Any:
         if name.lower() not in self.names():
-            raise UserError(
-                f"There is no -{self.flag} {name}. Choose from {', '.join(self.names())}, "
-                "or load the plug-in that provides it with -plugins."
-            )
+            raise no_such_component(self.flag, name, self.names())
         return self._classes[name.lower()]
 
     def choose(self, name: str, settings: Settings) -> Choice:
@@ -84,9 +82,10 @@ optimizers = Registry("optim", "onmtlite.training.optimizers")
 schedules = Registry("decay_method", "onmtlite.training.schedules")
 
 
-def load_plugins(names: Iterable[str]) -> None:
-    """Import the installed plug-in packages, then the given modules and `.py` files."""
-    for name in [*(entry.module for entry in entry_points(group=PLUGIN_ENTRY_POINTS)), *names]:
+def load_plugins(names: Iterable[str]) -> bool:
+    """Import the installed plug-in packages, then the given modules and `.py` files. False if there are none."""
+    plugins = [*(entry.module for entry in entry_points(group=PLUGIN_ENTRY_POINTS)), *names]
+    for name in plugins:
         try:
             if name.endswith(".py"):
                 _import_file(Path(name).resolve())
@@ -94,6 +93,7 @@ def load_plugins(names: Iterable[str]) -> None:
                 importlib.import_module(name)
         except (ImportError, OSError, SyntaxError) as error:
             raise UserError(f"Cannot load the plug-in {name}: {error}.") from None
+    return bool(plugins)
 
 
 def _import_file(path: Path) -> None:

@@ -1,6 +1,9 @@
-"""Print docs/options.md from the options' declarations. `make reference` saves it."""
+"""From the options' declarations, print docs/options.md, or with --catalog the commands' catalog."""
+
+import sys
 
 from onmtlite.cli.command import COMMANDS, schema_of
+from onmtlite.options.catalog import dump_catalog
 from onmtlite.options.reference import markdown
 
 INTRODUCTION = """# Options
@@ -16,4 +19,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:] == ["--catalog"]:
+        print(dump_catalog({name: schema_of(name) for name in COMMANDS}), end="")
+    else:
+        main()

@@ -1,8 +1,10 @@
 """One command with its arguments: from flags and a config file to `Settings`."""
 
 import os
+import sys
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field
@@ -10,11 +12,13 @@ from pydantic import Field
 from onmtlite.cli.logs import LogOptions
 from onmtlite.errors import UserError, suggestion
 from onmtlite.options import Options, Settings, legacy
+from onmtlite.options.catalog import load_schema
 from onmtlite.options.config_file import read_config
 from onmtlite.options.flags import read_flags
 from onmtlite.options.presets import PresetOptions, preset_values
 from onmtlite.options.reference import help_text
 from onmtlite.options.schema import Entry, Schema
+from onmtlite.options.settings import explain_missing
 from onmtlite.registry import Registry, load_plugins
 
 # Each is a module of this package with OPTIONS and run(). It is imported on demand, as torch loads slowly.
@@ -25,6 +29,7 @@ COMMANDS = {
     "shortlist": "Store in a checkpoint which target tokens each source token makes likely.",
     "export": "Write a checkpoint as a CTranslate2 folder.",
 }
+CATALOG = Path(__file__).with_name("catalog.json")
 
 
 class CommonOptions(Options):
@@ -44,7 +49,12 @@ def schema_of(command: str) -> Schema:
             components[source.flag] = source.names()
         else:
             groups.append(source)
-    return Schema([*groups, LogOptions], components)
+    return Schema.of([*groups, LogOptions], components)
+
+
+def catalogued_schema(command: str) -> Schema:
+    """The same without plug-ins, and without waiting for torch. `make reference` writes the catalog."""
+    return load_schema(CATALOG.read_text("utf-8"), command)
 
 
 class Command:
@@ -55,8 +65,10 @@ class Command:
         if path := self._early_value("config"):
             self._shared, section = read_config(path, name, COMMANDS)
             self._own = section + self._own
-        load_plugins(self._early_value("plugins") or [])  # they add options, so they come first
-        self._schema = schema_of(name)
+        has_plugins = load_plugins(self._early_value("plugins") or [])  # they add options, so they come first
+        # A program that has torch already gains no time from the catalog, and may have registered components.
+        self._schema_of = schema_of if has_plugins or "torch" in sys.modules else catalogued_schema
+        self._schema = self._schema_of(name)
 
     def help(self) -> str:
         usage = f"onmtlite {self._name} [-config FILE] [options]\n       python {self._name}.py ..."
@@ -79,11 +91,14 @@ class Command:
         return settings
 
     def run(self, settings: Settings) -> None:
+        required = (name for name, option in self._schema.items() if option.field.is_required())
+        if missing := [name for name in required if name not in settings.given]:
+            raise UserError(explain_missing(missing))
         import_module(f"{__package__}.{self._name}").run(settings)
 
     def _early_value(self, name: str) -> Any:
         entries = [entry for entry in self._shared + self._own if entry.name == name]
-        return Schema([CommonOptions])[name].parse(entries[-1]) if entries else None
+        return Schema.of([CommonOptions])[name].parse(entries[-1]) if entries else None
 
     def _parse(self, entry: Entry) -> dict[str, Any]:
         if entry.name == "config" and entry.where:
@@ -93,7 +108,7 @@ class Command:
             return {entry.name: self._schema[entry.name].parse(entry)}
         if legacy.dismiss(entry):
             return {}
-        if owners := [command for command in COMMANDS if entry.name in schema_of(command)]:
+        if owners := [command for command in COMMANDS if entry.name in self._schema_of(command)]:
             hint = f" It belongs to {' and '.join(owners)}."
         else:
             hint = suggestion(entry.name, [*self._schema, *legacy.ALIASES])
@@ -101,4 +116,4 @@ class Command:
 
     def _is_for_another_command(self, entry: Entry) -> bool:
         name = legacy.ALIASES.get(entry.name, entry.name)
-        return name not in self._schema and any(name in schema_of(command) for command in COMMANDS)
+        return name not in self._schema and any(name in self._schema_of(command) for command in COMMANDS)

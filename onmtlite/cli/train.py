@@ -32,6 +32,7 @@ from onmtlite.training.pretrained import FreezeOptions, PretrainedOptions
 from onmtlite.training.report import ReportOptions
 from onmtlite.training.resume import ResumeOptions
 from onmtlite.training.run import run_training
+from onmtlite.training.side_by_side import StreamOptions
 from onmtlite.training.stopping import StoppingOptions
 from onmtlite.training.updater import RateOptions, ShardingOptions
 from onmtlite.training.validation import ValidationOptions
@@ -42,6 +43,7 @@ OPTIONS = (
     DeviceOptions,
     PrecisionOptions,
     CompileOptions,
+    StreamOptions,
     ModelOptions,
     registry.embeddings,
     registry.encoders,

@@ -36,7 +36,7 @@ def markdown(schema: Schema) -> str:
 def _usage(option: Option) -> str:
     if option.value_type is bool:
         return f"-{option.name}"
-    placeholder = "NAME" if option.choices else _PLACEHOLDERS.get(option.value_type, "TEXT")
+    placeholder = "NAME" if option.choices else _PLACEHOLDERS.get(option.scalar_type, "TEXT")
     return f"-{option.name} {placeholder}{' ...' if option.is_list else ''}"
 
 

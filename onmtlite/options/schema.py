@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
@@ -26,11 +26,18 @@ class Entry:
         return UserError(f"{self.where}{' '.join([flag, *self.words])}: {problem}")
 
 
+def no_such_component(flag: str, name: str, names: Iterable[str]) -> UserError:
+    return UserError(
+        f"There is no -{flag} {name}. Choose from {', '.join(names)}, "
+        "or load the plug-in that provides it with -plugins."
+    )
+
+
 @dataclass(frozen=True)
 class Option:
     name: str
     field: FieldInfo
-    group: type[Options]  # the class that declares it
+    heading: str
     components: tuple[str, ...] = ()  # its choices, if it names a registered component
 
     @property
@@ -45,6 +52,11 @@ class Option:
         return annotation
 
     @property
+    def scalar_type(self) -> Any:
+        """That type without any limits of its own."""
+        return get_args(self.value_type)[0] if get_origin(self.value_type) is Annotated else self.value_type
+
+    @property
     def choices(self) -> tuple[str, ...]:
         return get_args(self.value_type) if get_origin(self.value_type) is Literal else self.components
 
@@ -55,6 +67,8 @@ class Option:
             words = ["true"]
         if not self.is_list and len(words) != 1:
             raise entry.error("give exactly one value.")
+        if self.components and words[0] not in self.components:
+            raise no_such_component(self.name, words[0], self.components)
         annotation: Any = Annotated[self.field.annotation, self.name, *self.field.metadata]
         try:
             return TypeAdapter(annotation).validate_python(words if self.is_list else words[0])
@@ -64,27 +78,31 @@ class Option:
 
 
 class Schema(Mapping[str, Option]):
-    """Keys are flat: groups share an option by inheriting it, and any other clash is an error."""
+    def __init__(self, options: Iterable[Option]) -> None:
+        self._options = {option.name: option for option in options}
 
-    def __init__(
-        self, groups: Iterable[type[Options]], components: Mapping[str, Iterable[str]] | None = None
-    ) -> None:
-        self._options: dict[str, Option] = {}
+    @classmethod
+    def of(
+        cls, groups: Iterable[type[Options]], components: Mapping[str, Iterable[str]] | None = None
+    ) -> Self:
+        """Keys are flat: groups share an option by inheriting it, and any other clash is an error."""
+        owners: dict[str, type[Options]] = {}
         for group in groups:
             for name in group.model_fields:
                 owner = next(
                     base for base in reversed(group.__mro__) if name in inspect.get_annotations(base)
                 )
                 assert issubclass(owner, Options)
-                option = Option(
-                    name, owner.model_fields[name], owner, tuple((components or {}).get(name, ()))
-                )
-                earlier = self._options.setdefault(name, option).group
+                earlier = owners.setdefault(name, owner)
                 if earlier is not owner:
                     raise UserError(
                         f"Both {earlier.__qualname__} and {owner.__qualname__} declare the option {name}; "
                         "rename one, or inherit it from a common base class."
                     )
+        return cls(
+            Option(name, owner.model_fields[name], _heading(owner), tuple((components or {}).get(name, ())))
+            for name, owner in owners.items()
+        )
 
     def __getitem__(self, name: str) -> Option:
         return self._options[name]
@@ -99,6 +117,9 @@ class Schema(Mapping[str, Option]):
         """The options under their headings, in order of declaration."""
         sections: dict[str, list[Option]] = {}
         for option in self.values():
-            heading = (option.group.__doc__ or option.group.__qualname__).strip().splitlines()[0]
-            sections.setdefault(heading.rstrip("."), []).append(option)
+            sections.setdefault(option.heading, []).append(option)
         return sections
+
+
+def _heading(group: type[Options]) -> str:
+    return (group.__doc__ or group.__qualname__).strip().splitlines()[0].rstrip(".")

@@ -50,10 +50,14 @@ class Settings:
             logger.warning("With the other options as they are, these have no effect: %s.", ", ".join(unread))
 
 
+def explain_missing(names: Collection[str]) -> str:
+    return f"Missing {', '.join(f'-{name}' for name in names)}. Run with -h to see the options."
+
+
 def _explain(error: ValidationError) -> str:
     problems = error.errors()
-    if missing := [f"-{problem['loc'][0]}" for problem in problems if problem["type"] == "missing"]:
-        return f"Missing {', '.join(missing)}. Run with -h to see the options."
+    if missing := [str(problem["loc"][0]) for problem in problems if problem["type"] == "missing"]:
+        return explain_missing(missing)
     first = problems[0]
     message = first["msg"].removeprefix("Value error, ")
     return f"-{first['loc'][0]} {first['input']}: {message}." if first["loc"] else f"{message}."

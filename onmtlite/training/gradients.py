@@ -17,6 +17,7 @@ from onmtlite.options import Options
 from onmtlite.training.parallel.replica import Replica
 from onmtlite.training.parallel.team import Team
 from onmtlite.training.precision import Precision
+from onmtlite.training.side_by_side import SideBySide
 from onmtlite.training.statistics import Statistics
 
 logger = logging.getLogger(__name__)
@@ -43,6 +44,7 @@ class Gradients:
     replica: Replica
     precision: Precision
     team: Team
+    side_by_side: SideBySide
     _unfit_in_a_row: int = 0
 
     @property
@@ -79,6 +81,10 @@ class Gradients:
         """The place of the first batch that does not fit, if there is one."""
 
         def add_gradient(place: int) -> None:
+            if self.side_by_side.suits(share[place]):
+                for part, loss in self.side_by_side.add_gradient(share[place], step, scale):
+                    statistics.add(part, loss)
+                return
             batch = load_batch(self.dataset, share[place], self.team.device)
             with self.precision.autocast():
                 loss = self.replica.forward(batch, step, is_last=place == len(share) - 1)

@@ -25,6 +25,7 @@ from onmtlite.training.parallel.team import Team
 from onmtlite.training.precision import PrecisionOptions
 from onmtlite.training.pretrained import FreezeOptions, PretrainedOptions
 from onmtlite.training.report import ReportOptions
+from onmtlite.training.side_by_side import StreamOptions
 from onmtlite.training.stopping import StoppingOptions
 from onmtlite.training.updater import ShardingOptions, UpdaterSpec
 from onmtlite.training.validation import ValidationOptions
@@ -60,6 +61,7 @@ class Plan:
     sharding: ShardingOptions
     precision: PrecisionOptions
     compiles: bool
+    streams: StreamOptions
     batches: BatchOptions
     duration: DurationOptions
     gradients: GradientOptions
@@ -86,6 +88,7 @@ class Plan:
             sharding=settings.read(ShardingOptions),
             precision=settings.read(PrecisionOptions),
             compiles=settings.read(CompileOptions).compile,
+            streams=settings.read(StreamOptions),
             batches=settings.read(BatchOptions),
             duration=settings.read(DurationOptions),
             gradients=settings.read(GradientOptions),

@@ -13,6 +13,7 @@ from onmtlite.data.shards import SIDES
 from onmtlite.models.initialization import initialize
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Settings
+from onmtlite.streams import Streams
 from onmtlite.training.average import MovingAverage
 from onmtlite.training.compilation import compile_parts
 from onmtlite.training.duration import Clock
@@ -24,6 +25,7 @@ from onmtlite.training.precision import Precision
 from onmtlite.training.pretrained import freeze_parts, load_pretrained
 from onmtlite.training.report import Reporter
 from onmtlite.training.resume import Resume, find_resume
+from onmtlite.training.side_by_side import SideBySide, choose_streams
 from onmtlite.training.state import TrainingState
 from onmtlite.training.stopping import History
 from onmtlite.training.trainer import Trainer
@@ -125,7 +127,9 @@ def build_trainer(
     if resume:
         resume.restore(state, team, saver)
     replica = Replica(state.objective, team, plan.gradients.sync_batchnorm)
-    gradients = Gradients(plan.gradients, data.train, replica, precision, team)
+    streams = Streams(choose_streams(plan.streams, state.objective, data.train, team, plan.compiles))
+    side_by_side = SideBySide(streams, state.objective, precision, data.train)
+    gradients = Gradients(plan.gradients, data.train, replica, precision, team, side_by_side)
     validator = Validator(plan.validation, plan.bleu, data.valid, generate, team) if data.valid else None
     reporter = Reporter(plan.report, state.step, plan.duration.last_step, team)
     return Trainer(plan.duration, state, gradients, validator, saver, reporter, team)

@@ -37,7 +37,7 @@ class Trainer:
     def train(self) -> None:
         state = self.state
         state.model.train()
-        with self.reporter, StopRequest() as stop:
+        with self.reporter, self.gradients.side_by_side.streams, StopRequest() as stop:
             for batches, ends_data_or_steps in self._updates():
                 time_is_up = state.clock.tick(self.team)
                 state.step += 1

@@ -161,7 +161,7 @@ def test_two_components_cannot_declare_the_same_key():
         size: int = 2
 
     with pytest.raises(UserError, match="declare the option size"):
-        Schema([First, Second])
+        Schema.of([First, Second])
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -33,6 +33,8 @@ class Objective:
             description="Weight of the loss for attention that strays from preprocess's -train_align.",
         )
 
+    is_divisible = False  # true if a batch's loss is the sum of its parts', with dropout its only randomness
+
     def __init__(self, options: Options, model: Seq2Seq, lambda_ctc: float) -> None:
         self.options = options
         self.model = model

@@ -22,6 +22,8 @@ class Consistency(Objective):
 
     options: Options
 
+    is_divisible = True
+
     def __init__(self, options: Options, model: Seq2Seq, lambda_ctc: float) -> None:
         super().__init__(options, model, lambda_ctc)
         if not isinstance(model.generator, SoftmaxGenerator):

@@ -7,5 +7,7 @@ from onmtlite.training.objectives.base import Objective
 
 @objectives.register("teacher_forcing")
 class TeacherForcing(Objective):
+    is_divisible = True
+
     def loss(self, batch: Batch, step: int) -> Loss:
         return self.supervised(batch, self.model.encode(batch.src), batch.tgt_in)[0]

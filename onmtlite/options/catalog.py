@@ -1,0 +1,49 @@
+"""Schemas as plain data. Options are declared beside components, and importing those takes seconds."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import Field
+
+from onmtlite.options.schema import Option, Schema
+
+_TYPES = {kind.__name__: kind for kind in (bool, int, float, str)}
+_LIMITS = ("ge", "gt", "le", "lt", "min_length", "max_length", "pattern")
+
+
+def dump_catalog(schemas: Mapping[str, Schema]) -> str:
+    """JSON with a line for each option."""
+    blocks = (
+        f'"{command}": [\n' + ",\n".join(json.dumps(_describe(option)) for option in schema.values()) + "\n]"
+        for command, schema in schemas.items()
+    )
+    return "{\n" + ",\n".join(blocks) + "\n}\n"
+
+
+def load_schema(catalog: str, command: str) -> Schema:
+    return Schema(map(_rebuild, json.loads(catalog)[command]))
+
+
+def _describe(option: Option) -> dict[str, Any]:
+    field = option.field
+    has_literals = option.choices and not option.components
+    plain = {
+        "name": option.name,
+        "heading": option.heading,
+        "type": list(option.choices) if has_literals else option.scalar_type.__name__,
+        "list": option.is_list,
+        "components": option.components,
+        "field": {"description": field.description}
+        | ({} if field.is_required() else {"default": field.default})
+        | {key: getattr(limit, key) for limit in field.metadata for key in _LIMITS if hasattr(limit, key)},
+    }
+    return {key: value for key, value in plain.items() if value}
+
+
+def _rebuild(plain: Mapping[str, Any]) -> Option:
+    kind = plain["type"]
+    value: Any = _TYPES[kind] if isinstance(kind, str) else Literal[tuple(kind)]
+    field = Field(**plain["field"])
+    field.annotation = list[value] if plain.get("list") else value
+    return Option(plain["name"], field, plain["heading"], tuple(plain.get("components", ())))
