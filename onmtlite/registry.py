@@ -83,7 +83,7 @@ schedules = Registry("decay_method", "onmtlite.training.schedules")
 
 
 def load_plugins(names: Iterable[str]) -> bool:
-    """Import the installed plug-in packages, then the given modules and `.py` files. False if there are none."""
+    """Import the installed plug-in packages, then the given modules and `.py` files. True if any."""
     plugins = [*(entry.module for entry in entry_points(group=PLUGIN_ENTRY_POINTS)), *names]
     for name in plugins:
         try:

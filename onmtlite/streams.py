@@ -1,4 +1,4 @@
-"""Work on several batches at once. Cores that each have a batch beat cores that share every small operation."""
+"""Several batches at once. Cores that each have a batch beat cores that share every small operation."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, get_origin
 
 from pydantic import Field
 
@@ -27,7 +27,7 @@ def load_schema(catalog: str, command: str) -> Schema:
 
 def _describe(option: Option) -> dict[str, Any]:
     field = option.field
-    has_literals = option.choices and not option.components
+    has_literals = get_origin(option.value_type) is Literal
     plain = {
         "name": option.name,
         "heading": option.heading,

@@ -67,7 +67,7 @@ class Option:
             words = ["true"]
         if not self.is_list and len(words) != 1:
             raise entry.error("give exactly one value.")
-        if self.components and words[0] not in self.components:
+        if self.components and self.value_type is str and words[0] not in self.components:
             raise no_such_component(self.name, words[0], self.components)
         annotation: Any = Annotated[self.field.annotation, self.name, *self.field.metadata]
         try:

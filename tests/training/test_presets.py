@@ -1,0 +1,57 @@
+import pytest
+
+from onmtlite.checkpoint.format import Checkpoint
+from onmtlite.cli.command import Command
+from onmtlite.data.lexicon import Lexicon
+from onmtlite.models.builder import ModelSpec
+from onmtlite.training.duration import DurationOptions
+from onmtlite.training.updater import UpdaterSpec
+from tests.helpers import run
+
+QUICK = "-train_steps 2 -batch_size 50 -enc_layers 1 -dec_layers 1"
+
+
+def settings(flags):
+    return Command("train", flags.split()).settings()
+
+
+@pytest.mark.parametrize(("preset", "width"), [("tiny", 128), ("small", 256), ("base", 512), ("big", 1024)])
+def test_each_preset_is_a_whole_recipe(preset, width):
+    given = settings(f"-preset {preset}")
+    assert ModelSpec.read(given).decoder.options.width == width
+    assert UpdaterSpec.read(given).options.optim == "muon"
+    assert Command("preprocess", ["-preset", preset]).settings().given == {"preset": preset}
+
+
+def test_a_bare_command_still_builds_the_default_model():
+    assert ModelSpec.read(settings("")).values()["decoder_type"] == "rnn"
+
+
+def test_minutes_replace_the_presets_steps():
+    assert settings("-preset tiny").read(DurationOptions).last_step > 0
+    assert settings("-preset tiny -train_minutes 3").read(DurationOptions).last_step == 0
+
+
+@pytest.mark.parametrize(
+    ("widths", "shares"), [("-hidden_size 16", True), ("-enc_hid_size 16 -dec_hid_size 8", False)]
+)
+def test_flags_override_it_and_the_tables_follow(toy, widths, shares):
+    log = run(f"train -data {toy}/data -preset tiny {QUICK} {widths} -optim adam")
+    options = Checkpoint.open("model_step_2.pt").model_options
+    assert (options["src_word_vec_size"], options["share_embeddings"]) == (16, shares)
+    assert "no effect" not in log
+
+
+@pytest.mark.parametrize(("flags", "is_shared"), [("", True), ("-tgt_vocab_size 9", False)])
+def test_it_prepares_subwords_and_suits_itself_to_the_vocabulary(toy, flags, is_shared):
+    run(f"preprocess -preset tiny -train_src {toy}/valid.src -train_tgt {toy}/valid.tgt -save_data d {flags}")
+    assert Lexicon.load("d.vocab.pt").tgt.tokenizer.subword_model
+    run(f"train -data d -preset tiny {QUICK}")
+    assert Checkpoint.open("model_step_2.pt").model_options["share_embeddings"] == is_shared
+
+
+def test_it_never_changes_a_trained_model(toy, half_trained):
+    run(f"train -data {toy}/data -preset tiny -train_from {half_trained} -reset_optim all -train_steps 1")
+    assert (
+        Checkpoint.open("model_step_1.pt").model_options == Checkpoint.open(str(half_trained)).model_options
+    )
