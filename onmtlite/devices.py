@@ -3,12 +3,15 @@
 import ctypes
 import os
 import platform
+from threading import Event
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from onmtlite.errors import UserError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
+_tuned = Event()
 
 
 def pick_device(gpu: int | None, flag: str, activate: bool = True) -> torch.device:
@@ -26,9 +29,16 @@ def pick_device(gpu: int | None, flag: str, activate: bool = True) -> torch.devi
     return torch.device("cuda", gpu)
 
 
+def numpy_has_one_thread() -> bool:
+    return _tuned.is_set()
+
+
 def tune_process() -> None:
     """Process-wide settings that make the CPU faster. Only a command's own process should call this."""
     torch.set_flush_denormal(True)
+    if not _tuned.is_set():
+        threadpool_limits(1, "blas")
+        _tuned.set()
     # oneDNN keeps a kernel for each shape, and packed batches seldom repeat one. Its caches hold 1024.
     for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(cache, "64")

@@ -21,6 +21,7 @@ def gradient(model, pairs, dtype):
 
 
 @pytest.mark.parametrize(("options", "compiles"), [({}, False), (MODERN, False), (MODERN, True)])
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # torch.compile provokes it, and never shows it
 def test_packed_attention_gives_the_padded_gradient(options, compiles):
     shape = (
         TRANSFORMER | options | {"hidden_size": 32, "word_vec_size": 32, "heads": 2, "label_smoothing": 0.1}

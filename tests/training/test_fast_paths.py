@@ -11,7 +11,7 @@ from onmtlite.data.collation import collate, load_batch
 from onmtlite.data.prepared import open_prepared
 from tests.helpers import CPU, GPU_FLAGS, SMALL_TRANSFORMER, refused, run, write_lines
 
-on_cpu = pytest.mark.skipif(bool(GPU_FLAGS), reason="streams are for the CPU")
+on_cpu = pytest.mark.skipif(bool(GPU_FLAGS), reason="this is the CPU's path")
 
 
 def weights(toy, flags):
@@ -55,6 +55,8 @@ def test_packed_loading_equals_collating(vocabulary):
     torch.testing.assert_close(tensors(load_batch(data, examples, CPU)), tensors(plain))
 
 
+@on_cpu
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # torch.compile provokes it, and never shows it
 def test_compiling_keeps_the_update_and_makes_few_graphs(toy, monkeypatch):
     graphs = []
 

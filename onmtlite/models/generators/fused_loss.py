@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from onmtlite.models.layers.products import RepeatedProduct
+from onmtlite.models.layers.products import RepeatedProduct, weight_gradient
 
 _CPU_CHUNK_LOGITS = 1 << 22
 _GPU_CHUNK_LOGITS = 1 << 27
@@ -101,9 +101,7 @@ class _FusedLoss(torch.autograd.Function):
                 grads[2].add_(grad.sum(dim=0))
                 if torch.is_autocast_enabled(hidden.device.type):
                     grad = grad.to(torch.get_autocast_dtype(hidden.device.type))  # once for both products
-                    grads[1].add_(grad.T @ hidden[rows])
-                else:
-                    grads[1].addmm_(grad.T, hidden[rows])
+                grads[1].add_(weight_gradient(grad, hidden[rows]))
                 grads[0][rows] = project_back(grad)
         ctx.mark_non_differentiable(target_log_probs, best_log_probs)
         return losses.sum(), target_log_probs, best_log_probs

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from onmtlite.models.layers.products import RepeatedProduct, linear
+from onmtlite.models.layers.products import RepeatedProduct, linear, weight_gradient
 
 
 class LoopProduct:
@@ -47,7 +47,7 @@ class _AllSteps(torch.autograd.Function):
     def backward(ctx: Any, _: None) -> tuple[Tensor, None]:
         inputs, grads = (torch.cat(column) for column in zip(*ctx.steps.notes, strict=True))
         ctx.steps.notes.clear()
-        return grads.T @ inputs, None
+        return weight_gradient(grads, inputs), None
 
 
 class _OneStep(torch.autograd.Function):

@@ -1,21 +1,27 @@
 """Matrix products with a weight, where nearly all of a model's time goes.
 
 torch sends float32 products to MKL, which is slow on AMD processors and rearranges the weight at every
-call. On x86 we call oneDNN instead, through the operators that torch's own compiler uses.
+call. On x86 there are two faster libraries at hand: oneDNN, through the operators that torch's own compiler
+uses, and NumPy's OpenBLAS. The choice rests on the processor and not on a timing, so that runs repeat exactly.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.weak import WeakTensorKeyDictionary
 
-Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # (x, weight, bias), as F.linear
+from onmtlite.devices import numpy_has_one_thread
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
-_FEWEST_MULTIPLICATIONS = 1 << 22  # in a smaller product, oneDNN's set-up costs more than it saves
+Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # (x, weight, bias), as F.linear
+Library = Literal["torch", "onednn", "numpy"]
+
+_HAS_MKL = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
+_HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+_FEWEST_MULTIPLICATIONS = 1 << 22  # in a smaller product, the set-up costs more than it saves
 _FEWEST_ROWS_CHARGED = 16  # fewer rows take about as long, as reading the weight dominates
 
 _frozen = WeakTensorKeyDictionary()
@@ -23,62 +29,103 @@ _frozen = WeakTensorKeyDictionary()
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`."""
-    if not _suits_onednn(x, weight):
+    if not _is_plain_cpu_product(x, weight):
         return F.linear(x, weight, bias)
-    if torch.is_grad_enabled():
-        return _OneDnnLinear.apply(x, weight, bias)
-    return _frozen[weight](x, bias) if weight in _frozen else _onednn(x, weight, bias)
+    if not torch.is_grad_enabled():
+        repeated = _frozen.get(weight)
+        return repeated(x, bias) if repeated else _product(x, weight, bias)
+    return F.linear(x, weight, bias) if _library(x, weight) == "torch" else _Linear.apply(x, weight, bias)
+
+
+def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    """`grad.T @ x`, outside autograd. oneDNN would first copy the transpose."""
+    uses_numpy = _is_plain_cpu_product(grad, x) and _library(grad.T, x) == "numpy"
+    return _numpy(grad.T, x) if uses_numpy else grad.T @ x
 
 
 def freeze(model: nn.Module) -> None:
     """Promise that the model's weights will not change, so that `linear` may keep them rearranged."""
     for weight in model.requires_grad_(False).parameters():
-        _frozen[weight] = RepeatedProduct(weight.detach())
+        _frozen[weight] = RepeatedProduct(weight.detach(), lasts=True)
 
 
 class RepeatedProduct:
     """Many products with one unchanging weight, outside autograd. The weight is rearranged only once."""
 
-    def __init__(self, weight: Tensor) -> None:
+    def __init__(self, weight: Tensor, lasts: bool = False) -> None:
         self._weight = weight
-        self._rearranged: Tensor | None = None
+        self._wants_columns = lasts  # BLAS reads them faster, but the copy pays only over many products
+        self._for_onednn: Tensor | None = None
 
     def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
-        if not _suits_onednn(x, self._weight):
+        if not _is_plain_cpu_product(x, self._weight):
             return F.linear(x, self._weight, bias)
-        if self._rearranged is None:
-            self._rearranged = torch.ops.mkldnn._reorder_linear_weight(self._weight, len(x))
-        return _onednn(x, self._rearranged, bias)
+        if _library(x, self._weight, is_repeated=True) != "onednn":
+            if self._wants_columns:
+                self._weight, self._wants_columns = self._weight.T.contiguous().T, False
+            return _product(x, self._weight, bias)
+        if self._for_onednn is None:
+            self._for_onednn = torch.ops.mkldnn._reorder_linear_weight(self._weight, len(x))
+        return _onednn(x, self._for_onednn, bias)
 
 
-def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+def _is_plain_cpu_product(x: Tensor, weight: Tensor) -> bool:
     return (
-        _HAS_ONEDNN
+        _HAS_MKL
         and x.is_cpu
-        and not torch.compiler.is_compiling()
-        and max(len(x), _FEWEST_ROWS_CHARGED) * weight.numel() >= _FEWEST_MULTIPLICATIONS
         and x.dim() == 2
         and x.dtype == weight.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")
+        and not torch.compiler.is_compiling()
     )
+
+
+def _library(x: Tensor, weight: Tensor, is_repeated: bool = False) -> Library:
+    if max(x.shape[0], _FEWEST_ROWS_CHARGED) * weight.numel() < _FEWEST_MULTIPLICATIONS:
+        return "torch"
+    if _HAS_AVX512:
+        return "onednn"
+    if torch.get_num_threads() == 1 and numpy_has_one_thread():  # its own threads would fight with torch's
+        return "numpy"
+    return "onednn" if is_repeated else "torch"
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    library = _library(x, weight)
+    if library == "numpy":
+        y = _numpy(x, weight.T)
+        return y if bias is None else y.add_(bias)
+    return _onednn(x, weight, bias) if library == "onednn" else F.linear(x, weight, bias)
 
 
 def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
-class _OneDnnLinear(torch.autograd.Function):
+def _numpy(left: Tensor, right: Tensor) -> Tensor:
+    result = left.new_empty(left.shape[0], right.shape[1])
+    with np.errstate(all="ignore"):  # the trainer deals with what is not finite
+        np.matmul(_array(left), _array(right), out=result.numpy())
+    return result
+
+
+def _array(x: Tensor) -> np.ndarray:
+    array = x.numpy(force=True)
+    return array if array.flags.forc else np.ascontiguousarray(array)  # or NumPy would not call OpenBLAS
+
+
+class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return _onednn(x, weight, bias)
+        return _product(x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         for_x, for_weight, for_bias = ctx.needs_input_grad
         return (
-            _onednn(grad, weight.T) if for_x else None,
-            grad.T @ x if for_weight else None,  # oneDNN would first copy the transpose
+            _product(grad, weight.T) if for_x else None,
+            weight_gradient(grad, x) if for_weight else None,
             grad.sum(dim=0) if for_bias else None,
         )
