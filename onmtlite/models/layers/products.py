@@ -2,7 +2,7 @@
 
 torch sends float32 products to MKL, which is slow on AMD processors and rearranges the weight at every
 call. On x86 there are two faster libraries at hand: oneDNN, through the operators that torch's own compiler
-uses, and NumPy's OpenBLAS. The choice rests on the processor and not on a timing, so that runs repeat exactly.
+uses, and NumPy's OpenBLAS. The processor decides, and not a timing, so that runs repeat exactly.
 """
 
 from collections.abc import Callable
