@@ -1,8 +1,10 @@
 """`onmtlite translate`."""
 
+import gc
 import logging
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -127,6 +129,7 @@ def run(settings: Settings) -> None:
 
     started = time.perf_counter()
     with (
+        _loaded_objects_frozen(),
         open_output(options.output) as output,
         tqdm(total=total, unit="line", disable=True if piped else None) as bar,
     ):
@@ -143,6 +146,16 @@ def run(settings: Settings) -> None:
         raise UserError(
             f"{options.src}, {report.unfit}: too large for {limit}, so left empty. The rest is translated."
         )
+
+
+@contextmanager
+def _loaded_objects_frozen() -> Iterator[None]:
+    """A full garbage collection would walk all of torch's objects, while every decoding thread waits."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def _read_job(settings: Settings, options: TranslateOptions, reports: TranslationReportOptions) -> Job:

@@ -14,7 +14,7 @@ from onmtlite.search.base import SearchOptions
 # CTranslate2 has no epsilon sampling.
 _DEFAULT_SAMPLING: dict[str, dict[str, Any]] = {
     "native": {"random_sampling_epsilon": 0.02},
-    "ctranslate2": {"random_sampling_topk": 10, "random_sampling_topp": 0.9},
+    "ctranslate2": {"random_sampling_topk": 10, "random_sampling_temp": 0.7},
 }
 _SAMPLING_FLAGS = {"random_sampling_epsilon", "random_sampling_topk", "random_sampling_topp"}
 

@@ -15,7 +15,7 @@ from onmtlite.vocab import BOS, SPECIALS, UNK
 
 BATCH_SIZE = 32  # at which coverage is reported
 
-_ROUNDS = 4
+_ROUNDS = 5
 _CHUNK_PAIRS = 4000
 _NULL = BOS  # the source of target tokens that translate nothing; no text holds it
 _MOST_VALIDATION_PAIRS = 2000
@@ -30,7 +30,7 @@ class ShortlistOptions(Options):
         300, ge=0, description="Always allow this many of the most frequent target tokens."
     )
     shortlist_threshold: float = Field(
-        0.01,
+        0.02,
         gt=0,
         le=1,
         description="A source token allows the tokens that translate it at least this share of the time.",

@@ -23,10 +23,11 @@ def test_ranking_agrees_with_sacrebleu():
     assert [chrf for _, chrf in ranked] == pytest.approx([mean_chrf(texts[n], texts) for n, _ in ranked])
 
 
+@pytest.mark.parametrize("topk", [1, 4])
 @pytest.mark.parametrize("engine", ["native", "ctranslate2"])
-def test_it_picks_the_candidate_that_agrees_most(engine, half_trained):
+def test_it_picks_the_candidate_that_agrees_most(engine, topk, half_trained):
     write_lines("src", ["a b c d e f", "", "h g a a b"])
-    command = f"-model {half_trained} -src src -engine {engine} -random_sampling_topk 4 -seed 3"
+    command = f"-model {half_trained} -src src -engine {engine} -random_sampling_topk {topk} -seed 3"
     samples, chosen = translate(f"{command} -n_best 8"), translate(f"{command} -mbr 8 -with_score")
     assert chosen[1].startswith("\t")
     for line in (0, 2):

@@ -106,6 +106,15 @@ def test_both_engines_use_the_same_candidates(copying_only, toy):
     assert "a\ta\n" in Path("ct2/vmap.txt").read_text()
 
 
+def test_a_word_is_looked_up_without_its_features():
+    path = random_checkpoint(features=1, **TRANSFORMER)
+    only_a_gives_h = Shortlist(np.array([], int), (np.arange(len(VOCAB) + 1) > 4).astype(int), np.array([11]))
+    only_a_gives_h.store(path)
+    write_lines("src", ["a￨x b￨y"])
+    command = f"-model {path} -src src -shortlist -ban_unk_token -min_length 2 -max_length 2 -engine"
+    assert [translate(f"{command} {engine}") for engine in ENGINES] == [["h h"]] * 2
+
+
 def test_the_switch_is_no_section_of_a_config_file(toy, half_trained):
     write_lines("config.yaml", [f"model: {half_trained}", f"src: {toy}/test.src", "shortlist: true"])
     assert "run onmtlite shortlist" in refused("translate -config config.yaml")
