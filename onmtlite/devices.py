@@ -1,6 +1,7 @@
 """Choosing where to compute, and setting the process up for it."""
 
 import ctypes
+import gc
 import os
 import platform
 from threading import Event
@@ -38,6 +39,7 @@ def tune_process() -> None:
     torch.set_flush_denormal(True)
     if not _tuned.is_set():
         threadpool_limits(1, "blas")
+        gc.freeze()  # or each full collection, and the exit, would walk through all of torch
         _tuned.set()
     # oneDNN keeps a kernel for each shape, and packed batches seldom repeat one. Its caches hold 1024.
     for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):

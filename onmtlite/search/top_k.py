@@ -12,6 +12,9 @@ def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     The k largest entries lie in the k blocks with the largest maxima, and maxima are vectorised.
     """
     rows, size = scores.shape
+    if k == 1 and scores.is_cpu and scores.dtype == torch.float32:  # NumPy's is vectorised
+        columns = torch.from_numpy(scores.numpy(force=True).argmax(axis=1, keepdims=True))
+        return scores.gather(1, columns), columns
     if not scores.is_cpu or size < 4 * k * _BLOCK:
         return scores.topk(k)
     chosen = scores.unfold(1, _BLOCK, _BLOCK).amax(dim=2).topk(k).indices  # [R, k]

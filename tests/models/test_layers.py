@@ -9,6 +9,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from onmtlite.batch import Layout
+from onmtlite.models.layers import products
 from onmtlite.models.layers.dropout import Dropout
 from onmtlite.models.layers.loop_product import LoopProduct
 from onmtlite.models.layers.positions import sinusoids
@@ -23,15 +24,22 @@ def leaves(*shapes):
     return [(torch.randn(shape) / math.sqrt(shape[-1])).requires_grad_() for shape in shapes]
 
 
+@pytest.fixture(params=["onednn", "numpy", "torch"])
+def library(request, monkeypatch):
+    """As on a processor, and with a number of threads, that would choose it."""
+    monkeypatch.setattr(products, "_HAS_AVX512", request.param == "onednn")
+    monkeypatch.setattr(products, "numpy_has_one_thread", lambda: request.param == "numpy")
+
+
 @pytest.mark.parametrize("rows", [1, 3, 130])
 @pytest.mark.parametrize("has_bias", [True, False])
-def test_linear(rows, has_bias):
+def test_linear(library, rows, has_bias):
     inputs = leaves((rows, 300), (901, 300), (901,))[: 2 + has_bias]
     assert_same_gradients(linear(*inputs), F.linear(*inputs), inputs, **LOOSE)
 
 
 @torch.no_grad()
-def test_frozen_weights_give_the_same_product_for_any_number_of_rows():
+def test_frozen_weights_give_the_same_product_for_any_number_of_rows(library):
     layer = nn.Linear(300, 901)
     freeze(layer)
     for rows in (160, 1, 37):
@@ -40,7 +48,7 @@ def test_frozen_weights_give_the_same_product_for_any_number_of_rows():
 
 
 @pytest.mark.parametrize("width", [6, 600])
-def test_loop_product(width):
+def test_loop_product(library, width):
     def loop(product, x, weight, bias):
         for rows in (20, 20, 7, 1):
             x = product(x[:rows], weight, bias).tanh()

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -30,6 +31,7 @@ def main() -> None:
         products = [partial(F.linear, x, weight)]
         if torch.backends.mkldnn.is_available():
             products.append(partial(torch.ops.mkldnn._linear_pointwise, x, weight, None, "none", [], ""))
+        products.append(partial(np.matmul, x.numpy(), weight.numpy().T))
         rates += [2 * rows * inputs * outputs * calls_per_second(product) for product in products]
     print(max(rates))
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from onmtlite.batch import Layout
 from onmtlite.models.layers.dropout import Dropout
 
-# The CPU's fused kernel has no dropout, and up to this many keys plain products train faster.
+# The CPU's fused kernel has no dropout, and up to this many keys plain products are faster.
 _FEW_KEYS = 128
 
 
@@ -19,7 +19,7 @@ def attend(
 ) -> tuple[Tensor, Tensor | None]:
     """[B, H, T, d] queries over [B, H, S, d] keys: the context, and if asked the [B, H, T, S] weights."""
     rate = dropout.active_rate
-    plain_is_faster = query.is_cpu and (rate > 0 or (query.requires_grad and keys.shape[2] <= _FEW_KEYS))
+    plain_is_faster = query.is_cpu and (rate > 0 or keys.shape[2] <= _FEW_KEYS)
     if not weights and not plain_is_faster:
         return F.scaled_dot_product_attention(query, keys, values, bias.to(query.dtype), rate), None
     scores = (query @ keys.mT).mul_(query.shape[-1] ** -0.5)

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils.weak import WeakTensorKeyDictionary
 
 from onmtlite.devices import numpy_has_one_thread
 
@@ -24,17 +23,14 @@ _HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 _FEWEST_MULTIPLICATIONS = 1 << 22  # in a smaller product, the set-up costs more than it saves
 _FEWEST_ROWS_CHARGED = 16  # fewer rows take about as long, as reading the weight dominates
 
-_frozen = WeakTensorKeyDictionary()
-
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`."""
-    if not _is_plain_cpu_product(x, weight):
+    if not torch.is_grad_enabled() and (repeated := getattr(weight, "_repeated_product", None)):
+        return repeated(x, bias)
+    if not _is_plain_cpu_product(x, weight) or _library(x, weight) == "torch":
         return F.linear(x, weight, bias)
-    if not torch.is_grad_enabled():
-        repeated = _frozen.get(weight)
-        return repeated(x, bias) if repeated else _product(x, weight, bias)
-    return F.linear(x, weight, bias) if _library(x, weight) == "torch" else _Linear.apply(x, weight, bias)
+    return _Linear.apply(x, weight, bias)
 
 
 def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
@@ -46,7 +42,7 @@ def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
 def freeze(model: nn.Module) -> None:
     """Promise that the model's weights will not change, so that `linear` may keep them rearranged."""
     for weight in model.requires_grad_(False).parameters():
-        _frozen[weight] = RepeatedProduct(weight.detach(), lasts=True)
+        vars(weight)["_repeated_product"] = RepeatedProduct(weight.detach(), lasts=True)
 
 
 class RepeatedProduct:
@@ -60,10 +56,10 @@ class RepeatedProduct:
     def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
         if not _is_plain_cpu_product(x, self._weight):
             return F.linear(x, self._weight, bias)
-        if _library(x, self._weight, is_repeated=True) != "onednn":
+        if (library := _library(x, self._weight, is_repeated=True)) != "onednn":
             if self._wants_columns:
                 self._weight, self._wants_columns = self._weight.T.contiguous().T, False
-            return _product(x, self._weight, bias)
+            return _product(library, x, self._weight, bias)
         if self._for_onednn is None:
             self._for_onednn = torch.ops.mkldnn._reorder_linear_weight(self._weight, len(x))
         return _onednn(x, self._for_onednn, bias)
@@ -90,8 +86,7 @@ def _library(x: Tensor, weight: Tensor, is_repeated: bool = False) -> Library:
     return "onednn" if is_repeated else "torch"
 
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    library = _library(x, weight)
+def _product(library: Library, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if library == "numpy":
         y = _numpy(x, weight.T)
         return y if bias is None else y.add_(bias)
@@ -118,14 +113,14 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return _product(x, weight, bias)
+        return _product(_library(x, weight), x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         for_x, for_weight, for_bias = ctx.needs_input_grad
         return (
-            _product(grad, weight.T) if for_x else None,
+            _product(_library(grad, weight), grad, weight.T) if for_x else None,
             weight_gradient(grad, x) if for_weight else None,
             grad.sum(dim=0) if for_bias else None,
         )

@@ -36,7 +36,7 @@ class Muon(Adam):
         self._momentum = options.muon_momentum
         tables = [module for module in model.modules() if isinstance(module, nn.Embedding | Generator)]
         for_adam = {weight for table in tables for weight in table.parameters()}
-        self._parts = {
+        self._parts: dict[Tensor, int] = {
             weight: getattr(module, "parts", 1)
             for module in model.modules()
             for weight in module.parameters(recurse=False)
