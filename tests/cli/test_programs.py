@@ -64,9 +64,15 @@ def test_a_terminal_gets_a_bar_and_the_log_file_gets_the_lines(toy):
     assert "Step  2/" in Path("log").read_text()
 
 
-def test_the_onmtlite_command_offers_the_three():
+def test_the_onmtlite_command_lists_its_commands():
     shown = subprocess.check_output([sys.executable, "-m", "onmtlite", "-h"], env=ENVIRONMENT, text=True)
-    assert re.findall(r"^  (\w+)", shown, re.MULTILINE) == ["preprocess", "train", "translate"]
+    assert re.findall(r"^  (\w+)", shown, re.MULTILINE) == [
+        "preprocess",
+        "train",
+        "translate",
+        "shortlist",
+        "export",
+    ]
 
 
 def test_the_documented_plug_ins_train_translate_and_are_needed_to_load(toy):

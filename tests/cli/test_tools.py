@@ -71,7 +71,8 @@ def test_a_sigmorphon_line_without_phones_is_refused():
 def test_each_recipe_runs_and_all_its_options_take_effect(config):
     recipe = yaml.safe_load(config.read_text())
     train = recipe["train"]
-    assert recipe["translate"]["model"] == f"{train['save_model']}_step_{train['train_steps']}.pt"
+    prefix = train["save_model"]
+    assert recipe["translate"]["model"] in (prefix, f"{prefix}_step_{train.get('train_steps')}.pt")
     write_reversal("a", 20)
     media = ""
     if data_type := recipe["preprocess"].get("data_type"):

@@ -40,10 +40,10 @@ def poisoned(model, src, encode=Seq2Seq.encode):
 def at_step(monkeypatch, step, action):
     update = Updater.update
 
-    def hooked(self, now, scaler):
+    def hooked(self, now, scaler, spent):
         if now == step:
             action()
-        update(self, now, scaler)
+        update(self, now, scaler, spent=spent)
 
     monkeypatch.setattr(Updater, "update", hooked)
 

@@ -42,7 +42,7 @@ def gradient(objective, batch):
 @pytest.mark.parametrize("model", SMALL)
 def test_every_objective_learns_and_resumes_to_the_same_state(toy, name, model):
     flags = f"-objective {name} {SMALL[model]} {QUICK_LEARNING} -sampling_ramp_steps 10"
-    flags += " -valid_steps 10 -batch_size 16"
+    flags += " -valid_steps 10 -batch_size 16" + " -dropout 0.1" * (name == "consistency")
     log = run(
         f"train -data {toy}/data -seed 1 {flags} -train_steps 30 -save_checkpoint_steps 20 -save_model whole"
     )
@@ -53,6 +53,24 @@ def test_every_objective_learns_and_resumes_to_the_same_state(toy, name, model):
     assert_close(
         *(Checkpoint.open(f"{run}_step_30.pt").tensors("") for run in ("whole", "resumed")), atol=0, rtol=0
     )
+
+
+def test_consistency_charges_for_the_difference_between_passes():
+    model, batch = tiny_model(dropout=0.5), batch_of(random_pairs())
+
+    def total(weight):
+        torch.manual_seed(1)
+        return objective("consistency", model, lambda_consistency=weight).loss(batch, 1).total.item()
+
+    assert total(3) - total(2) == pytest.approx(total(2) - total(1), rel=1e-3)
+    assert total(2) > total(1)
+    model.eval()
+    assert total(5) == pytest.approx(model(batch).total.item())
+
+
+@pytest.mark.parametrize(("flags", "remedy"), [("-dropout 0", "-dropout"), ("-copy_attn", "-copy_attn")])
+def test_consistency_is_refused_where_it_cannot_work(toy, flags, remedy):
+    assert remedy in refused(f"train -data {toy}/data -objective consistency -hidden_size 8 {flags}")
 
 
 @pytest.mark.parametrize("decoder", [*DECODERS, {"copy_attn": True}], ids=describe)
