@@ -22,6 +22,7 @@ train:
   dropout: 0.3
   label_smoothing: 0.1
 
+  model_dtype: auto
   batch_type: tokens
   batch_size: 1024
   normalization: tokens

@@ -30,6 +30,13 @@ def pick_device(gpu: int | None, flag: str, activate: bool = True) -> torch.devi
     return torch.device("cuda", gpu)
 
 
+def has_fast_bf16(device: torch.device) -> bool:
+    """Whether it has instructions for products in bfloat16. Without them they are far slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def numpy_has_one_thread() -> bool:
     return _tuned.is_set()
 

@@ -24,9 +24,10 @@ def rotary_turns(positions: Tensor, head_size: int) -> Tensor:
 def rotate(projected: Tensor, turns: Tensor) -> Tensor:
     """Turn adjacent pairs of the queries, keys and values [N, 3 × H × d]."""
     pairs = projected.view(len(projected), 3, -1, *turns.shape[-2:])
-    if pairs.dtype == turns.dtype and not torch.compiler.is_compiling():  # in one pass
-        turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(turns))
-    else:
-        (x, y), (cos, sin) = pairs.unbind(-1), turns.to(pairs.dtype).unbind(-1)
+    pairs = pairs.to(turns.dtype)  # bfloat16 has no complex form
+    if torch.compiler.is_compiling():  # it fuses only real arithmetic
+        (x, y), (cos, sin) = pairs.unbind(-1), turns.unbind(-1)
         turned = torch.stack([x * cos - y * sin, x * sin + y * cos], dim=-1)
-    return turned.view(projected.shape)
+    else:
+        turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(turns))
+    return turned.view(projected.shape).to(projected.dtype)

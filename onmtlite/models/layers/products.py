@@ -35,7 +35,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
     """`grad.T @ x`, outside autograd. oneDNN would first copy the transpose."""
-    uses_numpy = _is_plain_cpu_product(grad, x) and _library(grad.T, x) == "numpy"
+    uses_numpy = _is_plain_cpu_product(grad, x) and _is_large(grad.T, x) and _numpy_suits()
     return _numpy(grad.T, x) if uses_numpy else grad.T @ x
 
 
@@ -76,12 +76,20 @@ def _is_plain_cpu_product(x: Tensor, weight: Tensor) -> bool:
     )
 
 
+def _is_large(x: Tensor, weight: Tensor) -> bool:
+    return max(x.shape[0], _FEWEST_ROWS_CHARGED) * weight.numel() >= _FEWEST_MULTIPLICATIONS
+
+
+def _numpy_suits() -> bool:
+    return torch.get_num_threads() == 1 and numpy_has_one_thread()  # its own threads would fight with torch's
+
+
 def _library(x: Tensor, weight: Tensor, is_repeated: bool = False) -> Library:
-    if max(x.shape[0], _FEWEST_ROWS_CHARGED) * weight.numel() < _FEWEST_MULTIPLICATIONS:
+    if not _is_large(x, weight):
         return "torch"
     if _HAS_AVX512:
         return "onednn"
-    if torch.get_num_threads() == 1 and numpy_has_one_thread():  # its own threads would fight with torch's
+    if _numpy_suits():
         return "numpy"
     return "onednn" if is_repeated else "torch"
 

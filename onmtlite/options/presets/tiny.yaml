@@ -24,6 +24,7 @@ train:
   attention_dropout: 0
   label_smoothing: 0.1
 
+  model_dtype: auto
   batch_type: tokens
   batch_size: 2048
   normalization: tokens

@@ -7,6 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from onmtlite.devices import has_fast_bf16
 from onmtlite.models.generators.base import Generator
 from onmtlite.registry import optimizers
 from onmtlite.training.optimizers.classic import Adam, Groups
@@ -79,8 +80,10 @@ def orthogonalize(matrices: Tensor) -> Tensor:
     is_tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if is_tall else matrices
     x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
-    x = x.half() if x.is_cuda else x  # bfloat16 is too coarse for the first quintic
+    x = x.half() if x.is_cuda else x
     for number, (a, b, c) in enumerate(_QUINTICS):
+        if number and x.is_cpu and has_fast_bf16(x.device):  # it is too coarse for the first quintic
+            x = x.bfloat16()
         gram = x @ x.mT
         if not number:  # the Gram matrix bounds the largest singular value far more closely than the norm did
             bound = gram.to(matrices.dtype).norm(dim=(1, 2), keepdim=True) + 1e-12
