@@ -26,6 +26,29 @@ def _open(path: str, mode: str) -> IO[bytes]:
     return _OPENERS.get(Path(path).suffix.lower(), open)(path, mode)
 
 
+def is_compressed(path: str) -> bool:
+    return Path(path).suffix.lower() in _OPENERS
+
+
+def read_bytes(path: str, size: int) -> Iterator[bytes]:
+    """A plain or compressed file, in parts of this size."""
+    with _reading(path) as stream:
+        yield from iter(partial(stream.read, size), b"")
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[IO[bytes]]:
+    try:
+        with nullcontext(sys.stdin.buffer) if path == STANDARD_STREAM else _open(path, "rb") as stream:
+            yield stream
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise UserError(f"Cannot read {_name(path)}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def _name(path: str) -> str:
+    return "standard input" if path == STANDARD_STREAM else path
+
+
 def open_output(path: str) -> AbstractContextManager[IO[bytes]]:
     """Standard output, or a file that is compressed if its name says so."""
     if path == STANDARD_STREAM:
@@ -36,10 +59,9 @@ def open_output(path: str) -> AbstractContextManager[IO[bytes]]:
 
 def read_lines(path: str) -> Iterator[str]:
     """The lines of a plain or compressed UTF-8 file. Only LF ends a line, as for `wc -l`."""
-    name = "standard input" if path == STANDARD_STREAM else path
-    number = 0
+    name, number = _name(path), 0
     try:
-        with nullcontext(sys.stdin.buffer) if path == STANDARD_STREAM else _open(path, "rb") as stream:
+        with _reading(path) as stream:
             for number, raw in enumerate(iter(partial(stream.readline, MAX_LINE_BYTES + 1), b""), 1):
                 if len(raw) > MAX_LINE_BYTES:
                     raise UserError(f"{name}:{number}: the line is longer than {MAX_LINE_BYTES} bytes.")
@@ -48,8 +70,6 @@ def read_lines(path: str) -> Iterator[str]:
                 yield raw.decode().removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
     except UnicodeDecodeError:
         raise UserError(f"{name}:{number}: the line is not UTF-8; save the file as UTF-8.") from None
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise UserError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}.") from None
 
 
 def read_aligned(*paths: str) -> Iterator[tuple[str, ...]]:

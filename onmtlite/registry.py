@@ -14,7 +14,16 @@ from onmtlite.errors import UserError
 from onmtlite.options import Options, Settings
 from onmtlite.options.schema import no_such_component
 
-__all__ = ["decoders", "embeddings", "encoders", "generators", "objectives", "optimizers", "schedules"]
+__all__ = [
+    "decoders",
+    "embeddings",
+    "encoders",
+    "generators",
+    "objectives",
+    "optimizers",
+    "schedules",
+    "transforms",
+]
 
 PLUGIN_ENTRY_POINTS = "onmtlite.plugins"
 
@@ -59,6 +68,9 @@ class Registry:
             raise no_such_component(self.flag, name, self.names())
         return self._classes[name.lower()]
 
+    def name_of(self, component: type) -> str:
+        return next(name for name, registered in self._classes.items() if registered is component)
+
     def choose(self, name: str, settings: Settings) -> Choice:
         component = self.get(name)
         return Choice(component, settings.read(component.Options))
@@ -80,6 +92,7 @@ generators = Registry("generator_function", "onmtlite.models.generators")
 objectives = Registry("objective", "onmtlite.training.objectives")
 optimizers = Registry("optim", "onmtlite.training.optimizers")
 schedules = Registry("decay_method", "onmtlite.training.schedules")
+transforms = Registry("transforms", "onmtlite.data.transforms")
 
 
 def load_plugins(names: Iterable[str]) -> bool:

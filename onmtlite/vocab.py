@@ -1,8 +1,9 @@
 """Tokens and their ids."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 
+from onmtlite.errors import UserError
 from onmtlite.files import read_lines
 
 SPECIALS = ("<unk>", "<blank>", "<s>", "</s>")
@@ -40,6 +41,23 @@ def pruned_vocab(ranked: Sequence[str], size: int, multiple: int = 1) -> Vocab:
     return Vocab([*words, *(f"averyunlikelytoken{index}" for index in range(fillers))])
 
 
-def read_word_list(path: str) -> list[str]:
-    """The first field of each line, so that a count or a score may follow the token."""
-    return [fields[0] for line in read_lines(path) if (fields := line.split())]
+def read_word_list(path: str, floor: int = 0) -> list[str]:
+    """The first field of each line. With a `floor`, only where the last field is a count that reaches it."""
+    words, has_scores = [], False
+    for number, (word, *rest) in _rows(path):
+        has_scores |= word == SPECIALS[UNK] and rest == ["0"]
+        if floor and not (rest and rest[-1].isdecimal()):
+            hint = " A SentencePiece .vocab file has scores, not counts." * has_scores
+            raise UserError(f"{path}:{number}: a least frequency needs a count after each token.{hint}")
+        if not floor or float(rest[-1]) >= floor:
+            words.append(word)
+    if not words:
+        raise UserError(f"{path} lists no token{f' with a count of {floor} or more' if floor else 's'}.")
+    return words
+
+
+def _rows(path: str) -> Iterator[tuple[int, list[str]]]:
+    """Only ASCII blanks part the fields, as other programs' tokens may hold other spaces."""
+    for number, line in enumerate(read_lines(path), 1):
+        if fields := [field for field in line.replace("\t", " ").split(" ") if field]:
+            yield number, fields

@@ -153,6 +153,13 @@ def write_reversal(prefix, count, seed=0):
     write_lines(f"{prefix}.tgt", (" ".join(reversed(source)) for source in sources))
 
 
+def made_up_sentences(count, seed=0):
+    rng, syllables = random.Random(seed), ["ka", "lo", "mi", "ster", "un", "pra", "de"]
+    return [
+        " ".join("".join(rng.choices(syllables, k=rng.randint(1, 3))) for _ in range(4)) for _ in range(count)
+    ]
+
+
 def run(command):
     """Run a command that must succeed, and return its log."""
     status, log = call(command)

@@ -14,7 +14,9 @@ from onmtlite.errors import UserError, suggestion
 from onmtlite.options import Options, Settings, legacy
 from onmtlite.options.catalog import load_schema
 from onmtlite.options.config_file import read_config
+from onmtlite.options.corpora import are_corpora
 from onmtlite.options.flags import read_flags
+from onmtlite.options.legacy_tables import ALIASES
 from onmtlite.options.presets import PresetOptions, preset_values
 from onmtlite.options.reference import help_text
 from onmtlite.options.schema import Entry, Schema
@@ -24,10 +26,13 @@ from onmtlite.registry import Registry, load_plugins
 # Each is a module of this package with OPTIONS and run(). It is imported on demand, as torch loads slowly.
 COMMANDS = {
     "preprocess": "Turn aligned text files into vocabularies and shards.",
-    "train": "Train a model on prepared data.",
+    "build_vocab": "Count the tokens of a `data:` block's corpora into vocabulary files.",
+    "train": "Train a model on prepared data, or on a `data:` block's corpora.",
     "translate": "Translate raw text with a checkpoint.",
     "shortlist": "Store in a checkpoint which target tokens each source token makes likely.",
     "export": "Write a checkpoint as a CTranslate2 folder.",
+    "average_models": "Write a checkpoint whose weights are the mean of several checkpoints' weights.",
+    "release_model": "Write a checkpoint without its training state.",
 }
 CATALOG = Path(__file__).with_name("catalog.json")
 
@@ -71,16 +76,17 @@ class Command:
         self._schema = self._schema_of(name)
 
     def help(self) -> str:
-        usage = f"onmtlite {self._name} [-config FILE] [options]\n       python {self._name}.py ..."
+        usage = f"onmtlite {self._name} [-config FILE] [options]"
         return help_text(usage, COMMANDS[self._name], self._schema)
 
     def settings(self) -> Settings:
         given: dict[str, Any] = {}
-        for entry in self._shared:
-            if not self._is_for_another_command(entry):
-                given |= self._parse(entry)
-        for entry in self._own:
-            given |= self._parse(entry)
+        shared = [entry for entry in self._shared if not self._is_for_another_command(entry)]
+        for entry in (*shared, *self._own):
+            values = self._parse(entry)
+            for name in values:
+                given.pop(f"later_{name}", None)  # a flag replaces the file's whole list
+            given |= values
         config, copy = given.pop("config", None), given.get("save_config")
         if config and copy and os.path.realpath(config) == os.path.realpath(copy):
             raise UserError(
@@ -88,6 +94,9 @@ class Command:
             )
         settings = Settings(given, preset_values(given, self._name, self._schema))
         settings.read(PresetOptions)
+        if self._name != "preprocess" and shared and not are_corpora(given.get("data", "")):
+            for_preprocess = {entry.name for entry in shared} & self._schema_of("preprocess").keys()
+            settings.excuse(for_preprocess - {entry.name for entry in self._own})
         return settings
 
     def run(self, settings: Settings) -> None:
@@ -103,17 +112,17 @@ class Command:
     def _parse(self, entry: Entry) -> dict[str, Any]:
         if entry.name == "config" and entry.where:
             raise entry.error("one config file cannot include another.")
-        entry = legacy.modernize(entry)
+        entry = legacy.modernize(entry, self._name)
         if entry.name in self._schema:
-            return {entry.name: self._schema[entry.name].parse(entry)}
+            return {part.name: self._schema[part.name].parse(part) for part in legacy.stages(entry)}
         if legacy.dismiss(entry):
             return {}
         if owners := [command for command in COMMANDS if entry.name in self._schema_of(command)]:
             hint = f" It belongs to {' and '.join(owners)}."
         else:
-            hint = suggestion(entry.name, [*self._schema, *legacy.ALIASES])
+            hint = suggestion(entry.name, [*self._schema, *ALIASES])
         raise UserError(f"{entry.where}{self._name} has no option {entry.name}.{hint}")
 
     def _is_for_another_command(self, entry: Entry) -> bool:
-        name = legacy.ALIASES.get(entry.name, entry.name)
+        name = ALIASES.get(entry.name, entry.name)
         return name not in self._schema and any(name in self._schema_of(command) for command in COMMANDS)

@@ -58,7 +58,7 @@ def _guarded(action: Callable[[Logs], None]) -> int:
 
 def _dispatch(argv: list[str], logs: Logs) -> None:
     if not argv or argv[0] in _HELP_FLAGS:
-        commands = "\n".join(f"  {name:<12}{summary}" for name, summary in COMMANDS.items())
+        commands = "\n".join(f"  {name:<16}{summary}" for name, summary in COMMANDS.items())
         print(f"usage: onmtlite COMMAND [options]\n\n{commands}\n\n`onmtlite COMMAND -h` lists the options.")
         return
     if argv[0] in ("-version", "--version"):

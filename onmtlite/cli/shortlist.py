@@ -4,12 +4,16 @@ import logging
 
 from pydantic import Field
 
+from onmtlite import registry
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.checkpoint.saver import find_checkpoint
-from onmtlite.data.prepared import open_prepared
+from onmtlite.data.corpora.opening import open_corpora
+from onmtlite.data.corpora.pipeline import PipelineOptions
+from onmtlite.data.prepared import PreparedData, open_prepared
 from onmtlite.errors import UserError
 from onmtlite.inference.shortlist_builder import BATCH_SIZE, ShortlistOptions, build_shortlist, coverage
 from onmtlite.options import Options, Settings
+from onmtlite.options.corpora import are_corpora
 
 logger = logging.getLogger(__name__)
 
@@ -18,19 +22,23 @@ class ShortlistFileOptions(Options):
     """Model and data."""
 
     model: str = Field(description="The checkpoint to store it in, or a -save_model prefix for its newest.")
-    data: str = Field(description="The prepared data to learn it from: preprocess's -save_data.")
+    data: str = Field(description="What to learn it from: preprocess's -save_data, or a block of corpora.")
 
 
-OPTIONS = (ShortlistFileOptions, ShortlistOptions)
+OPTIONS = (ShortlistFileOptions, ShortlistOptions, PipelineOptions, registry.transforms)
 
 
 def run(settings: Settings) -> None:
     files, options = settings.read(ShortlistFileOptions), settings.read(ShortlistOptions)
-    settings.note_unread()
     checkpoint = Checkpoint.open(find_checkpoint(files.model))
     if checkpoint.lexicon.data_type != "text":
         raise UserError(f"A shortlist needs a text source, which {checkpoint.path} does not have.")
-    data = open_prepared(files.data, checkpoint.lexicon)
+    if are_corpora(files.data):
+        corpora = open_corpora(files.data, settings, checkpoint.lexicon)
+        data = PreparedData(corpora.lexicon, corpora.train.sample(options.shortlist_pairs), corpora.valid)
+    else:
+        data = open_prepared(files.data, checkpoint.lexicon)
+    settings.note_unread()
     shortlist = build_shortlist(data.train, options)
     if data.valid:
         size, covered = coverage(shortlist, data.valid)

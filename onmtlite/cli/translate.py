@@ -11,11 +11,14 @@ from typing import Self
 from pydantic import Field, model_validator
 from tqdm import tqdm
 
+from onmtlite import registry
 from onmtlite.checkpoint.saver import find_checkpoint
+from onmtlite.data.features import attach_features
 from onmtlite.data.lexicon import Side
 from onmtlite.data.media.source import MEDIA, DataTypeOptions, FolderOptions
+from onmtlite.data.transforms.reuse import GivenTransformOptions
 from onmtlite.devices import pick_device, tune_process
-from onmtlite.errors import UserError
+from onmtlite.errors import BadLine, UserError
 from onmtlite.files import STANDARD_STREAM, is_stream, open_output, read_aligned, read_lines
 from onmtlite.inference.engine import EngineOptions
 from onmtlite.inference.mbr import MbrOptions, read_mbr_search
@@ -32,6 +35,7 @@ from onmtlite.inference.translator import (
 )
 from onmtlite.metrics import BleuOptions
 from onmtlite.options import Options, Settings
+from onmtlite.options.config_file import read_mapping
 from onmtlite.search.base import SearchOptions
 
 logger = logging.getLogger(__name__)
@@ -45,6 +49,7 @@ class TranslateOptions(Options):
         description="A checkpoint, or a -save_model prefix for its newest; several are an ensemble.",
     )
     src: str = Field(description="Raw text, one input a line, plain or compressed; - is standard input.")
+    src_feats: str = Field("{}", description="If features are not inline: each one's file, as a mapping.")
     tgt: str | None = Field(None, description="References, for gold scores, BLEU and ROUGE.")
     tgt_file_prefix: bool = Field(False, description="Instead, each output must start with its line of -tgt.")
     output: str = Field("pred.txt", description="Gets -n_best lines for each input; - is standard output.")
@@ -60,8 +65,6 @@ class TranslateOptions(Options):
     def _files_make_sense(self) -> Self:
         if self.src == self.tgt == STANDARD_STREAM:
             raise ValueError("-src and -tgt cannot both be standard input")
-        if self.tgt_file_prefix and not self.tgt:
-            raise ValueError("-tgt_file_prefix needs the prefixes as -tgt")
         if self.phrase_table and not self.replace_unk:
             raise ValueError("-phrase_table needs -replace_unk")
         output = Path(self.output)
@@ -77,11 +80,17 @@ class TranslateOptions(Options):
 
     @property
     def inputs(self) -> list[str]:
-        return [self.src, self.tgt] if self.tgt else [self.src]
+        features = map(str, read_mapping("src_feats", self.src_feats).values())
+        return [self.src, *([self.tgt] if self.tgt else []), *features]
 
     def lines(self) -> Iterator[Line]:
-        for source, *target in read_aligned(*self.inputs):
-            yield Line(source, prefix=target[0]) if self.tgt_file_prefix else Line(source, *target)
+        for number, (words, *rest) in enumerate(read_aligned(*self.inputs), 1):
+            target = rest.pop(0) if self.tgt else None
+            try:
+                source = attach_features(words, rest)
+            except BadLine as problem:
+                raise problem.at(f"{self.src}:{number}") from None
+            yield Line(source, prefix=target or "") if self.tgt_file_prefix else Line(source, target)
 
     def format(self, output: Output) -> str:
         links = f" ||| {output.links()}" if self.report_align else ""
@@ -98,6 +107,8 @@ OPTIONS = (
     DecodingBatchOptions,
     TranslationReportOptions,
     BleuOptions,
+    GivenTransformOptions,
+    registry.transforms,
     DataTypeOptions,
     FolderOptions,
     *MEDIA.values(),
@@ -159,6 +170,8 @@ def _loaded_objects_frozen() -> Iterator[None]:
 
 
 def _read_job(settings: Settings, options: TranslateOptions, reports: TranslationReportOptions) -> Job:
+    if options.tgt_file_prefix and not (options.tgt or settings.given.get("tgt_prefix")):
+        raise UserError("-tgt_file_prefix needs the prefixes as -tgt.")
     mbr, engine = settings.read(MbrOptions).mbr, settings.read(EngineOptions).engine
     search = read_mbr_search(settings, mbr, engine) if mbr else settings.read(SearchOptions)
     if reports.needs_references and (not options.tgt or options.tgt_file_prefix):
@@ -168,9 +181,23 @@ def _read_job(settings: Settings, options: TranslateOptions, reports: Translatio
     replacements = None
     if options.replace_unk:
         replacements = read_phrase_table(options.phrase_table) if options.phrase_table else {}
-    attention = options.report_align or reports.attn_debug or reports.plot_attention is not None
+    attention = (
+        options.report_align
+        or reports.attn_debug
+        or reports.align_debug
+        or reports.plot_attention is not None
+    )
     scores = options.with_score or reports.verbose or options.tgt is not None
-    return Job(search, settings.read(DecodingBatchOptions), attention, replacements, options.src, mbr, scores)
+    return Job(
+        search,
+        settings.read(DecodingBatchOptions),
+        attention,
+        replacements,
+        options.src,
+        mbr,
+        scores,
+        options.src,
+    )
 
 
 def _check_attention(
@@ -185,6 +212,7 @@ def _check_attention(
         "-replace_unk": options.replace_unk,
         "-report_align": options.report_align,
         "-attn_debug": reports.attn_debug,
+        "-align_debug": reports.align_debug,
         "-plot_attention": reports.plot_attention,
         "-coverage_penalty": search.charges_coverage,
     }

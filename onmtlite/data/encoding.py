@@ -1,10 +1,8 @@
 """Tokenising, checking and filtering aligned lines, a chunk at a time, on all cores."""
 
-import multiprocessing
-import signal
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass
 from itertools import chain, count, islice
 
@@ -15,6 +13,7 @@ from onmtlite.data.alignments import parse_links
 from onmtlite.data.media.source import MediaSource
 from onmtlite.data.shards import SIDES, Sequences
 from onmtlite.data.tokenizer import Tokenizer
+from onmtlite.data.workers import Workers
 from onmtlite.errors import BadLine
 from onmtlite.options import Options
 
@@ -45,6 +44,41 @@ class Chunk:
     dropped: Counter[str]  # by reason
     truncated: Counter[str]  # by side
 
+    def sides_in(self, table: Mapping[str, int]) -> dict[str, Sequences]:
+        """With the ids of a table that several chunks share."""
+        ids = np.fromiter(map(table.__getitem__, self.tokens), np.int32)
+        return {side: Sequences(ids[own.ids], own.lengths) for side, own in self.sides.items()}
+
+
+class ChunkBuilder:
+    def __init__(self, src_cut: int, tgt_cut: int) -> None:
+        self.cuts = {"src": src_cut or None, "tgt": tgt_cut or None}
+        self.numbers: dict[str, list[list[int]]] = defaultdict(list)
+        self.dropped: Counter[str] = Counter()
+        self._truncated: Counter[str] = Counter()
+        self._line_numbers: list[int] = []
+        self._kept: dict[str, list[list[str]]] = {side: [] for side in SIDES}
+
+    def add(self, line_number: int, src: list[str], tgt: list[str], alignment: str | None) -> None:
+        """A pair before it is cut."""
+        self._line_numbers.append(line_number)
+        for side, tokens in zip(SIDES, (src, tgt), strict=True):
+            self._kept[side].append(kept := tokens[: self.cuts[side]])
+            self._truncated[side] += len(kept) < len(tokens)
+        if alignment is not None:
+            rows, columns = (len(self._kept[side][-1]) for side in SIDES)
+            links = parse_links(alignment, len(src), len(tgt))
+            self.numbers["links"].append([n for i, j in links if i < rows and j < columns for n in (i, j)])
+
+    def chunk(self) -> Chunk:
+        table: dict[str, int] = defaultdict(count().__next__)
+        sides = {
+            side: _flat(map(table.__getitem__, chain(*lists)), lists) for side, lists in self._kept.items()
+        }
+        columns = {name: _flat(chain(*lists), lists) for name, lists in self.numbers.items()}
+        line_numbers = np.array(self._line_numbers, np.int64)
+        return Chunk(list(table), line_numbers, sides, columns, self.dropped, +self._truncated)
+
 
 @dataclass(frozen=True)
 class ChunkEncoder:
@@ -55,44 +89,23 @@ class ChunkEncoder:
     drop_long: bool
 
     def __call__(self, first_line: int, rows: list[Row]) -> Chunk:
-        line_numbers = []
-        kept: dict[str, list[list[str]]] = {side: [] for side in SIDES}
-        numbers: dict[str, list[list[int]]] = defaultdict(list)
-        dropped: Counter[str] = Counter()
-        truncated: Counter[str] = Counter()
-        src_cut, tgt_cut = (
-            self.lengths.src_seq_length_trunc or None,
-            self.lengths.tgt_seq_length_trunc or None,
-        )
+        built = ChunkBuilder(self.lengths.src_seq_length_trunc, self.lengths.tgt_seq_length_trunc)
         for number, (src_line, tgt_line, *alignment) in enumerate(rows, first_line):
             file = self.files[0]
             try:
-                whole_src, whole_tgt = self.src.encode(src_line), self.tgt.encode(tgt_line)
-                src, tgt = whole_src[:src_cut], whole_tgt[:tgt_cut]
-                if reason := self._reason_to_drop(len(src), len(tgt)):
-                    dropped[reason] += 1
+                src, tgt = self.src.encode(src_line), self.tgt.encode(tgt_line)
+                if reason := self._reason_to_drop(
+                    len(src[: built.cuts["src"]]), len(tgt[: built.cuts["tgt"]])
+                ):
+                    built.dropped[reason] += 1
                     continue
-                if isinstance(self.src, MediaSource):
-                    numbers["width"].append(
-                        [self.src.read(src[0]).shape[-1]]
-                    )  # all of it, to find damage now
-                if alignment:
-                    file = self.files[2]
-                    links = parse_links(alignment[0], len(whole_src), len(whole_tgt))
-                    numbers["links"].append(
-                        [n for i, j in links if i < len(src) and j < len(tgt) for n in (i, j)]
-                    )
+                if isinstance(self.src, MediaSource):  # all of it is read, to find damage now
+                    built.numbers["width"].append([self.src.read(src[0]).shape[-1]])
+                file = self.files[-1]
+                built.add(number, src, tgt, alignment[0] if alignment else None)
             except BadLine as problem:
                 raise problem.at(f"{file}:{number}") from None
-            line_numbers.append(number)
-            kept["src"].append(src)
-            kept["tgt"].append(tgt)
-            truncated["src"] += len(src) < len(whole_src)
-            truncated["tgt"] += len(tgt) < len(whole_tgt)
-        table: dict[str, int] = defaultdict(count().__next__)
-        sides = {side: _flat(map(table.__getitem__, chain(*lists)), lists) for side, lists in kept.items()}
-        columns = {name: _flat(chain(*lists), lists) for name, lists in numbers.items()}
-        return Chunk(list(table), np.array(line_numbers, np.int64), sides, columns, dropped, +truncated)
+        return built.chunk()
 
     def _reason_to_drop(self, src_length: int, tgt_length: int) -> str | None:
         if not src_length or not tgt_length:
@@ -116,11 +129,10 @@ def encode_rows(rows: Iterable[Row], encoder: ChunkEncoder, workers: int) -> Ite
     if workers == 1 or len(first_jobs) < 2:
         yield from (encoder(*job) for job in chain(first_jobs, jobs))
         return
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(workers, context, initializer=_start_worker, initargs=(encoder,)) as pool:
+    with Workers(workers, encoder) as pool:
         pending: deque[Future[Chunk]] = deque()
         for job in chain(first_jobs, jobs):
-            pending.append(pool.submit(_encode_in_worker, *job))
+            pending.append(pool.submit(*job))
             if len(pending) > 2 * workers:
                 yield pending.popleft().result()
         while pending:
@@ -138,16 +150,3 @@ def _numbered_chunks(rows: Iterable[Row], characters: int) -> Iterator[tuple[int
             chunk, first_line, size = [], first_line + len(chunk), 0
     if chunk:
         yield first_line, chunk
-
-
-_worker_encoder: ChunkEncoder  # set once in each worker, so that a subword model is loaded only once
-
-
-def _start_worker(encoder: ChunkEncoder) -> None:
-    global _worker_encoder
-    _worker_encoder = encoder
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
-
-
-def _encode_in_worker(first_line: int, rows: list[Row]) -> Chunk:
-    return _worker_encoder(first_line, rows)

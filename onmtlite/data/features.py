@@ -1,5 +1,8 @@
 """Word features, written `word￨f1￨f2`. A token keeps them attached until it becomes ids."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 from onmtlite.errors import BadLine
 
 SEPARATOR = "￨"  # U+FFE8, as in OpenNMT
@@ -8,6 +11,27 @@ SEPARATOR = "￨"  # U+FFE8, as in OpenNMT
 def split_token(token: str, features: int) -> list[str]:
     """The word, then its features. For a plain model the separator is text like any other."""
     return token.split(SEPARATOR) if features else [token]
+
+
+def count_fields(tokens: Counter[str], features: int) -> list[Counter[str]]:
+    """The counts of words, then of each feature's values."""
+    counts: list[Counter[str]] = [Counter() for _ in range(1 + features)]
+    for token, times in tokens.items():
+        for counter, field in zip(counts, split_token(token, features), strict=True):
+            counter[field] += times
+    return counts
+
+
+def attach_features(line: str, features: Sequence[str]) -> str:
+    """From a line of words, and the same line of each feature's own file."""
+    if not features:
+        return line
+    columns = [line.split(), *map(str.split, features)]
+    if other := [len(column) for column in columns if len(column) != len(columns[0])]:
+        raise BadLine(
+            f"the line has {len(columns[0])} words, but a feature's file has {other[0]} values for it."
+        )
+    return " ".join(map(SEPARATOR.join, zip(*columns, strict=True)))
 
 
 def checked_fields(token: str, features: int) -> list[str]:

@@ -13,6 +13,7 @@ from onmtlite.container import Format, Header
 from onmtlite.data.features import split_token
 from onmtlite.data.media.source import MEDIA, DataTypeOptions, FolderOptions, MediaSource
 from onmtlite.data.tokenizer import Tokenizer
+from onmtlite.data.transforms.base import Transform
 from onmtlite.errors import UserError
 from onmtlite.options import Settings
 from onmtlite.vocab import UNK, Vocab
@@ -50,13 +51,18 @@ class Side:
             "sentencepiece": b64encode(model).decode() if model else None,
             "words": self.vocab.words,
             "features": [vocab.words for vocab in self.feature_vocabs],
+            "feature_defaults": self.tokenizer.feature_defaults,
+            "transforms": [transform.to_header() for transform in self.tokenizer.transforms],
         }
 
     @classmethod
     def from_header(cls, header: Header) -> Self:
         model = b64decode(header["sentencepiece"]) if header["sentencepiece"] else None
         features = tuple(map(Vocab, header.get("features", ())))
-        return cls(Tokenizer(header["lower"], model, len(features)), Vocab(header["words"]), features)
+        transforms = tuple(map(Transform.from_header, header.get("transforms", ())))
+        defaults = header.get("feature_defaults", "")
+        tokenizer = Tokenizer(header["lower"], model, len(features), transforms, defaults)
+        return cls(tokenizer, Vocab(header["words"]), features)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from onmtlite.data.features import SEPARATOR, split_token
+from onmtlite.data.features import SEPARATOR, count_fields
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.media.source import DataTypeOptions, MediaSource
 from onmtlite.data.shards import SIDES
@@ -105,7 +105,7 @@ class NewLexicon:
             if all(self._model_paths.values()):
                 raise UserError("Give either -subword, to learn a model, or the subword models to apply.")
             self._learning = settings.read(SubwordLearningOptions)
-        self._word_lists = {side: _listed_words(path) for side, path in list_paths.items() if path}
+        self._word_lists = {side: read_word_list(path) for side, path in list_paths.items() if path}
 
     def tokenizers(self, files: Files) -> Tokenizers:
         plain = Tokenizer(self._text.lower)
@@ -125,7 +125,7 @@ class NewLexicon:
         src, tgt = tokenizers
         if isinstance(src, MediaSource):
             return Lexicon(src, Side(tgt, self._rank("tgt", counts["tgt"], tgt.pieces())))
-        words, *features = _count_fields(counts["src"], src.features)
+        words, *features = count_fields(counts["src"], src.features)
         if self._vocab.share_vocab:
             src_vocab = tgt_vocab = self._rank("src", words + counts["tgt"], [*src.pieces(), *tgt.pieces()])
         else:
@@ -186,23 +186,8 @@ def lexicon_builder(settings: Settings) -> NewLexicon | ReusedLexicon:
     return ReusedLexicon(stored[0], settings)
 
 
-def _listed_words(path: str) -> list[str]:
-    if words := read_word_list(path):
-        return words
-    raise UserError(f"{path} lists no tokens.")
-
-
 def _by_frequency(counts: Counter[str], unseen: Sequence[str] = ()) -> list[str]:
     return sorted({*counts, *unseen}, key=lambda word: (-counts[word], word))
-
-
-def _count_fields(tokens: Counter[str], features: int) -> list[Counter[str]]:
-    """The counts of words, then of each feature's values."""
-    counts: list[Counter[str]] = [Counter() for _ in range(1 + features)]
-    for token, times in tokens.items():
-        for counter, field in zip(counts, split_token(token, features), strict=True):
-            counter[field] += times
-    return counts
 
 
 def _first_words(path: str) -> list[str]:

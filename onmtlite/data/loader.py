@@ -9,10 +9,10 @@ from pydantic import Field
 
 from onmtlite.container import Header
 from onmtlite.data.batching import BatchLimit, BatchType
-from onmtlite.data.prepared import Dataset
+from onmtlite.data.corpora.mixture import Mixture
+from onmtlite.data.prepared import Dataset, Examples
+from onmtlite.data.prepared_pools import PreparedPools
 from onmtlite.options import Options
-
-POOL_EXAMPLES = 100_000  # sorted by length together
 
 
 class BatchOptions(Options):
@@ -35,18 +35,18 @@ class Position(NamedTuple):
 
 
 class TrainingBatches:
-    """Shuffled batches of example numbers, of similar lengths. The seed and position decide the order."""
+    """Shuffled batches of examples of similar lengths. The seed and position decide the order."""
 
-    def __init__(self, dataset: Dataset, options: BatchOptions, seed: int) -> None:
+    def __init__(self, data: PreparedPools | Mixture, options: BatchOptions, seed: int) -> None:
         self.position = Position()
-        self._dataset = dataset
+        self._data = data
         self._limit = BatchLimit(options.batch_size, options.batch_type, options.batch_size_multiple)
         self._seed = seed
 
     def describe(self) -> Header:
         """What `resume` needs."""
         return {
-            "data": self._dataset.size,
+            "data": self._data.size,
             "limit": asdict(self._limit),
             "seed": self._seed,
             "position": list(self.position),
@@ -54,27 +54,29 @@ class TrainingBatches:
 
     def resume(self, saved: Header) -> bool:
         """Go on where an earlier run stopped. False, and from the start, if it read other data."""
-        if saved["data"] != self._dataset.size:
+        if saved["data"] != self._data.size:
             return False
         self._seed, self.position = saved["seed"], Position(*saved["position"])
         if saved["limit"] != asdict(self._limit):
             self.position = self.position._replace(batch=0)  # the pool is cut into other batches now
         return True
 
-    def rest_of_epoch(self) -> Iterator[np.ndarray]:
+    def close(self) -> None:
+        self._data.close()
+
+    def rest_of_epoch(self) -> Iterator[Examples]:
         epoch, first_pool, first_batch = self.position
-        order = np.random.default_rng([self._seed, epoch]).permutation(len(self._dataset))
-        pools = np.array_split(order, -(-len(order) // POOL_EXAMPLES))
-        for pool in range(first_pool, len(pools)):
-            batches = by_length(self._dataset, pools[pool], self._limit)
+        for pool in range(first_pool, self._data.pools):
+            examples = self._data.pool(self._seed, epoch, pool)
+            batches = by_length(examples.dataset, examples.numbers, self._limit)
             np.random.default_rng([self._seed, epoch, pool + 1]).shuffle(batches)
             for index in range(first_batch if pool == first_pool else 0, len(batches)):
-                is_last = pool + 1 == len(pools) and index + 1 == len(batches)
+                is_last = pool + 1 == self._data.pools and index + 1 == len(batches)
                 self.position = Position(epoch + 1) if is_last else Position(epoch, pool, index + 1)
-                yield batches[index]
+                yield Examples(examples.dataset, batches[index])
         self.position = Position(epoch + 1)
 
-    def forever(self) -> Iterator[np.ndarray]:
+    def forever(self) -> Iterator[Examples]:
         while True:
             yield from self.rest_of_epoch()
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from glob import escape, glob
 from pathlib import Path
 
 import numpy as np
@@ -34,8 +35,8 @@ def write_manifest(folder: Path, manifest: Header) -> None:
 def read_manifest(prefix: str) -> Header:
     path = shards_folder(prefix) / MANIFEST
     if not path.is_file():
-        if Path(f"{prefix}.train.0.pt").exists():
-            raise UserError(f"{prefix}.train.0.pt is OpenNMT-py's format; run preprocess again.")
+        if old := sorted(glob(f"{escape(prefix)}.train*.pt")):
+            raise UserError(f"{old[0]} is OpenNMT-py's format; run preprocess again, with -overwrite.")
         raise UserError(
             f"There is no prepared data at {prefix} (no {path}). Run preprocess first, with "
             f"-save_data {prefix} or with the same -config."
@@ -66,6 +67,15 @@ class Dataset:
     def size(self) -> list[int]:
         """Examples and tokens of each side, which tell one corpus from another."""
         return [len(self), *(sum(shard.info.tokens[side] for shard in self._shards) for side in SIDES)]
+
+    def examples_of(self, corpus: str) -> np.ndarray:
+        """The numbers of those with this name in -train_ids."""
+        names = [shard.info.corpus for shard in self._shards]
+        if corpus not in names:
+            known = ", ".join(dict.fromkeys(filter(None, names))) or "none"
+            raise UserError(f"-data_ids {corpus} is not among preprocess's -train_ids ({known}).")
+        owners = [owner for owner, name in enumerate(names) if name == corpus]
+        return np.concatenate([np.arange(*self._starts[owner : owner + 2]) for owner in owners])
 
     def lengths(self, side: str, examples: np.ndarray) -> np.ndarray:
         lengths = np.empty(len(examples), np.int64)
@@ -105,7 +115,7 @@ class Dataset:
         tokenizer = self.lexicon.src_tokenizer if side == "src" else self.lexicon.tgt.tokenizer
         return tokenizer.decode(self._tokens_of(shard, side, local))
 
-    def unknown_percentage(self, side: str, sample: int = 2000) -> float:
+    def unknown_percentage(self, side: str, sample: int) -> float:
         """Of a text side's tokens, in evenly spaced examples."""
         text, located = (
             getattr(self.lexicon, side),
@@ -125,6 +135,26 @@ class Dataset:
     def _locate(self, example: int) -> tuple[Shard, int]:
         owner = int(self._starts.searchsorted(example, "right")) - 1
         return self._shards[owner], example - self._starts[owner]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Some of a data set's examples, such as a batch."""
+
+    dataset: Dataset
+    numbers: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def lengths(self, side: str) -> np.ndarray:
+        return self.dataset.lengths(side, self.numbers)
+
+    def place(self, example: int) -> str:
+        return self.dataset.place(self.numbers[example])
+
+    def split(self, parts: int) -> list["Examples"]:
+        return [Examples(self.dataset, numbers) for numbers in np.array_split(self.numbers, parts)]
 
 
 @dataclass(frozen=True)
@@ -149,7 +179,7 @@ def open_prepared(
     folder = shards_folder(prefix)
     with intact(folder / MANIFEST):
         train, valid = (
-            Dataset([Shard(folder, shard) for shard in manifest[split]], manifest["tokens"], lexicon)
+            Dataset([Shard.open(folder, shard) for shard in manifest[split]], manifest["tokens"], lexicon)
             if manifest[split]
             else None
             for split in ("train", "valid")

@@ -8,7 +8,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
 
-import numpy as np
 from pydantic import Field, model_validator
 
 from onmtlite.container import Header
@@ -17,9 +16,10 @@ from onmtlite.data.lexicon import Lexicon
 from onmtlite.data.lexicon_builder import Tokenizers, lexicon_builder
 from onmtlite.data.media.source import MediaSource
 from onmtlite.data.prepared import open_prepared, read_manifest, shards_folder, vocab_path, write_manifest
-from onmtlite.data.shards import SIDES, Sequences, ShardWriter
+from onmtlite.data.shards import SIDES, ShardWriter
 from onmtlite.data.tally import Tally
 from onmtlite.data.tokenizer import Tokenizer
+from onmtlite.data.workers import usable_cores
 from onmtlite.errors import UserError
 from onmtlite.files import STANDARD_STREAM, is_stream, read_aligned
 from onmtlite.options import Options, Settings
@@ -32,6 +32,7 @@ class CorpusOptions(Options):
 
     train_src: list[str] = Field(min_length=1, description="Training sources; several files are joined.")
     train_tgt: list[str] = Field(min_length=1, description="Training targets, a file for each source file.")
+    train_ids: list[str] = Field([], description="A name for each source file, for train's -data_ids.")
     valid_src: str | None = Field(None, description="Validation sources.")
     valid_tgt: str | None = Field(None, description="Validation targets.")
     train_align: list[str] = Field(
@@ -48,6 +49,8 @@ class CorpusOptions(Options):
             raise ValueError("-train_src and -train_tgt must name equally many files")
         if self.train_align and len(self.train_align) != len(self.train_src):
             raise ValueError("-train_align and -train_src must name equally many files")
+        if self.train_ids and len(self.train_ids) != len(self.train_src):
+            raise ValueError("-train_ids must have a name for each file of -train_src")
         if (self.valid_src is None) != (self.valid_tgt is None):
             raise ValueError("Give both -valid_src and -valid_tgt, or neither")
         if [*self.train_src, *self.train_tgt, self.valid_src, self.valid_tgt].count(STANDARD_STREAM) > 1:
@@ -115,16 +118,13 @@ class Preprocessor:
 
     def _write_split(self, folder: Path, tally: Tally, tokenizers: Tokenizers) -> list[Header]:
         drop_long = tally.split == "train" or self._lengths.filter_valid
-        workers, report_every = self._corpus.num_threads or _usable_cores(), self._corpus.report_every
-        shards = []
+        workers, report_every = self._corpus.num_threads or usable_cores(), self._corpus.report_every
+        shards, ids = [], self._corpus.train_ids if tally.split == "train" else []
         for number, files in enumerate(self._corpus.splits[tally.split]):
-            writer = ShardWriter(folder, f"{tally.split}.{number}", list(files))
+            writer = ShardWriter(folder, f"{tally.split}.{number}", list(files), ids[number] if ids else None)
             encoder = ChunkEncoder(files, *tokenizers, self._lengths, drop_long)
             for chunk in encode_rows(read_aligned(*files), encoder, workers):
-                table_ids = np.fromiter(map(self._table.__getitem__, chunk.tokens), np.int32)
-                sides = {
-                    side: Sequences(table_ids[own.ids], own.lengths) for side, own in chunk.sides.items()
-                }
+                sides = chunk.sides_in(self._table)
                 writer.add(chunk.line_numbers, sides | chunk.numbers)
                 reports = tally.seen // report_every
                 tally.add(chunk, sides)
@@ -157,7 +157,3 @@ class Preprocessor:
         raise UserError(
             f"{existing[0]} exists, made from other files or options; add -overwrite to replace it."
         )
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -36,12 +36,13 @@ class ShardInfo:
     files: list[str]  # the source and target text that it was made from
     examples: int
     tokens: dict[str, int]  # in each column: the two sides, and perhaps "width" or "links"
+    corpus: str | None = None  # its name in -train_ids
 
 
 class ShardWriter:
-    def __init__(self, folder: Path, name: str, files: list[str]) -> None:
+    def __init__(self, folder: Path, name: str, files: list[str], corpus: str | None) -> None:
         self._folder = folder
-        self._info = ShardInfo(name, files, 0, {})
+        self._info = ShardInfo(name, files, 0, {}, corpus)
 
     def add(self, line_numbers: np.ndarray, columns: Mapping[str, Sequences]) -> None:
         self._append("lines", line_numbers.astype(_OFFSET))
@@ -63,15 +64,32 @@ class ShardWriter:
             stream.write(array.tobytes())
 
 
+@dataclass(frozen=True, eq=False)
 class Shard:
-    def __init__(self, folder: Path, description: Header) -> None:
-        self.info = info = ShardInfo(**description)
+    info: ShardInfo
+    line_numbers: np.ndarray
+    _offsets: Mapping[str, np.ndarray]
+    _ids: Mapping[str, np.ndarray]
+
+    @classmethod
+    def open(cls, folder: Path, description: Header) -> Self:
+        info = ShardInfo(**description)
         stem = f"{folder / info.name}"
-        self.line_numbers = _map(f"{stem}.lines", _OFFSET, info.examples)
-        self._offsets = {
-            name: _map(f"{stem}.{name}.offsets", _OFFSET, info.examples + 1) for name in info.tokens
-        }
-        self._ids = {name: _map(f"{stem}.{name}.ids", _ID, size) for name, size in info.tokens.items()}
+        return cls(
+            info,
+            _map(f"{stem}.lines", _OFFSET, info.examples),
+            {name: _map(f"{stem}.{name}.offsets", _OFFSET, info.examples + 1) for name in info.tokens},
+            {name: _map(f"{stem}.{name}.ids", _ID, size) for name, size in info.tokens.items()},
+        )
+
+    @classmethod
+    def in_memory(cls, files: list[str], line_numbers: np.ndarray, columns: Mapping[str, Sequences]) -> Self:
+        return cls(
+            ShardInfo("", files, len(line_numbers), {name: len(own.ids) for name, own in columns.items()}),
+            line_numbers,
+            {name: np.concatenate([[0], own.lengths.cumsum()]) for name, own in columns.items()},
+            {name: own.ids for name, own in columns.items()},
+        )
 
     def lengths(self, side: str, examples: np.ndarray) -> np.ndarray:
         if side == "src" and "width" in self._ids:

@@ -6,7 +6,7 @@ import random
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
@@ -18,6 +18,8 @@ from onmtlite.options import Options
 logger = logging.getLogger(__name__)
 
 Algorithm = Literal["bpe", "unigram", "char"]
+
+WORD_MARK = "▁"
 
 # SentencePiece's BPE trainer aborts the process on a word of more than 65535 characters.
 _LONGEST_SAMPLED_LINE = 4000
@@ -75,6 +77,12 @@ def read_subword_model(path: str) -> bytes:
     except (RuntimeError, ValueError):
         raise UserError(f"{path} is not a SentencePiece model; give the `.model` file.") from None
     return model
+
+
+def parse_model(model: bytes) -> Any:
+    from sentencepiece import sentencepiece_model_pb2  # slow to import
+
+    return sentencepiece_model_pb2.ModelProto.FromString(model)  # type: ignore[attr-defined]
 
 
 def _reservoir_sample(lines: Iterable[str], size: int, rng: random.Random) -> list[str]:

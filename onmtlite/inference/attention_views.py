@@ -12,14 +12,13 @@ _INCHES_PER_TOKEN = 0.22
 _MOST_INCHES = 40
 
 
-def attention_table(result: Result) -> str:
+def attention_table(result: Result, attention: np.ndarray | None) -> str:
     """A row for each output token. A star marks its most attended source position."""
-    best = result.outputs[0]
-    if best.attention is None:
+    if attention is None:
         return ""
-    columns = result.source if result.picture is None else map(str, range(best.attention.shape[1]))
+    columns = result.source if result.picture is None else map(str, range(attention.shape[1]))
     lines = [" " * 11 + "".join(f"{column[:10]:>11}" for column in columns)]
-    for token, weights in zip(best.tokens, best.attention, strict=True):
+    for token, weights in zip(result.outputs[0].tokens, attention, strict=True):
         cells = (
             f"{'*' * (place == weights.argmax().item())}{weight:.7f}" for place, weight in enumerate(weights)
         )

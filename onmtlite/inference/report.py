@@ -31,6 +31,7 @@ class TranslationReportOptions(Options):
         False, description="Log word, character and whole-line error rates against -tgt."
     )
     attn_debug: bool = Field(False, description="Log each output's attention as a table.")
+    align_debug: bool = Field(False, description="The same for the attention that gives alignments.")
     plot_attention: str | None = Field(None, description="Draw each output's attention in this folder.")
     report_time: bool = Field(False, description="Log the time taken and output tokens per second.")
 
@@ -43,15 +44,24 @@ class TranslationReportOptions(Options):
 class _Likelihood:
     log_prob: float = 0.0
     tokens: int = 0
+    score: float = 0.0
+    sentences: int = 0
 
     def add(self, output: Output) -> None:
         self.log_prob += output.log_prob
         self.tokens += output.scored_tokens
+        self.score += output.score
+        self.sentences += 1
 
     def log(self, name: str) -> None:
         if self.tokens and not math.isnan(self.log_prob):  # an engine may have left outputs unscored
             mean = self.log_prob / self.tokens
             logger.info("%s AVG SCORE: %.4f, %s PPL: %.4f", name, mean, name, math.exp(min(-mean, 100)))
+            mean = self.score / self.sentences  # OpenNMT-py 3's summary goes by sentence
+            logger.info(
+                f"{name} SCORE: {mean:.4f}, {name} PPL: {math.exp(min(-mean, 100)):.2f} "
+                f"NB SENTENCES: {self.sentences}"
+            )
 
 
 class _Lines:
@@ -101,7 +111,9 @@ class TranslationReport:
         if not (result.source and result.fits):
             return
         if self._options.attn_debug:
-            logger.info("Attention of line %d:\n%s", self._lines, attention_table(result))
+            logger.info("Attention of line %d:\n%s", self._lines, attention_table(result, best.attention))
+        if self._options.align_debug:
+            logger.info("Alignment of line %d:\n%s", self._lines, attention_table(result, best.alignment))
         if self._options.plot_attention:
             plot_attention(result, Path(self._options.plot_attention, f"{self._lines}.png"), self._is_audio)
         self._source_tokens += len(result.source)

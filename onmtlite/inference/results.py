@@ -18,11 +18,16 @@ class Output:
     was_cut: bool = False
     fills_source: bool = False  # CTC, which took part in the search, had no position left for more
     attention: np.ndarray | None = None  # [tokens, S], if asked for
-    aligned_to: list[int] = field(default_factory=list)  # then also each token's source position
+    alignment: np.ndarray | None = None  # likewise, from the layer and heads that give alignments
+
+    @property
+    def aligned_to(self) -> list[int]:
+        """Each token's source position."""
+        return [] if self.alignment is None else self.alignment.argmax(axis=1).tolist()
 
     def replace_unknown(self, source: Sequence[str], table: Mapping[str, str]) -> None:
         """By the most attended source word or its entry, whose words all take over the link."""
-        assert self.attention is not None
+        assert self.attention is not None and self.alignment is not None
         pieces = [[token] for token in self.tokens]
         for place, token in enumerate(self.tokens):
             if token == SPECIALS[UNK]:
@@ -30,7 +35,7 @@ class Output:
                 pieces[place] = table[word].split() if word in table else [word]
         places = [place for place, words in enumerate(pieces) for _ in words]
         self.tokens = [word for words in pieces for word in words]
-        self.attention, self.aligned_to = self.attention[places], [self.aligned_to[place] for place in places]
+        self.attention, self.alignment = self.attention[places], self.alignment[places]
 
     def links(self) -> str:
         """As `i-j` pairs, sorted by source position."""

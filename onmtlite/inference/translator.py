@@ -17,6 +17,7 @@ from onmtlite.checkpoint.shortlist import Shortlist
 from onmtlite.data.batching import BatchLimit, BatchType
 from onmtlite.data.collation import collate_sources
 from onmtlite.data.lexicon import Example, Lexicon
+from onmtlite.data.transforms.reuse import for_translating
 from onmtlite.errors import BadLine
 from onmtlite.inference.ctranslate2_engine import CTranslate2Engine
 from onmtlite.inference.engine import Engine, EngineOptions
@@ -80,6 +81,7 @@ class Job:
     name: str = "input"  # of the lines, for errors
     mbr: int = 0  # if positive, the outputs are chosen among this many candidates
     scores: bool = True  # if false, an engine may save the work of scoring the outputs
+    source_file: str | None = None  # to look into, for whether it is split into subwords already
 
     @cached_property
     def engine_search(self) -> SearchOptions:
@@ -135,8 +137,9 @@ class Translator:
                 job.search,
                 job.batches.batch_size == 1,
             )
+        lexicon = for_translating(first.lexicon.located(settings), settings, job.source_file)
         uses_ctc = any(member.ctc_weight for member in members)
-        return cls(models, scorer, first.lexicon.located(settings), device, uses_ctc, engine)
+        return cls(models, scorer, lexicon, device, uses_ctc, engine)
 
     def check(self, lines: Iterable[Line], name: str) -> int:
         """Raise what translating these lines would raise, and count them."""
@@ -178,6 +181,7 @@ class Translator:
         """A result for each line, still empty, and an item for each that has something to translate."""
         lexicon, results, items = self.lexicon, [], []
         longest, copies = self.engine.longest_source or math.inf, self._copies
+        start = lexicon.tgt.tokenizer.encode_start("")
         for number, line in window:
             tokens, example = self._read(line, number, job.name)
             result = Result(
@@ -189,7 +193,7 @@ class Translator:
             if example and example.length > longest:
                 result.fits = False
             elif example:
-                prefix = lexicon.tgt.tokenizer.encode(line.prefix) if line.prefix else []
+                prefix = lexicon.tgt.tokenizer.encode_start(line.prefix) if line.prefix else start
                 items.append(_Item(example, self._request(number, example, prefix, job), prefix, result))
                 if example.words and not copies:
                     result.unknown_in_source = example.word_ids.tolist().count(UNK)
@@ -284,7 +288,7 @@ class Translator:
             if not item.example.words:
                 result.picture, result.picture_rows = item.example.src, rows
             output.attention = attention[: len(output.tokens), : rows * columns].copy()
-            output.aligned_to = alignment[: len(output.tokens)].argmax(axis=1).tolist()
+            output.alignment = alignment[: len(output.tokens), : rows * columns].copy()
             if job.replacements is not None:
                 output.replace_unknown(result.source, job.replacements)
 

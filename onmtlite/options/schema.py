@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 
 from onmtlite.errors import UserError
 from onmtlite.options.base import Options
+from onmtlite.options.legacy_tables import REFUSED_VALUES
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Entry:
 
 
 def no_such_component(flag: str, name: str, names: Iterable[str]) -> UserError:
+    if reason := REFUSED_VALUES.get((flag, name.lower())):
+        return UserError(f"-{flag} {name}: not supported; {reason}.")
     return UserError(
         f"There is no -{flag} {name}. Choose from {', '.join(names)}, "
         "or load the plug-in that provides it with -plugins."
@@ -67,8 +70,11 @@ class Option:
             words = ["true"]
         if not self.is_list and len(words) != 1:
             raise entry.error("give exactly one value.")
-        if self.components and self.value_type is str and words[0] not in self.components:
-            raise no_such_component(self.name, words[0], self.components)
+        for word in (word for word in words if self.choices and word not in self.choices):
+            if reason := REFUSED_VALUES.get((self.name, word.lower())):
+                raise entry.error(f"{word} is not supported; {reason}.")
+            if self.components and self.value_type is str:
+                raise no_such_component(self.name, word, self.components)
         annotation: Any = Annotated[self.field.annotation, self.name, *self.field.metadata]
         try:
             return TypeAdapter(annotation).validate_python(words if self.is_list else words[0])

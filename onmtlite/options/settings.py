@@ -1,7 +1,7 @@
 """The values that one run was given, from which each component reads its own group."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -29,6 +29,10 @@ class Settings:
         """Forget the preset's values for these options, as they do not suit the data."""
         for name in names:
             self._preset.pop(name, None)
+
+    def excuse(self, names: Iterable[str]) -> None:
+        """These are never reported as unread, as they were given for another command's sake."""
+        self._effective.update(names)
 
     def read(self, group: type[Group], defaults: Mapping[str, Any] | None = None) -> Group:
         values = {**(defaults or {}), **self._preset, **self._inherited, **self.given}

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
 from pydantic import Field
 
 from onmtlite.data.collation import load_batch
-from onmtlite.data.prepared import Dataset
+from onmtlite.data.prepared import Examples
 from onmtlite.data.shards import SIDES
 from onmtlite.errors import UserError
 from onmtlite.memory import runs_out_of_memory
@@ -40,28 +39,24 @@ class GradientOptions(Options):
 @dataclass
 class Gradients:
     options: GradientOptions
-    dataset: Dataset
     replica: Replica
     precision: Precision
     team: Team
     side_by_side: SideBySide
     _unfit_in_a_row: int = 0
 
-    @property
-    def batches_per_update(self) -> int:
-        return self.options.accum_count * self.team.size
-
-    def compute(self, batches: Sequence[np.ndarray], step: int) -> Statistics:
+    def compute(self, batches: Sequence[Examples], step: int) -> Statistics:
         """Leave the gradient of all ranks' `batches` in the weights, and return this rank's statistics.
 
         Every rank knows all the batches, so the divisor needs no communication.
         """
-        team, examples = self.team, np.concatenate(batches)
-        divisor = len(examples)
+        team, batches = self.team, list(batches)
+        divisor = sum(map(len, batches))
         if self.options.normalization == "tokens":
-            divisor += int(self.dataset.lengths("tgt", examples).sum())
-        if len(batches) % team.size:  # the end of a single pass
-            batches = np.array_split(examples, -(-len(batches) // team.size) * team.size)
+            divisor += sum(int(batch.lengths("tgt").sum()) for batch in batches)
+        while len(batches) % team.size:  # the end of a single pass
+            batches.sort(key=len)
+            batches += batches.pop().split(2)
         self.replica.begin_update(all_have_batches=all(map(len, batches)))
         share = [batch for batch in batches[team.rank :: team.size] if len(batch)]
         while True:
@@ -69,15 +64,14 @@ class Gradients:
             unfit = self._attempt(share, team.size / divisor, step, statistics)  # DDP takes the ranks' mean
             self.replica.end_update(step)
             if not team.highest(unfit is not None):
+                statistics.batches = len(share)
                 return statistics
             # A backward pass that broke off has left part of its gradient, so all ranks start again.
             self.replica.clear_gradients()
             if unfit is not None:
                 share = self._relieved(share, unfit)
 
-    def _attempt(
-        self, share: list[np.ndarray], scale: float, step: int, statistics: Statistics
-    ) -> int | None:
+    def _attempt(self, share: list[Examples], scale: float, step: int, statistics: Statistics) -> int | None:
         """The place of the first batch that does not fit, if there is one."""
 
         def add_gradient(place: int) -> None:
@@ -85,7 +79,7 @@ class Gradients:
                 for part, loss in self.side_by_side.add_gradient(share[place], step, scale):
                     statistics.add(part, loss)
                 return
-            batch = load_batch(self.dataset, share[place], self.team.device)
+            batch = load_batch(share[place].dataset, share[place].numbers, self.team.device)
             with self.precision.autocast():
                 loss = self.replica.forward(batch, step, is_last=place == len(share) - 1)
             self.precision.scaler.scale(loss.total * scale).backward()
@@ -94,28 +88,24 @@ class Gradients:
         unfit = next((place for place in range(len(share)) if runs_out_of_memory(add_gradient, place)), None)
         if unfit is not None and self.replica.syncs_batchnorm:
             raise UserError(
-                f"The batch with {self.dataset.place(share[unfit][-1])} does not fit in memory, and with "
+                f"The batch with {share[unfit].place(-1)} does not fit in memory, and with "
                 "-sync_batchnorm one process cannot split it alone. Lower -batch_size."
             )
         if unfit is None and share:
             self._unfit_in_a_row = 0
         return unfit
 
-    def _relieved(self, share: list[np.ndarray], unfit: int) -> list[np.ndarray]:
+    def _relieved(self, share: list[Examples], unfit: int) -> list[Examples]:
         """With that batch and all as large in halves, so that each does not cost another start."""
         if len(share[unfit]) > 1:
             level = logging.WARNING if self.team.leads else logging.ERROR  # other ranks log only errors
             logger.log(level, "A batch of %d examples does not fit, so it is split.", len(share[unfit]))
-            sizes = [
-                len(batch) * sum(self.dataset.lengths(side, batch).max() for side in SIDES) for batch in share
-            ]
+            sizes = [len(batch) * sum(batch.lengths(side).max() for side in SIDES) for batch in share]
             pieces = (
                 min(len(batch), 1 + (size >= sizes[unfit])) for batch, size in zip(share, sizes, strict=True)
             )
-            return [piece for split in map(np.array_split, share, pieces) for piece in split]
-        logger.error(
-            "%s does not fit in memory even alone, so it is left out.", self.dataset.place(share[unfit][0])
-        )
+            return [piece for split in map(Examples.split, share, pieces) for piece in split]
+        logger.error("%s does not fit in memory even alone, so it is left out.", share[unfit].place(0))
         self._unfit_in_a_row += 1
         if self._unfit_in_a_row == MOST_UNFIT_IN_A_ROW:
             raise UserError(f"{MOST_UNFIT_IN_A_ROW} examples in a row do not fit; use a smaller model.")

@@ -9,8 +9,10 @@ from pydantic import Field
 
 from onmtlite.checkpoint.saver import SaverOptions
 from onmtlite.container import Header
+from onmtlite.data.corpora.opening import Corpora
 from onmtlite.data.loader import BatchOptions
 from onmtlite.data.prepared import PreparedData
+from onmtlite.data.prepared_pools import WeightOptions
 from onmtlite.errors import UserError
 from onmtlite.metrics import BleuOptions
 from onmtlite.models.builder import ModelSpec
@@ -26,6 +28,7 @@ from onmtlite.training.precision import PrecisionOptions
 from onmtlite.training.pretrained import FreezeOptions, PretrainedOptions
 from onmtlite.training.report import ReportOptions
 from onmtlite.training.side_by_side import StreamOptions
+from onmtlite.training.stages import StageOptions
 from onmtlite.training.stopping import StoppingOptions
 from onmtlite.training.updater import ShardingOptions, UpdaterSpec
 from onmtlite.training.validation import ValidationOptions
@@ -36,7 +39,7 @@ logger = logging.getLogger(__name__)
 class DataOptions(Options):
     """Data."""
 
-    data: str = Field(description="The prefix that preprocess had as -save_data.")
+    data: str = Field(description="The prefix that preprocess had as -save_data, or a block of corpora.")
     seed: int = Field(
         -1, ge=-1, lt=2**62, description="Seed of the weights, order and dropout; -1 draws one."
     )
@@ -62,9 +65,11 @@ class Plan:
     precision: PrecisionOptions
     compiles: bool
     streams: StreamOptions
+    weights: WeightOptions
     batches: BatchOptions
     duration: DurationOptions
     gradients: GradientOptions
+    stages: StageOptions
     average: AverageOptions
     validation: ValidationOptions
     bleu: BleuOptions
@@ -89,9 +94,11 @@ class Plan:
             precision=settings.read(PrecisionOptions),
             compiles=settings.read(CompileOptions).compile,
             streams=settings.read(StreamOptions),
+            weights=settings.read(WeightOptions),
             batches=settings.read(BatchOptions),
             duration=settings.read(DurationOptions),
             gradients=settings.read(GradientOptions),
+            stages=settings.read(StageOptions),
             average=settings.read(AverageOptions),
             validation=validation,
             bleu=settings.read(BleuOptions) if "BLEU" in validation.valid_metrics else BleuOptions(),
@@ -111,7 +118,7 @@ class Plan:
             )
         return plan
 
-    def check_against(self, data: PreparedData, team: Team) -> None:
+    def check_against(self, data: PreparedData | Corpora, team: Team) -> None:
         own = data.train.size, self.model.values(), self.updater.values(), self.lasting_options()
         if others := [rank for rank, theirs in enumerate(team.gather(own)) if theirs != own]:
             raise UserError(
@@ -121,7 +128,10 @@ class Plan:
         if model_type != data_type:
             raise UserError(f"-model_type is {model_type}, but the data is {data_type}.")
         if self.lasting_options()["lambda_align"] and not data.train.has_links:
-            raise UserError("-lambda_align needs alignments; give preprocess -train_align.")
+            raise UserError(
+                "-lambda_align needs alignments; give preprocess -train_align, or each corpus path_align and "
+                "no transform that moves tokens."
+            )
         subword_models = {
             getattr(t, "subword_model", None)
             for t in (data.lexicon.src_tokenizer, data.lexicon.tgt.tokenizer)
@@ -131,13 +141,17 @@ class Plan:
                 "The sides are split differently, so few tokens can be copied; preprocess with -share_vocab."
             )
         if self.stopping.early_stopping and not data.valid:
-            raise UserError("-early_stopping needs validation; give preprocess -valid_src and -valid_tgt.")
+            raise UserError(
+                "-early_stopping needs validation; give preprocess -valid_src and -valid_tgt, "
+                "or name a corpus valid."
+            )
 
     def lasting_options(self) -> Header:
         """What a resumed run keeps unless it is told otherwise, besides the model and optimiser."""
         groups = (
             self.batches,
             self.gradients,
+            self.stages,
             self.average,
             self.validation,
             self.bleu,
@@ -151,8 +165,10 @@ class Plan:
         return values | self.duration.model_dump() | {"train_steps": self.duration.last_step}
 
 
-def options_idle_on(data: PreparedData, team: Team) -> set[str]:
+def options_idle_on(data: PreparedData | Corpora, team: Team) -> set[str]:
     idle = set() if data.valid else {*ValidationOptions.model_fields, *StoppingOptions.model_fields}
+    if isinstance(data, Corpora):
+        idle |= WeightOptions.model_fields.keys()
     if team.size == 1:
         idle |= {"shard_optimizer", "sync_batchnorm"}
     if data.lexicon.data_type == "text":

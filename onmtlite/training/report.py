@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 from tqdm import tqdm
@@ -18,6 +18,9 @@ from onmtlite.training.validation import Sample
 
 logger = logging.getLogger(__name__)
 
+_CLASSIC_SCORES = "acc: {accuracy:6.2f}; ppl: {ppl:5.2f}; xent: {xent:4.2f}"
+_YAML_SCORES = "acc: {accuracy:2.1f}; ppl: {ppl:5.1f}; xent: {xent:2.1f}"
+
 
 class ReportOptions(Options):
     """Reports."""
@@ -26,6 +29,10 @@ class ReportOptions(Options):
     tensorboard: bool = Field(False, description="Write curves and sample outputs for TensorBoard.")
     tensorboard_log_dir: str = Field(
         "runs/onmt", description="With -tensorboard, each run gets a folder here."
+    )
+    log_style: Literal["classic", "yaml"] = Field(
+        "classic",
+        description="The progress line of OpenNMT-py 1 or 3; with a `data:` block, yaml by default.",
     )
 
     def idle(self) -> set[str]:
@@ -39,8 +46,10 @@ class Reporter:
         self._team = team
         self.options = options
         self.window = Statistics()  # since the last report
+        self._since_validation, self._learning_rate, self._speed = Statistics(), 0.0, 0.0
         self._start_step, self._last_step = start_step, last_step
         self._board: Any = None
+        self.has_stepped = False
 
     def __enter__(self) -> None:
         if self.options.tensorboard and self._team.leads:
@@ -74,6 +83,7 @@ class Reporter:
 
     def step(self, step: int, learning_rate: float, is_last: bool) -> None:
         self._bar.update()
+        self.has_stepped, self._learning_rate = True, learning_rate
         if not (is_last or self.is_due(step)):
             return
         self.window = self.window.over(self._team)
@@ -82,24 +92,36 @@ class Reporter:
         seconds = now - self._window_started
         src_speed, tgt_speed = self.window.src_tokens / seconds, self.window.tgt_tokens / seconds
         progress = f"{step:2d}/{self._last_step:5d}" if self._last_step else f"{step:2d}"
-        logger.info(
-            f"Step {progress}; acc: {scores['accuracy']:6.2f}; ppl: {scores['ppl']:5.2f}; "
-            f"xent: {scores['xent']:4.2f}; lr: {learning_rate:7.5f}; "
-            f"{src_speed:3.0f}/{tgt_speed:3.0f} tok/s; {now - self._started:6.0f} sec"
-            + "".join(f"; {name}: {value:.3f}" for name, value in extras.items()),
-            extra={"shown_in_bar": not self._bar.disable},
-        )
+        is_classic = self.options.log_style == "classic"
+        parts = [
+            f"Step {progress}",
+            (_CLASSIC_SCORES if is_classic else _YAML_SCORES).format(**scores),
+            f"lr: {learning_rate:7.5f}",
+            *([] if is_classic else [f"sents: {self.window.sentences:7d}; bsz: {self.window.batch_sizes()}"]),
+            f"{src_speed:3.0f}/{tgt_speed:3.0f} tok/s; {now - self._started:6.0f} sec",
+            *(f"{name}: {value:.3f}" for name, value in extras.items()),
+        ]
+        logger.info("; ".join(parts) + ";" * (not is_classic), extra={"shown_in_bar": not self._bar.disable})
         self._bar.set_postfix_str(
             f"acc {scores['accuracy']:.1f}, ppl {scores['ppl']:.2f}, {tgt_speed:.0f} tok/s"
         )
         self._plot("progress", {**scores, **extras, "tgtper": tgt_speed, "lr": learning_rate}, step)
-        self.window, self._window_started = Statistics(), now
+        self._since_validation.merge(self.window)
+        self.window, self._window_started, self._speed = Statistics(), now, tgt_speed
 
     def validation(self, step: int, scores: Mapping[str, float], patience: int | None) -> None:
+        trained, self._since_validation = self._since_validation, Statistics()
+        common = {"lr": self._learning_rate, "tgtper": self._speed}
+        if trained.batches and self.options.log_style == "yaml":
+            logger.info("Train perplexity: %g", trained.scores()["ppl"])
+            logger.info("Train accuracy: %g", trained.scores()["accuracy"])
+            logger.info("Sentences processed: %d", trained.sentences)
+            logger.info("Average bsz: %s", trained.batch_sizes())
+            self._plot("train", trained.scores() | common, step)
         for name, value in scores.items():
             if name != "xent":
                 logger.info("Validation %s: %g", "perplexity" if name == "ppl" else name, value)
-        self._plot("valid", scores if patience is None else {**scores, "patience": patience}, step)
+        self._plot("valid", {**scores, **common} | ({} if patience is None else {"patience": patience}), step)
 
     def samples(self, step: int, samples: Sequence[Sample]) -> None:
         blocks = (

@@ -1,22 +1,27 @@
 """One training run, as each of its processes goes through it."""
 
 import logging
+from collections.abc import Sequence
 
 import torch
 
 from onmtlite.checkpoint.format import data_shape
 from onmtlite.checkpoint.saver import Saver
+from onmtlite.data.corpora.opening import Corpora, open_corpora
 from onmtlite.data.lexicon import Lexicon
-from onmtlite.data.loader import TrainingBatches
+from onmtlite.data.loader import BatchOptions, TrainingBatches
 from onmtlite.data.prepared import PreparedData, open_prepared
+from onmtlite.data.prepared_pools import PreparedPools
 from onmtlite.data.shards import SIDES
+from onmtlite.errors import UserError
 from onmtlite.models.initialization import initialize
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Settings
+from onmtlite.options.corpora import are_corpora
 from onmtlite.streams import Streams
 from onmtlite.training.average import MovingAverage
 from onmtlite.training.compilation import compile_parts
-from onmtlite.training.duration import Clock
+from onmtlite.training.duration import Clock, DurationOptions
 from onmtlite.training.gradients import Gradients
 from onmtlite.training.parallel.replica import Replica
 from onmtlite.training.parallel.team import Team
@@ -24,7 +29,7 @@ from onmtlite.training.plan import DataOptions, Plan, options_idle_on
 from onmtlite.training.precision import Precision
 from onmtlite.training.pretrained import freeze_parts, load_pretrained
 from onmtlite.training.report import Reporter
-from onmtlite.training.resume import Resume, find_resume
+from onmtlite.training.resume import Resume, ResumeOptions, find_resume
 from onmtlite.training.side_by_side import SideBySide, choose_streams
 from onmtlite.training.state import TrainingState
 from onmtlite.training.stopping import History
@@ -34,10 +39,12 @@ from onmtlite.training.validation import Generate, Validator
 
 logger = logging.getLogger(__name__)
 
+UNKNOWN_SAMPLE = 2000
 
-def run_training(settings: Settings, team: Team, generate: Generate) -> None:
+
+def run_training(settings: Settings, team: Team, generate: Generate, plugins: Sequence[str] = ()) -> None:
     resume = find_resume(settings, team)
-    plan, data = read_plan_and_data(settings, resume, team)
+    plan, data = read_plan_and_data(settings, resume, team, plugins)
     if resume and resume.has_finished(plan):
         return
 
@@ -52,9 +59,31 @@ def run_training(settings: Settings, team: Team, generate: Generate) -> None:
     trainer.train()
 
 
-def read_plan_and_data(settings: Settings, resume: Resume | None, team: Team) -> tuple[Plan, PreparedData]:
-    prefix = settings.read(DataOptions).data
-    data = open_prepared(prefix, resume.lexicon_for(prefix) if resume else None, settings)
+def open_data(settings: Settings, resume: Resume | None, plugins: Sequence[str]) -> PreparedData | Corpora:
+    data = settings.read(DataOptions).data
+    if not are_corpora(data):
+        if settings.given.get("transforms"):
+            raise UserError("-transforms needs a `data:` block of corpora; prepared data is already split.")
+        return open_prepared(data, resume.lexicon_for(data) if resume else None, settings)
+    if settings.given.get("data_type", "text") != "text":
+        raise UserError("A `data:` block is for text; prepare images and audio with preprocess.")
+    settings.inherit({"log_style": "yaml"})
+    if "valid_batch_size" in settings.given:
+        settings.inherit({"valid_batch_type": settings.read(BatchOptions).batch_type})
+    return open_corpora(
+        data,
+        settings,
+        trained=resume.checkpoint.lexicon if resume else None,
+        extends=settings.read(ResumeOptions).update_vocab,
+        is_weighted=not settings.read(DurationOptions).single_pass,
+        plugins=plugins,
+    )
+
+
+def read_plan_and_data(
+    settings: Settings, resume: Resume | None, team: Team, plugins: Sequence[str]
+) -> tuple[Plan, PreparedData | Corpora]:
+    data = open_data(settings, resume, plugins)
     settings.inherit({"model_type": data.lexicon.data_type})
     if not data_shape(data.lexicon).shares_vocab:
         settings.withdraw("share_embeddings")
@@ -66,8 +95,9 @@ def read_plan_and_data(settings: Settings, resume: Resume | None, team: Team) ->
     data.lexicon.log_sizes()
     logger.info(" * %d training and %d validation pairs", len(data.train), len(data.valid or ()))
     if resume:
+        sample = data.train.sample(UNKNOWN_SAMPLE) if isinstance(data, Corpora) else data.train
         for side in SIDES if data.lexicon.data_type == "text" else ["tgt"]:
-            unknown = data.train.unknown_percentage(side)
+            unknown = sample.unknown_percentage(side, UNKNOWN_SAMPLE)
             logger.info(" * %.1f%% of the %s tokens are unknown to the checkpoint", unknown, side)
     return plan, data
 
@@ -101,7 +131,7 @@ def build_saver(plan: Plan, lexicon: Lexicon, resume: Resume | None, team: Team)
 
 def build_trainer(
     plan: Plan,
-    data: PreparedData,
+    data: PreparedData | Corpora,
     model: Seq2Seq,
     updater: Updater,
     saver: Saver,
@@ -110,6 +140,11 @@ def build_trainer(
     generate: Generate,
 ) -> Trainer:
     precision = Precision(plan.precision, team.device)
+    pools = (
+        data.train
+        if isinstance(data, Corpora)
+        else PreparedPools(data.train, plan.weights, not plan.duration.single_pass)
+    )
     state = TrainingState(
         step=resume.step if resume else 0,
         model=model,
@@ -117,7 +152,7 @@ def build_trainer(
         updater=updater,
         scaler=precision.scaler,
         average=MovingAverage(plan.average, model),
-        batches=TrainingBatches(data.train, plan.batches, plan.seed),
+        batches=TrainingBatches(pools, plan.batches, plan.seed),
         history=History(plan.stopping, []),
         clock=Clock(plan.duration.train_minutes),
         options=plan.lasting_options(),
@@ -127,9 +162,9 @@ def build_trainer(
     if resume:
         resume.restore(state, team, saver)
     replica = Replica(state.objective, team, plan.gradients.sync_batchnorm)
-    streams = Streams(choose_streams(plan.streams, state.objective, data.train, team, plan.compiles))
-    side_by_side = SideBySide(streams, state.objective, precision, data.train)
-    gradients = Gradients(plan.gradients, data.train, replica, precision, team, side_by_side)
+    streams = Streams(choose_streams(plan.streams, state.objective, data.lexicon, team, plan.compiles))
+    side_by_side = SideBySide(streams, state.objective, precision)
+    gradients = Gradients(plan.gradients, replica, precision, team, side_by_side)
     validator = Validator(plan.validation, plan.bleu, data.valid, generate, team) if data.valid else None
     reporter = Reporter(plan.report, state.step, plan.duration.last_step, team)
-    return Trainer(plan.duration, state, gradients, validator, saver, reporter, team)
+    return Trainer(plan.duration, plan.stages, state, gradients, validator, saver, reporter, team)

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from functools import reduce
 
-import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from onmtlite.batch import Batch, Loss
 from onmtlite.data.collation import load_batch
-from onmtlite.data.prepared import Dataset
+from onmtlite.data.lexicon import Lexicon
+from onmtlite.data.prepared import Examples
 from onmtlite.errors import UserError
 from onmtlite.models.layers.dropout import seeded_masks
 from onmtlite.options import Options
@@ -31,13 +31,13 @@ class StreamOptions(Options):
 
 
 def choose_streams(
-    options: StreamOptions, objective: Objective, dataset: Dataset, team: Team, compiles: bool
+    options: StreamOptions, objective: Objective, lexicon: Lexicon, team: Team, compiles: bool
 ) -> int:
     """Sentences must be independent, with no randomness but our dropout. A plug-in might have some."""
     parts = [objective, *objective.model.modules()]
     are_ours = all(type(part).__module__.startswith(("onmtlite.", "torch.")) for part in parts)
     suits_process = team.size == 1 and team.device.type == "cpu" and not compiles
-    if are_ours and objective.is_divisible and dataset.lexicon.data_type == "text" and suits_process:
+    if are_ours and objective.is_divisible and lexicon.data_type == "text" and suits_process:
         return options.streams or stream_count(team.device)
     if options.streams > 1:
         raise UserError(
@@ -52,21 +52,20 @@ class SideBySide:
     streams: Streams
     objective: Objective
     precision: Precision
-    dataset: Dataset
 
-    def suits(self, examples: np.ndarray) -> bool:
+    def suits(self, examples: Examples) -> bool:
         count = self.streams.count
-        tokens = self.dataset.lengths("tgt", examples).sum()
+        tokens = examples.lengths("tgt").sum()
         return 1 < count <= len(examples) and tokens >= count * FEWEST_TOKENS
 
-    def add_gradient(self, examples: np.ndarray, step: int, scale: float) -> list[tuple[Batch, Loss]]:
+    def add_gradient(self, examples: Examples, step: int, scale: float) -> list[tuple[Batch, Loss]]:
         """The parts' gradients are added in a fixed order, so that a seed still decides the result."""
         weights = [weight for weight in self.objective.model.parameters() if weight.requires_grad]
         count = self.streams.count
         seeds = torch.randint(1 << 62, (count,)).tolist()
 
         def differentiate(part: int) -> tuple[Batch, Loss, list[Tensor | None]]:
-            batch = load_batch(self.dataset, examples[part::count], weights[0].device)
+            batch = load_batch(examples.dataset, examples.numbers[part::count], weights[0].device)
             with seeded_masks(seeds[part]), self.precision.autocast():
                 loss = self.objective.loss(batch, step)
             total = self.precision.scaler.scale(loss.total * scale)

@@ -13,12 +13,15 @@ class Statistics:
     def __init__(self) -> None:
         self.src_tokens = 0
         self.tgt_tokens = 0
+        self.sentences = 0
+        self.batches = 0
         self._means: dict[str, tuple[Tensor | float, int]] = {}  # a sum, and what it is over
 
     def add(self, batch: Batch, loss: Loss) -> None:
         tokens = batch.tgt_in.layout.tokens
         self.src_tokens += batch.src.layout.tokens
         self.tgt_tokens += tokens
+        self.sentences += batch.tgt_in.layout.sequences
         means = {
             "xent": (loss.cross_entropy, tokens),
             "accuracy": (100 * loss.correct, tokens),
@@ -30,6 +33,8 @@ class Statistics:
     def merge(self, other: Self) -> None:
         self.src_tokens += other.src_tokens
         self.tgt_tokens += other.tgt_tokens
+        self.sentences += other.sentences
+        self.batches += other.batches
         for name, (total, count) in other._means.items():
             self._add_mean(name, total, count)
 
@@ -44,6 +49,11 @@ class Statistics:
     def scores(self) -> dict[str, float]:
         xent, accuracy = self._mean("xent"), self._mean("accuracy")
         return {"xent": xent, "ppl": math.exp(min(xent, 100)), "accuracy": accuracy}
+
+    def batch_sizes(self) -> str:
+        """The means of source tokens, target tokens and sentences."""
+        sums = self.src_tokens, self.tgt_tokens, self.sentences
+        return "{:4.0f}/{:4.0f}/{:2.0f}".format(*(total / max(self.batches, 1) for total in sums))
 
     def extras(self) -> dict[str, float]:
         return {name: self._mean(name) for name in self._means if name not in ("xent", "accuracy")}

@@ -2,18 +2,19 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 
-import numpy as np
-
 from onmtlite.checkpoint.saver import Saver
+from onmtlite.data.prepared import Examples
 from onmtlite.errors import Stopped, UserError
 from onmtlite.training.duration import DurationOptions
 from onmtlite.training.gradients import Gradients
 from onmtlite.training.parallel.team import Team
 from onmtlite.training.report import Reporter
 from onmtlite.training.signals import StopRequest
+from onmtlite.training.stages import StageOptions
 from onmtlite.training.state import TrainingState
 from onmtlite.training.validation import Validator
 
@@ -26,6 +27,7 @@ MOST_SKIPPED_WITH_SCALING = 40  # fp16 finds its loss scale by overflowing
 @dataclass
 class Trainer:
     duration: DurationOptions
+    stages: StageOptions
     state: TrainingState
     gradients: Gradients
     validator: Validator | None
@@ -37,7 +39,12 @@ class Trainer:
     def train(self) -> None:
         state = self.state
         state.model.train()
-        with self.reporter, self.gradients.side_by_side.streams, StopRequest() as stop:
+        with (
+            self.reporter,
+            self.gradients.side_by_side.streams,
+            closing(state.batches),
+            StopRequest() as stop,
+        ):
             for batches, ends_data_or_steps in self._updates():
                 time_is_up = state.clock.tick(self.team)
                 state.step += 1
@@ -60,12 +67,12 @@ class Trainer:
             best = self.saver.path(state.best_saved["step"])
             logger.info("Best saved checkpoint: %s, perplexity %g", best, state.best_saved["ppl"])
 
-    def _updates(self) -> Iterator[tuple[list[np.ndarray], bool]]:
+    def _updates(self) -> Iterator[tuple[list[Examples], bool]]:
         """All ranks' batches of each update, and whether it is the run's last."""
         source, single_pass = self.state.batches, self.duration.single_pass
         first_epoch = source.position.epoch
         batches = source.rest_of_epoch() if single_pass else source.forever()
-        while group := list(islice(batches, self.gradients.batches_per_update)):
+        while group := self._next_group(batches):
             is_last = (
                 source.position.epoch > first_epoch
                 if single_pass
@@ -73,8 +80,20 @@ class Trainer:
             )
             yield group, is_last
 
-    def _update(self, batches: list[np.ndarray]) -> None:
+    def _next_group(self, batches: Iterator[Examples]) -> list[Examples]:
+        state, position = self.state, self.state.batches.position
+        count = self.stages.accum_count(self.gradients.options.accum_count, state.step + 1)
+        try:
+            return list(islice(batches, count * self.team.size))
+        except UserError:  # a bad line must not cost the training before it; every rank meets the same one
+            if self.reporter.has_stepped and state.step not in state.saved:
+                state.batches.position = position
+                self._save(None, is_final=True)
+            raise
+
+    def _update(self, batches: list[Examples]) -> None:
         state = self.state
+        self.stages.set_dropout(state.model, state.step)
         self.reporter.window.merge(self.gradients.compute(batches, state.step))
         if any(weight.grad is not None for weight in state.model.parameters()):  # none, if nothing fitted
             state.objective.update(state.step, state.scaler)

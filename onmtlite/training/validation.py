@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 
 from onmtlite.batch import Source
-from onmtlite.data.batching import BatchLimit
+from onmtlite.data.batching import BatchLimit, BatchType
 from onmtlite.data.collation import collate_sources, load_batch
 from onmtlite.data.loader import by_length
 from onmtlite.data.prepared import Dataset
@@ -31,7 +31,10 @@ class ValidationOptions(Options):
     """Validation."""
 
     valid_steps: int = Field(10000, gt=0, description="Validate after every so many steps, and at the end.")
-    valid_batch_size: int = Field(32, gt=0, description="Sentences in a validation batch.")
+    valid_batch_size: int = Field(32, gt=0, description="Sentences or tokens in a validation batch.")
+    valid_batch_type: BatchType = Field(
+        "sents", description="Its unit; with a `data:` block and -valid_batch_size, -batch_type by default."
+    )
     valid_metrics: list[MetricName] = Field([], description="Also score greedy translations with these.")
 
 
@@ -89,7 +92,9 @@ class Validator:
 
     def _for_own_batches(self, work: Callable[[Sequence[int]], None], count: int) -> None:
         examples = np.arange(min(count, len(self.dataset)))
-        batches = by_length(self.dataset, examples, BatchLimit(self.options.valid_batch_size, "sents"))
+        batches = by_length(
+            self.dataset, examples, BatchLimit(self.options.valid_batch_size, self.options.valid_batch_type)
+        )
         for batch in batches[self.team.rank :: self.team.size]:
             for unfit in in_pieces(work, batch.tolist()):
                 logger.error(

@@ -52,7 +52,7 @@ def test_flags(arguments, expected):
             "bridge: 'true'\ntensorboard: 'false'\ninput_feed: 0",
             {"bridge": True, "tensorboard": False, "input_feed": False},
         ),
-        ("dropout: [0.1]\ngpu_ranks: 0\naccum_steps: [0]", {"dropout": 0.1, "gpu_ranks": [0]}),
+        ("dropout: [0.1]\ngpu_ranks: 0\nlora_rank: 2", {"dropout": 0.1, "gpu_ranks": [0]}),
         (
             "\ufeffsave_model: 2024\r\n\r\nRNN-size: 8\r\ntrain_from:\r\n",
             {"save_model": "2024", "hidden_size": 8},
@@ -95,7 +95,7 @@ def test_a_flag_beats_the_file_under_either_name():
         ("", "seed: 1\nseed: 2", "c.yaml:2: seed was already set to another value at c.yaml:1."),
         ("", "seed: 1\n\tlayers: 2", "c.yaml:2: not valid YAML"),
         ("", "- seed", "c.yaml:1: expected lines of the form"),
-        ("", "data: {c: {path_src: a}}", "block of corpora is not supported"),
+        ("", "data: {c: {path_src: a}}", "c.yaml:1: the corpus c has no path_tgt"),
         ("", "seed: !!python/object/apply:os.getpid []", "c.yaml:1: seed: give exactly one value"),
         pytest.param("", "seed: " + "[" * 5000, "nested too deeply", id="deep"),
     ],
@@ -171,4 +171,4 @@ def test_help_describes_every_option_and_none_is_also_refused(command, capsys):
     for name, option in schema_of(command).items():
         assert f"\n  -{name} " in shown
         assert option.field.description
-        assert name not in legacy.REFUSED
+        assert name not in legacy.REFUSED or name == "world_size"  # which only translate refuses

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onmtlite.data import loader
+from onmtlite.data import prepared_pools
 from onmtlite.data.batching import BatchLimit
 from onmtlite.data.loader import BatchOptions, TrainingBatches
 from onmtlite.data.prepared import open_prepared
+from onmtlite.data.prepared_pools import PreparedPools, WeightOptions
 
 
 @given(
@@ -30,13 +31,13 @@ def test_token_batches_are_as_full_as_they_can_be():
 
 @pytest.fixture
 def batches(toy, monkeypatch):
-    monkeypatch.setattr(loader, "POOL_EXAMPLES", 700)
-    data = open_prepared(f"{toy}/data").train
+    monkeypatch.setattr(prepared_pools, "POOL_EXAMPLES", 700)
+    data = PreparedPools(open_prepared(f"{toy}/data").train, WeightOptions())
     return lambda seed=1: TrainingBatches(data, BatchOptions(batch_size=100), seed)
 
 
 def sources(batches):
-    return [number for batch in batches for number in batch.tolist()]
+    return [number for batch in batches for number in batch.numbers.tolist()]
 
 
 def test_each_epoch_holds_every_example_once_in_a_new_order(batches):

@@ -1,0 +1,23 @@
+"""`onmtlite build_vocab`."""
+
+from onmtlite import registry
+from onmtlite.cli.command import CommonOptions
+from onmtlite.data.corpora.pipeline import PipelineOptions
+from onmtlite.data.corpora.sampling import SampleFolderOptions
+from onmtlite.data.corpora.subword_learning import LearnOptions
+from onmtlite.data.corpora.vocab_builder import BuildVocabOptions, build_vocab
+from onmtlite.data.corpora.vocabularies import VocabFileOptions
+from onmtlite.options import Settings
+
+OPTIONS = (
+    BuildVocabOptions,
+    SampleFolderOptions,
+    PipelineOptions,
+    VocabFileOptions,
+    LearnOptions,
+    registry.transforms,
+)
+
+
+def run(settings: Settings) -> None:
+    build_vocab(settings, settings.read(CommonOptions).plugins)

@@ -1,0 +1,51 @@
+"""`onmtlite release_model`."""
+
+import logging
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from onmtlite.checkpoint.averaging import average_checkpoints
+from onmtlite.checkpoint.format import Checkpoint
+from onmtlite.checkpoint.saver import find_checkpoint
+from onmtlite.checkpoint.shortlist import Shortlist
+from onmtlite.cli import export
+from onmtlite.errors import UserError
+from onmtlite.options import Options, Settings
+
+logger = logging.getLogger(__name__)
+
+
+class ReleaseOptions(Options):
+    """Files."""
+
+    model: str = Field(description="A checkpoint, or a -save_model prefix for its newest; also -m.")
+    output: str = Field(min_length=1, description="The checkpoint or folder to write; also -o.")
+    format: Literal["pytorch", "ctranslate2"] = Field(
+        "pytorch", description="ctranslate2 is the same as export."
+    )
+    quantization: Literal["float32", "float16", "int8"] = Field(
+        "float32", description="How a CTranslate2 folder stores the weights; also -q."
+    )
+
+    def idle(self) -> set[str]:
+        return {"quantization"} if self.format == "pytorch" else set()
+
+
+OPTIONS = (ReleaseOptions,)
+
+
+def run(settings: Settings) -> None:
+    options = settings.read(ReleaseOptions)
+    if options.format == "ctranslate2":
+        export.run(settings)
+        return
+    settings.note_unread()
+    checkpoint = Checkpoint.open(find_checkpoint(options.model))
+    if Path(options.output).exists() and Path(options.output).samefile(checkpoint.path):
+        raise UserError(f"-output would replace {checkpoint.path} and its training state; name another file.")
+    average_checkpoints([checkpoint.path], options.output)  # the mean of one is its weights alone
+    if shortlist := Shortlist.stored_in(checkpoint):
+        shortlist.store(options.output)
+    logger.info("Wrote %s without its training state to %s.", checkpoint.path, options.output)

@@ -1,0 +1,1 @@
+"""Training straight from text files, as a `data:` block names them."""

@@ -1,0 +1,128 @@
+"""Reading any lines of aligned files that may be larger than memory."""
+
+import codecs
+import os
+import weakref
+from collections import deque
+from collections.abc import Iterator, Sequence
+from tempfile import TemporaryFile
+from typing import IO, NamedTuple, NoReturn
+
+import numpy as np
+
+from onmtlite.errors import UserError
+from onmtlite.files import MAX_LINE_BYTES, is_compressed, is_stream, read_aligned, read_bytes
+
+BLOCK_LINES = 32  # the index holds one offset for so many lines, and they are shuffled together
+
+Row = tuple[int, tuple[str, ...]]  # a line's number, and that line of each file
+
+
+class Block(NamedTuple):
+    """Some adjacent lines, still as bytes."""
+
+    number: int
+    texts: tuple[bytes, ...]  # of each file
+    start: int  # the wanted lines among them
+    stop: int
+
+    def rows(self) -> Iterator[Row]:
+        columns = (text.decode().split("\n")[self.start : self.stop] for text in self.texts)
+        for number, row in enumerate(zip(*columns, strict=True), self.number * BLOCK_LINES + self.start + 1):
+            yield number, tuple(line.removeprefix("\ufeff") for line in row)
+
+
+class _IndexedFile:
+    """A compressed file cannot be read out of order, so it is unpacked into a temporary one."""
+
+    def __init__(self, path: str) -> None:
+        if is_stream(path):
+            raise UserError(f"Training reads a corpus many times, so {path} must be a file and not a pipe.")
+        self.path, self.lines = path, 0
+        copy = TemporaryFile() if is_compressed(path) else None  # noqa: SIM115
+        self._offsets = np.concatenate([[0], *self._scan(copy)]).astype(np.int64)
+        self._file = copy or open(path, "rb", buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._file.flush()
+        self._stamp = self._current_stamp()
+
+    @property
+    def size(self) -> int:
+        return int(self._offsets[-1])
+
+    def read(self, block: int) -> bytes:
+        self._file.seek(self._offsets[block])
+        return self._file.read(self._offsets[block + 1] - self._offsets[block])
+
+    def check_unchanged(self) -> None:
+        if self._current_stamp() != self._stamp:
+            raise UserError(f"{self.path} was changed during training. Go on with -train_from auto.")
+
+    def _current_stamp(self) -> tuple[int, int]:
+        status = os.fstat(self._file.fileno())
+        return status.st_size, status.st_mtime_ns
+
+    def _scan(self, copy: IO[bytes] | None) -> Iterator[np.ndarray]:
+        """Where the blocks end. It also finds now what would otherwise stop a run hours later."""
+        decoder, size, line_start = codecs.getincrementaldecoder("utf-8")(), 0, 0
+        try:
+            for part in read_bytes(self.path, MAX_LINE_BYTES):
+                decoder.decode(part)
+                ends = size + 1 + np.flatnonzero(np.frombuffer(part, np.uint8) == ord("\n"))
+                size += len(part)
+                if 0 in part or (ends[0] if len(ends) else size) - line_start > MAX_LINE_BYTES:
+                    _explain(self.path)
+                yield ends[(-self.lines - 1) % BLOCK_LINES :: BLOCK_LINES].copy()
+                self.lines, line_start = self.lines + len(ends), ends[-1] if len(ends) else line_start
+                if copy:
+                    copy.write(part)
+            decoder.decode(b"", final=True)
+        except UnicodeDecodeError:
+            _explain(self.path)
+        self.lines += int(size > line_start)
+        yield np.array([size])
+
+
+class IndexedCorpus:
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._files = list(map(_IndexedFile, paths))
+        self.lines = self._files[0].lines
+        if any(file.lines != self.lines for file in self._files):
+            _explain(*paths)
+        if not self.lines:
+            raise UserError(f"{paths[0]} is empty.")
+        self._blocks = -(-self.lines // BLOCK_LINES)
+
+    @property
+    def size(self) -> list[int]:
+        """Lines and bytes, which tell one corpus from another."""
+        return [self.lines, *(file.size for file in self._files[:2])]
+
+    def in_order(self, count: int) -> Iterator[Block]:
+        """The first lines."""
+        return self._read(np.arange(self._blocks), 0, min(count, self.lines))
+
+    def shuffled(self, seed: Sequence[int], start: int, stop: int) -> Iterator[Block]:
+        """These lines of an endless series of passes, each in an order of its own."""
+        for number in range(start // self.lines, -(-stop // self.lines) if start < stop else 0):
+            order, before = (
+                np.random.default_rng([*seed, number]).permutation(self._blocks),
+                number * self.lines,
+            )
+            yield from self._read(order, max(start - before, 0), min(stop - before, self.lines))
+
+    def _read(self, order: np.ndarray, start: int, stop: int) -> Iterator[Block]:
+        for file in self._files:
+            file.check_unchanged()
+        sizes = np.minimum(self.lines - order * BLOCK_LINES, BLOCK_LINES)
+        ends = sizes.cumsum()
+        for place in range(ends.searchsorted(start, "right"), ends.searchsorted(stop) + 1):
+            block, size, first = int(order[place]), int(sizes[place]), int(ends[place] - sizes[place])
+            texts = tuple(file.read(block) for file in self._files)
+            yield Block(block, texts, max(start - first, 0), min(stop - first, size))
+
+
+def _explain(*paths: str) -> NoReturn:
+    """The plain reader names the fault and its line."""
+    deque(read_aligned(*paths), maxlen=0)
+    raise UserError(f"{paths[0]} was changed while it was read.")

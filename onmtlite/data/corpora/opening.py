@@ -1,0 +1,107 @@
+"""From a `data:` block to what training needs."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from onmtlite.data.corpora.index import IndexedCorpus
+from onmtlite.data.corpora.mixture import LoaderOptions, Mixture
+from onmtlite.data.corpora.pipeline import Pipeline
+from onmtlite.data.corpora.reader import Encoder, jobs_of
+from onmtlite.data.corpora.vocabularies import VocabFileOptions, VocabSizeOptions, read_lexicon
+from onmtlite.data.lexicon import Lexicon, Side
+from onmtlite.data.prepared import Dataset
+from onmtlite.data.shards import SIDES
+from onmtlite.data.tokenizer import Tokenizer
+from onmtlite.data.transforms.reuse import is_split_already
+from onmtlite.errors import UserError
+from onmtlite.options import Settings
+from onmtlite.options.corpora import VALIDATION, read_corpora
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Corpora:
+    lexicon: Lexicon
+    train: Mixture
+    valid: Dataset | None
+
+
+def read_pipelines(data: str, settings: Settings, up_to_splitting: bool = False) -> dict[str, Pipeline]:
+    """Those of the training corpora come first."""
+    corpora = sorted(read_corpora(data).items(), key=lambda named: named[0] == VALIDATION)
+    pipelines = {name: Pipeline.read(name, corpus, settings, up_to_splitting) for name, corpus in corpora}
+    if len({(own.src.features, *own.corpus.src_feats) for own in pipelines.values()}) > 1:
+        raise UserError("All corpora must have the same features, in the same order.")
+    return pipelines
+
+
+def open_corpora(
+    data: str,
+    settings: Settings,
+    trained: Lexicon | None = None,
+    extends: bool = False,
+    is_weighted: bool = True,
+    plugins: Sequence[str] = (),
+) -> Corpora:
+    """Under the vocabulary files, or a `trained` model's vocabularies, which those files may extend."""
+    pipelines = read_pipelines(data, settings)
+    if trained:
+        pipelines = {name: _following(own, trained) for name, own in pipelines.items()}
+    tokenizers = _lasting_tokenizers(pipelines)
+    if trained:
+        settings.read(VocabFileOptions), settings.read(VocabSizeOptions)  # a restarted command repeats them
+        lexicon = _retokenized(trained, tokenizers)
+        if extends:
+            lexicon = lexicon.extended(read_lexicon(settings, pipelines.values(), tokenizers))
+    else:
+        lexicon = read_lexicon(settings, pipelines.values(), tokenizers)
+    valid = pipelines.pop(VALIDATION, None)
+    train = Mixture(pipelines, lexicon, is_weighted, settings.read(LoaderOptions).num_workers, plugins)
+    return Corpora(lexicon, train, _read_whole(valid, lexicon) if valid else None)
+
+
+def _read_whole(pipeline: Pipeline, lexicon: Lexicon) -> Dataset:
+    corpus, encoder = IndexedCorpus(pipeline.files), Encoder({pipeline.name: pipeline}, {})
+    jobs = jobs_of(pipeline.name, corpus.in_order(corpus.lines), None)
+    return encoder.dataset(((job.corpus, encoder(job)) for job in jobs), lexicon, reports=True)
+
+
+def _lasting_tokenizers(pipelines: Mapping[str, Pipeline]) -> dict[str, Tokenizer]:
+    """For the checkpoint: those of the corpus with the most steps, and of equals the validation set's."""
+    lasting = {
+        name: {side: getattr(pipelines[name], side).for_translation() for side in SIDES}
+        for name in sorted(pipelines, key=lambda name: name != VALIDATION)
+    }
+    chosen = max(lasting, key=lambda name: sum(len(tokenizer.steps) for tokenizer in lasting[name].values()))
+    if any(own != lasting[chosen] for own in lasting.values()):
+        logger.info("The corpora's transforms differ. Translate will apply those of %s by default.", chosen)
+    return lasting[chosen]
+
+
+def _following(pipeline: Pipeline, trained: Lexicon) -> Pipeline:
+    """Text that the config leaves unsplit is split as the model's was."""
+    if not isinstance(trained.src, Side) or trained.src.tokenizer.features != pipeline.src.features:
+        raise UserError("The checkpoint's source has other features than the corpora, or is no text.")
+    tokenizers = {}
+    for side, path in zip(SIDES, pipeline.files, strict=False):
+        own, old = getattr(pipeline, side), getattr(trained, side).tokenizer
+        if own.splitters and old.splitters and own.for_translation().splitters != old.splitters:
+            raise UserError(
+                f"The corpus {pipeline.name} is split into other subwords than the checkpoint's. Give the "
+                "checkpoint's subword models, or leave the transform out to use them."
+            )
+        missing = [] if own.splitters or is_split_already(path, old) else old.splitters
+        tokenizers[side] = replace(own, lower=own.lower or old.lower).with_steps([*missing, *own.steps])
+    return pipeline.with_tokenizers(tokenizers)
+
+
+def _retokenized(trained: Lexicon, tokenizers: Mapping[str, Tokenizer]) -> Lexicon:
+    """The config's transforms replace the model's, unless its subwords would be lost."""
+
+    def side(name: str) -> Side:
+        old, new = getattr(trained, name), tokenizers[name]
+        return old if old.tokenizer.splitters and not new.splitters else replace(old, tokenizer=new)
+
+    return Lexicon(side("src"), side("tgt"))

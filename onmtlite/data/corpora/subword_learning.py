@@ -1,0 +1,88 @@
+"""build_vocab's `-learn_subwords`: one model from both sides of the training corpora."""
+
+import io
+import logging
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import redirect_stderr
+from itertools import islice
+from pathlib import Path
+
+from pydantic import Field
+from subword_nmt.learn_bpe import learn_bpe
+
+from onmtlite.data.corpora.pipeline import Pipeline
+from onmtlite.data.shards import SIDES
+from onmtlite.data.subword import SubwordLearningOptions, learn_subword_model
+from onmtlite.data.transforms.onmt_tokenize import OnmtTokenize
+from onmtlite.errors import UserError
+from onmtlite.files import atomic_path, read_lines
+from onmtlite.options import Options, Settings
+from onmtlite.options.corpora import VALIDATION
+
+logger = logging.getLogger(__name__)
+
+_MARKS = "￭▁"  # pyonmttok takes them off before it applies BPE
+
+
+class LearnOptions(Options):
+    """Learning subwords."""
+
+    learn_subwords: bool = Field(
+        False, description="First learn the transform's model from both sides, as -src_subword_model."
+    )
+    learn_subwords_size: int = Field(32000, gt=3, description="Its pieces, or merges for BPE.")
+
+    def idle(self) -> set[str]:
+        return set() if self.learn_subwords else {"learn_subwords_size"}
+
+
+def model_paths(settings: Settings) -> list[str]:
+    options = settings.read(OnmtTokenize.Options)
+    return list(dict.fromkeys(options.model_path(side) for side in SIDES))
+
+
+def learn_subwords(plain: Mapping[str, Pipeline], settings: Settings, lines: int, seed: int) -> None:
+    """`plain` pipelines have no transforms yet."""
+    options, size = settings.read(OnmtTokenize.Options), settings.read(LearnOptions).learn_subwords_size
+    named = {
+        name
+        for own in plain.values()
+        for name in (own.options.transforms if own.corpus.transforms is None else own.corpus.transforms)
+    }
+    kinds = named & {"sentencepiece", "bpe"} or {options.src_subword_type} - {"none"}
+    if len(kinds) != 1:
+        raise UserError(
+            "-learn_subwords needs one kind of model: transform sentencepiece or bpe, or -src_subword_type."
+        )
+    texts = {side: _texts(plain, side, lines) for side in SIDES}
+    if kinds == {"sentencepiece"}:
+        learning = SubwordLearningOptions(subword_vocab_size=size, seed=seed)
+        model = learn_subword_model((line for own in texts.values() for line in own), "unigram", learning)
+    else:
+        words: Counter[str] = Counter()
+        for side, own in texts.items():
+            splitter = OnmtTokenize.without_subwords(options, side) if "onmt_tokenize" in named else None
+            for tokens in map(str.split, own):
+                words.update((t.strip(_MARKS) for t in splitter.apply(tokens, None)) if splitter else tokens)
+        model = _learn_codes(words, size)
+    for path in model_paths(settings):
+        with atomic_path(path) as temporary:
+            Path(temporary).write_bytes(model)
+        logger.info("Wrote the subword model %s.", path)
+
+
+def _texts(pipelines: Mapping[str, Pipeline], side: str, lines: int) -> Iterator[str]:
+    for name, own in pipelines.items():
+        if name != VALIDATION:
+            text = islice(read_lines(getattr(own.corpus, f"path_{side}")), None if lines < 0 else lines)
+            yield from map(getattr(own, side).clean, text)
+
+
+def _learn_codes(words: Counter[str], merges: int) -> bytes:
+    if not any(len(word) > 1 and times > 1 for word, times in words.items()):
+        raise UserError("No word of two or more characters comes twice, so BPE has nothing to merge.")
+    codes = io.StringIO()
+    with redirect_stderr(io.StringIO()):  # it draws a progress bar, terminal or not
+        learn_bpe([f"{word} {times}" for word, times in words.items() if word], codes, merges, is_dict=True)
+    return codes.getvalue().encode()

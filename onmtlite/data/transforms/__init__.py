@@ -1,0 +1,1 @@
+"""What `-transforms` does to the tokens of a line."""

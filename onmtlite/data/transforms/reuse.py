@@ -1,0 +1,88 @@
+"""A trained model's transforms beside those that a command gives, so that each is applied once."""
+
+import logging
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from pydantic import Field
+
+from onmtlite.data.lexicon import Lexicon, Side
+from onmtlite.data.tokenizer import Tokenizer
+from onmtlite.data.transforms.affixes import Affix
+from onmtlite.data.transforms.base import Transform
+from onmtlite.data.transforms.chain import TransformOptions
+from onmtlite.errors import UserError
+from onmtlite.files import is_stream, read_lines
+from onmtlite.options import Options, Settings
+from onmtlite.registry import transforms
+
+logger = logging.getLogger(__name__)
+
+_LINES_LOOKED_AT = 100
+_MARKED_SHARE = 0.2  # raw text may hold a mark by chance
+
+
+class GivenTransformOptions(TransformOptions):
+    """Transforms. A checkpoint holds its own, so these are for models that lack them."""
+
+    tokenized: bool | None = Field(
+        None,
+        description="The input is already split into the model's subwords, and the output stays so. "
+        "By default, the marks in a file's first lines tell.",
+    )
+
+
+def is_split_already(path: str, tokenizer: Tokenizer) -> bool:
+    if is_stream(path) or not tokenizer.splitters:
+        return False
+    lines = [line for line in islice(read_lines(path), _LINES_LOOKED_AT) if line.strip()]
+    marked = sum(any(step.has_split(line) for step in tokenizer.splitters) for line in lines)
+    return marked > _MARKED_SHARE * len(lines)
+
+
+def for_translating(lexicon: Lexicon, settings: Settings, source: str | None) -> Lexicon:
+    """`source` is the file to be translated, if there is one."""
+    options = settings.read(GivenTransformOptions)
+    sides = {name: side for name in ("src", "tgt") if isinstance(side := getattr(lexicon, name), Side)}
+    tokenizers = {name: _merged(side.tokenizer, name, options, settings) for name, side in sides.items()}
+    is_split = options.tokenized
+    if (
+        is_split is None
+        and source
+        and "src" in sides
+        and (is_split := is_split_already(source, tokenizers["src"]))
+    ):
+        logger.info(
+            "%s is already split into subwords, so the output stays split too; see -tokenized.", source
+        )
+    if is_split:
+        tokenizers = {name: replace(own, lower=False).with_steps([]) for name, own in tokenizers.items()}
+    changed = {name: replace(side, tokenizer=tokenizers[name]) for name, side in sides.items()}
+    return Lexicon(changed.get("src", lexicon.src), changed["tgt"])
+
+
+def _merged(tokenizer: Tokenizer, side: str, options: TransformOptions, settings: Settings) -> Tokenizer:
+    held = {step.name: step for step in tokenizer.steps}
+    names = options.transforms if held.keys() <= {*options.transforms} else [*held, *options.transforms]
+    steps: list[Transform | None] = []
+    for name in dict.fromkeys(names):
+        choice = transforms.choose(name, settings)
+        if name in held and not (issubclass(choice.component, Affix) and f"{side}_{name}" in settings.given):
+            _check_same_model(held[name], choice.options, side)
+            steps.append(held[name])
+        elif choice.component.splits_words and tokenizer.splitters:
+            raise UserError(
+                f"The checkpoint splits with {tokenizer.splitters[0].name}; leave out -transforms {name}."
+            )
+        else:
+            steps.append(choice.component.build(choice.options, side))
+    return tokenizer.with_steps(steps).for_translation()
+
+
+def _check_same_model(held: Transform, options: Options, side: str) -> None:
+    path = getattr(options, f"{side}_subword_model", None)
+    if path and Path(path).is_file():  # an old script may name a file that did not travel with the checkpoint
+        given = type(held).build(options, side)
+        if given and given.for_translation() != held:
+            logger.warning(f"The {side} {held.name} options differ from the checkpoint's, which are used.")

@@ -1,0 +1,74 @@
+"""SentencePiece, with sampling."""
+
+import unicodedata
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+from sentencepiece import SentencePieceProcessor
+
+from onmtlite.data.piece_sampling import PieceSampler
+from onmtlite.data.subword import WORD_MARK, parse_model, read_subword_model
+from onmtlite.data.transforms.base import Noise, Transform
+from onmtlite.data.transforms.subword_options import SubwordOptions
+from onmtlite.registry import transforms
+
+
+@transforms.register("sentencepiece")
+@dataclass(frozen=True)
+class SentencePiece(Transform):
+    class Options(SubwordOptions):
+        """Transforms."""
+
+    splits_words = True
+
+    model: bytes = field(repr=False)
+    nbest: int = 1
+    alpha: float = 0.0
+
+    @classmethod
+    def build(cls, options: Options, side: str) -> Self:
+        model = read_subword_model(options.model_path(side))
+        if allowed := options.allowed_pieces(side):
+            model = _restricted(model, set(allowed))
+        return cls(model, options.of(side, "subword_nbest"), options.of(side, "subword_alpha"))
+
+    @cached_property
+    def _processor(self) -> SentencePieceProcessor:
+        return SentencePieceProcessor(model_proto=self.model)
+
+    @cached_property
+    def _sampler(self) -> PieceSampler:
+        return PieceSampler(self._processor, self.nbest, self.alpha)
+
+    def apply(self, tokens: list[str], noise: Noise | None) -> list[str]:
+        text = unicodedata.normalize("NFC", " ".join(tokens))
+        if noise is None or self.nbest in (0, 1):
+            return self._processor.encode(text, out_type=str)
+        return self._sampler.sample(text, noise.random)
+
+    def undo(self, tokens: list[str]) -> list[str]:
+        # A piece copied from the source's model keeps its word mark, and a byte piece may be an LF.
+        return self._processor.decode_pieces(tokens).replace(WORD_MARK, " ").split() if tokens else []
+
+    def for_translation(self) -> Self:
+        return type(self)(self.model)
+
+    def has_split(self, line: str) -> bool:
+        return line.startswith(WORD_MARK)
+
+    def pieces(self) -> list[str]:
+        """Every token that it can produce from text that it covers."""
+        model = self._processor
+        ids = (i for i in range(model.get_piece_size()) if not (model.is_control(i) or model.is_unknown(i)))
+        return [model.id_to_piece(i) for i in ids]
+
+
+def _restricted(model: bytes, allowed: Collection[str]) -> bytes:
+    """A model that splits every other piece further. Single characters always stay."""
+    proto = parse_model(model)
+    for piece in proto.pieces:
+        if piece.type == piece.NORMAL and len(piece.piece) > 1 and piece.piece not in allowed:
+            piece.type = piece.UNUSED
+    return proto.SerializeToString()
