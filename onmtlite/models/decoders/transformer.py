@@ -86,7 +86,7 @@ class DecoderLayer(nn.Module):
 
     def packed(self, x: Tensor, spans: Spans, turns: Tensor | None, memory: Tensor, source: Spans) -> Tensor:
         x = self.self_attention.packed(x, spans, turns, causal=True)
-        return self.feed_forward(self.source_attention.packed(x, spans, memory, source))
+        return self.feed_forward.inline(self.source_attention.packed(x, spans, memory, source))
 
 
 @decoders.register("transformer")

@@ -25,7 +25,7 @@ class EncoderLayer(nn.Module):
         return self.feed_forward(self.self_attention(x, layout, bias, turns))
 
     def packed(self, x: Tensor, spans: Spans, turns: Tensor | None) -> Tensor:
-        return self.feed_forward(self.self_attention.packed(x, spans, turns, causal=False))
+        return self.feed_forward.inline(self.self_attention.packed(x, spans, turns, causal=False))
 
 
 @encoders.register("transformer")
