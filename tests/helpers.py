@@ -76,6 +76,9 @@ ARCHITECTURES = [
     {**TRANSFORMER, "hidden_size": -1, "enc_hid_size": 6, "dec_hid_size": 9, "dec_layers": 1},
     {**TRANSFORMER, "share_embeddings": True, "share_decoder_embeddings": True, "add_qkvbias": True},
     {**TRANSFORMER, **MODERN},
+    {**TRANSFORMER, "max_relative_positions": 2, "position_encoding": False},
+    {**TRANSFORMER, "self_attn_type": "average", "aan_useffn": True},
+    {"global_attention_function": "sparsemax", "copy_attn": True, "coverage_attn": True},
     {**TRANSFORMER, "pos_ffn_activation_fn": "gated-gelu", "add_ffnbias": True},
 ]
 

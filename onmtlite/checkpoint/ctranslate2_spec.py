@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from onmtlite.data.lexicon import Lexicon, Side
-from onmtlite.models.layers.positions import sinusoids
+from onmtlite.models.layers.positions import SINUSOIDS
 
 POSITIONS = 2048  # CTranslate2's own sinusoids are ordered differently, so it is given a table of ours
 
@@ -33,12 +33,18 @@ def is_rotary(options: ModelValues) -> bool:
     return options.get("max_relative_positions") == -1
 
 
+def _is_relative(options: ModelValues) -> bool:
+    return options.get("max_relative_positions", 0) > 0
+
+
 def obstacles(options: ModelValues, lexicon: Lexicon) -> list[str]:
     """The model's options that have no counterpart."""
     found = [f"-{name} {options[name]}" for name, known in _COMPONENTS.items() if options[name] != known]
     found += [f"-{name}" for name in ("copy_attn", "coverage_attn") if options.get(name)]
-    if is_rotary(options) and options.get("position_encoding"):
-        found.append("-position_encoding together with -max_relative_positions -1")
+    if (reach := options.get("max_relative_positions")) and options.get("position_encoding"):
+        found.append(f"-position_encoding together with -max_relative_positions {reach}")
+    if options.get("self_attn_type") == "average":
+        found.append("-self_attn_type average")
     if isinstance(src := lexicon.src, Side) and src.feature_vocabs:
         if options.get("feat_merge") == "mlp":
             found.append("-feat_merge mlp")
@@ -67,6 +73,7 @@ class SpecBuilder:
             "ffn_glu": is_gated,
             "rms_norm": options["layer_norm"] == "rms",
             "rotary_dim": 0 if is_rotary(options) else None,
+            "relative_position": _is_relative(options),
         }
         adds = options["feat_merge"] == "sum" or "encoder.resize.weight" in self.unplaced
         encoder = specs.TransformerEncoderSpec(
@@ -95,6 +102,7 @@ class SpecBuilder:
         tables = [self.unplaced.pop(f"{table}.weight") for table in table_names]
         widths = [table.shape[1] for table in tables]
         width = widths[0] if is_sum else sum(widths)
+        sinusoids = SINUSOIDS[options["position_encoding_type"]]
         positions = sinusoids(torch.arange(POSITIONS), width) * options["position_encoding"]
         if (resize := self.unplaced.pop(f"{name}.resize.weight", None)) is not None:
             # CTranslate2's encoder has no such layer, but a linear one can be folded into the tables.
@@ -105,7 +113,7 @@ class SpecBuilder:
             embedding.weight = _array(table)
         is_scaled = options["position_encoding"] or options["scale_embeddings"]
         stack.scale_embeddings = width**0.5 if is_scaled else False
-        if not is_rotary(options):
+        if not options["max_relative_positions"]:
             stack.position_encodings.encodings = _array(positions)
 
     def _stack(self, stack: Any, name: str) -> None:
@@ -113,6 +121,10 @@ class SpecBuilder:
         for number, layer in enumerate(stack.layer):
             own = f"{name}.layers.{number}"
             self._attention(f"{own}.self_attention", layer.self_attention, ["query_key_value", "output"])
+            if _is_relative(self._options):
+                table = self.unplaced.pop(f"{own}.self_attention.relative.table.weight")
+                layer.self_attention.relative_position_keys = _array(table)
+                layer.self_attention.relative_position_values = _array(table)
             if name == "decoder":
                 self._attention(f"{own}.source_attention", layer.attention, ["query", "key_value", "output"])
             ffn = layer.ffn

@@ -113,7 +113,7 @@ class ModelSpec:
 
     def warn_of_pitfalls(self) -> None:
         needs_positions = any(
-            stack.component.needs_positions and not getattr(stack.options, "is_rotary", False)
+            stack.component.needs_positions and not getattr(stack.options, "sees_distances", False)
             for stack in (self.encoder, self.decoder)
         )
         if needs_positions and self.values().get("position_encoding") is False:

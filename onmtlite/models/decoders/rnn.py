@@ -100,7 +100,9 @@ class RnnDecoder(Decoder):
         self.attention = None
         if options.global_attention != "none":
             self.resize_memory = resize(memory.size, width)
-            self.attention = GlobalAttention(options.global_attention, width, options.coverage_attn)
+            self.attention = GlobalAttention(
+                options.global_attention, width, options.coverage_attn, options.global_attention_function
+            )
         self.has_attention = self.attention is not None
         self.context_gate = None
         if options.context_gate:

@@ -1,16 +1,17 @@
 """The Transformer decoder."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 from torch import Tensor, nn
 
 from onmtlite.batch import Decoded, Layout, Memory, Packed
 from onmtlite.models.decoders.base import Decoder
 from onmtlite.models.encoders.base import MemoryShape
+from onmtlite.models.layers.average_attention import AverageAttention, RunningSum
 from onmtlite.models.layers.coverage import CoverageOptions
 from onmtlite.models.layers.global_attention import by_row
 from onmtlite.models.layers.linear import resize
@@ -55,7 +56,7 @@ class TargetCache:
 @dataclass
 class TransformerState:
     memory: Memory
-    targets: list[TargetCache]
+    targets: list[Any]  # a TargetCache or a RunningSum for each layer
     wants_attention: bool
     sources: list[SourceCache] = field(default_factory=list)  # empty if the packed kernel has no use for them
     position: int = 0
@@ -71,16 +72,23 @@ class CausalSelfAttention(SelfAttention):
     def step(self, x: Tensor, cache: TargetCache, turns: Tensor | None) -> Tensor:
         projected = self.project(x, turns).view(len(x), 3, self.heads, -1)
         keys, values = cache.extend(projected[:, 1:])
-        context = F.scaled_dot_product_attention(projected[:, 0, :, None], keys, values)
+        if self.relative:
+            context = self.relative(projected[:, 0, :, None], keys, values, 0.0, self.attention_dropout)
+        else:
+            context = F.scaled_dot_product_attention(projected[:, 0, :, None], keys, values)
         return self.add_context(x, context.reshape(x.shape))
 
 
 class DecoderLayer(nn.Module):
     compilable = ("packed",)
 
-    def __init__(self, options: TransformerOptions, memory_size: int, coverage: bool) -> None:
+    def __init__(self, options: "TransformerDecoder.Options", memory_size: int, coverage: bool) -> None:
         super().__init__()
-        self.self_attention = CausalSelfAttention(options.attention_shape)
+        self.self_attention: Any = (
+            AverageAttention(options, options.aan_useffn)
+            if options.averages
+            else CausalSelfAttention(options.attention_shape)
+        )
         self.source_attention = SourceAttention(options.attention_shape, memory_size, coverage)
         self.feed_forward = FeedForward(options)
 
@@ -103,6 +111,34 @@ class TransformerDecoder(Decoder):
         alignment_heads: Annotated[int, ADJUSTABLE] = Field(
             0, ge=0, description="Alignments are the mean of that layer's first N heads; 0 is all."
         )
+        full_context_alignment: Annotated[bool, ADJUSTABLE] = Field(
+            False, description="For alignments, run that layer again and let it see the whole target."
+        )
+        self_attn_type: Literal["scaled-dot", "scaled-dot-flash", "average"] = Field(
+            "scaled-dot",
+            description="The decoder's self-attention. The first two are the same; average is a gated mean.",
+        )
+        aan_useffn: bool = Field(False, description="Pass that mean through a feed-forward layer.")
+
+        @property
+        def averages(self) -> bool:
+            return self.self_attn_type == "average"
+
+        @property
+        def sees_distances(self) -> bool:
+            return super().sees_distances and not self.averages
+
+        @property
+        def can_pack(self) -> bool:
+            return super().can_pack and not self.averages
+
+        def idle(self) -> set[str]:
+            return {"full_context_alignment", "max_relative_positions"} if self.averages else {"aan_useffn"}
+
+        @field_validator("self_attn_type")
+        @classmethod
+        def _kernel_is_no_part_of_the_model(cls, kind: str) -> str:
+            return kind.removesuffix("-flash")
 
         @model_validator(mode="after")
         def _alignment_exists(self) -> Self:
@@ -121,6 +157,8 @@ class TransformerDecoder(Decoder):
         self.head_size, self.is_rotary = options.width // options.heads, options.is_rotary
         self.alignment_layer = max(options.alignment_layer, -options.depth) % options.depth
         self.alignment_heads = options.alignment_heads or options.heads
+        self.aligns_in_full = options.full_context_alignment and not options.averages
+        self.averages, self.can_pack = options.averages, options.can_pack
         self.resize = resize(input_size, options.width)
         self._layers = [
             DecoderLayer(options, memory.size, options.coverage_attn and number == options.depth - 1)
@@ -130,8 +168,9 @@ class TransformerDecoder(Decoder):
         self.norm = layer_norm(options.width, options.layer_norm)
 
     def start(self, memory: Memory, attention: bool = False) -> TransformerState:
-        state = TransformerState(memory, [TargetCache() for _ in self._layers], attention)
-        is_plain = not attention and not self._layers[-1].source_attention.coverage
+        cache = RunningSum if self.averages else TargetCache
+        state = TransformerState(memory, [cache() for _ in self._layers], attention)
+        is_plain = self.can_pack and not attention and not self._layers[-1].source_attention.coverage
         # Steps run without a gradient, and need the caches.
         if not (is_plain and torch.is_grad_enabled() and can_attend_packed(memory.states, self.head_size)):
             self._fill_sources(state)
@@ -157,7 +196,7 @@ class TransformerDecoder(Decoder):
         return self._run(x, None, state)
 
     def _run(self, x: Tensor, layout: Layout | None, state: TransformerState) -> Decoded:
-        x, heads, weights = self.resize(x), None, {}
+        x, heads, weights, aligning = self.resize(x), None, {}, None
         if layout:
             heads = HeadLayout(layout, self.heads)
             # Padding comes after every real token, so hiding the future hides it too.
@@ -169,7 +208,13 @@ class TransformerDecoder(Decoder):
         state.position += 1
         last = len(self._layers) - 1
         for number, layer in enumerate(self._layers):
-            if heads:
+            if layout and self.aligns_in_full and state.wants_attention and number == self.alignment_layer:
+                unmasked = layer.self_attention(x, heads, layout.bias[:, None, None], turns)
+                _, aligning = layer.source_attention(unmasked, heads, state.sources[number], True)
+            if self.averages:
+                own = layer.self_attention
+                x = own(x, layout) if layout else own.step(x, state.targets[number])
+            elif heads:
                 x = layer.self_attention(x, heads, future, turns)
             else:
                 x = layer.self_attention.step(x, state.targets[number], turns)
@@ -178,5 +223,6 @@ class TransformerDecoder(Decoder):
             x = layer.feed_forward(x)
         if not state.wants_attention:
             return Decoded(self.norm(x))
-        alignment = weights[self.alignment_layer][:, : self.alignment_heads].mean(dim=1)
+        aligning = weights[self.alignment_layer] if aligning is None else aligning
+        alignment = aligning[:, : self.alignment_heads].mean(dim=1)
         return Decoded(self.norm(x), by_row(weights[last][:, 0], layout), by_row(alignment, layout))

@@ -11,7 +11,7 @@ from onmtlite.errors import UserError
 from onmtlite.models.embeddings.base import Embeddings
 from onmtlite.models.layers.dropout import Dropout
 from onmtlite.models.layers.linear import Linear
-from onmtlite.models.layers.positions import sinusoids
+from onmtlite.models.layers.positions import SINUSOIDS
 from onmtlite.models.shared_options import InputOptions
 from onmtlite.registry import embeddings
 
@@ -58,6 +58,12 @@ class WordEmbeddings(Embeddings):
         scale_embeddings: bool = Field(
             False, description="Multiply vectors by the root of their width, as -position_encoding does."
         )
+        position_encoding_type: Literal["SinusoidalInterleaved", "SinusoidalConcat"] = Field(
+            "SinusoidalInterleaved", description="For text: sines and cosines in turn, or all sines first."
+        )
+
+        def idle(self) -> set[str]:
+            return set() if self.position_encoding else {"position_encoding_type"}
 
     def __init__(self, options: Options, side: str, vocab_sizes: Sequence[int]) -> None:
         size, (words, *features) = options.vector_size(side), vocab_sizes
@@ -72,13 +78,14 @@ class WordEmbeddings(Embeddings):
             nn.init.normal_(table.weight, std=size**-0.5)
         self.mlp = Linear(size + sum(widths), size) if features and self.merge == "mlp" else None
         self.position_encoding = options.position_encoding
+        self.sinusoids = SINUSOIDS[options.position_encoding_type]
         self.scale = self.output_size**0.5 if options.position_encoding or options.scale_embeddings else 1
         self.dropout = Dropout(options.dropout)
 
     def forward(self, ids: Tensor, positions: Tensor) -> Tensor:
         x = self._merged(ids) if self.features else self.words(ids)
         if self.position_encoding:
-            x = sinusoids(positions, self.output_size).add(x, alpha=self.scale)
+            x = self.sinusoids(positions, self.output_size).add(x, alpha=self.scale)
         elif self.scale != 1:
             x = x * self.scale
         return self.dropout(x)

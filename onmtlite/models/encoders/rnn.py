@@ -1,6 +1,6 @@
 """Recurrent encoders, in one direction and in both."""
 
-from typing import Self
+from typing import Literal, Self
 
 import torch
 from pydantic import Field, model_validator
@@ -23,6 +23,7 @@ class RnnEncoder(Encoder):
         bridge: bool = Field(False, description="Pass the last state through a layer before the decoder.")
 
     directions = 1
+    bridges_neighbours = False
 
     def __init__(self, options: Options, input_size: int) -> None:
         super().__init__(options.width, options.state_parts, options.depth)
@@ -59,7 +60,9 @@ class RnnEncoder(Encoder):
         final = torch.stack(states, dim=1)[order.rank].unflatten(
             1, (-1, self.directions)
         )  # [B, layers, 2, d]
-        if self.bridges:
+        if self.bridges and self.bridges_neighbours:
+            final = self.bridges[part](final.view(len(final) * self.directions, -1)).relu().view(final.shape)
+        elif self.bridges:
             by_direction = final.transpose(1, 2)
             bridged = self.bridges[part](by_direction.flatten(2).flatten(0, 1)).relu()
             final = bridged.view(by_direction.shape).transpose(1, 2)
@@ -69,6 +72,16 @@ class RnnEncoder(Encoder):
 @encoders.register("brnn")
 class BidirectionalRnnEncoder(RnnEncoder):
     class Options(RnnEncoder.Options):
+        """RNN."""
+
+        bridge_groups: Literal["direction", "adjacent"] = Field(
+            "direction",
+            description="Which last states of a brnn cross the bridge together; OpenNMT-py's are adjacent.",
+        )
+
+        def idle(self) -> set[str]:
+            return set() if self.bridge else {"bridge_groups"}
+
         @model_validator(mode="after")
         def _width_is_even(self) -> Self:
             if self.width % 2:
@@ -76,3 +89,7 @@ class BidirectionalRnnEncoder(RnnEncoder):
             return self
 
     directions = 2
+
+    def __init__(self, options: Options, input_size: int) -> None:
+        super().__init__(options, input_size)
+        self.bridges_neighbours = options.bridge_groups == "adjacent"

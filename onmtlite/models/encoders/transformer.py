@@ -39,6 +39,7 @@ class TransformerEncoder(Encoder):
         super().__init__(output_size=options.width)
         self.heads = options.heads
         self.head_size, self.is_rotary = options.width // options.heads, options.is_rotary
+        self.can_pack = options.can_pack
         self.resize = resize(input_size, options.width)
         self._layers = [EncoderLayer(options) for _ in range(options.depth)]
         self.layers = nn.ModuleList(self._layers)
@@ -47,7 +48,7 @@ class TransformerEncoder(Encoder):
     def forward(self, src: Packed) -> Memory:
         turns = rotary_turns(src.layout.positions, self.head_size) if self.is_rotary else None
         x = self.resize(src.data)
-        if can_attend_packed(x, self.head_size):
+        if self.can_pack and can_attend_packed(x, self.head_size):
             spans = Spans.of(src.layout)
             for layer in self._layers:
                 x = layer.packed(x, spans, turns)

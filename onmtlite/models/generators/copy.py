@@ -59,7 +59,9 @@ class CopyGenerator(Generator):
         )
 
         def idle(self) -> set[str]:
-            return {"global_attention"} if self.reuse_copy_attn or self.copy_attn_type else set()
+            if self.reuse_copy_attn:
+                return {"global_attention", "global_attention_function"}
+            return {"global_attention"} if self.copy_attn_type else set()
 
         @model_validator(mode="after")
         def _one_attention(self) -> Self:
@@ -80,7 +82,9 @@ class CopyGenerator(Generator):
         if not options.reuse_copy_attn:
             kind = options.copy_attn_type or options.global_attention
             self.resize_memory = resize(memory.size, input_size)
-            self.attention = AttentionScores("general" if kind == "none" else kind, input_size)
+            self.attention = AttentionScores(
+                "general" if kind == "none" else kind, input_size, options.global_attention_function
+            )
 
     def start(self, memory: Memory, src: Source) -> CopySource:
         if not isinstance(src, Text) or memory.layout.tokens != src.layout.tokens:
@@ -107,9 +111,8 @@ class CopyGenerator(Generator):
         """The probability left to the vocabulary [N], and that of copying each source position [N, S]."""
         attention = decoded.attention
         if state.attendable:
-            attention = by_row(
-                self.attention.scores(decoded.hidden, state.attendable, layout).softmax(-1), layout
-            )
+            scores = self.attention.scores(decoded.hidden, state.attendable, layout)
+            attention = by_row(self.attention.normalize(scores), layout)
         assert attention is not None
         gate = self.gate(decoded.hidden).to(self.gate.weight.dtype)  # float32 under autocast, as _FLOOR needs
         return torch.sigmoid(-gate[:, 0]), gate.sigmoid() * attention

@@ -11,6 +11,7 @@ from onmtlite.batch import Layout
 from onmtlite.models.layers.coverage import Coverage, Covered
 from onmtlite.models.layers.linear import Linear
 from onmtlite.models.layers.products import Product, linear
+from onmtlite.models.layers.sparsemax import NORMALIZERS
 from onmtlite.options import Options
 
 AttentionKind = Literal["dot", "general", "mlp"]
@@ -22,6 +23,12 @@ class GlobalAttentionOptions(Options):
     global_attention: Literal[AttentionKind, "none"] = Field(
         "general", description="How an RNN decoder scores source positions."
     )
+    global_attention_function: Literal["softmax", "sparsemax"] = Field(
+        "softmax", description="How those scores become weights; sparsemax gives low ones exactly 0."
+    )
+
+    def idle(self) -> set[str]:
+        return {"global_attention_function"} if self.global_attention == "none" else set()
 
 
 @dataclass(frozen=True)
@@ -47,8 +54,9 @@ def by_row(x: Tensor, layout: Layout | None) -> Tensor:
 
 
 class AttentionScores(nn.Module):
-    def __init__(self, kind: str, width: int) -> None:
+    def __init__(self, kind: str, width: int, function: str = "softmax") -> None:
         super().__init__()
+        self.normalize = NORMALIZERS[function]
         self.is_mlp = kind == "mlp"
         # General attention's matrix is applied to the keys, once, rather than to each step's query.
         self.key = nn.Identity() if kind == "dot" else Linear(width, width, bias=False)
@@ -70,9 +78,9 @@ class AttentionScores(nn.Module):
 
 
 class GlobalAttention(AttentionScores):
-    def __init__(self, kind: str, width: int, coverage: bool) -> None:
-        super().__init__(kind, width)
-        self.coverage = Coverage(width) if coverage else None
+    def __init__(self, kind: str, width: int, coverage: bool, function: str = "softmax") -> None:
+        super().__init__(kind, width, function)
+        self.coverage = Coverage(width, self.normalize) if coverage else None
         self.output = Linear(2 * width, width, bias=self.is_mlp)
 
     def forward(
@@ -90,6 +98,6 @@ class GlobalAttention(AttentionScores):
                 scores, by_sentence(query, layout, len(scores)), None if layout else covered
             )
         else:
-            weights = scores.softmax(dim=-1)
+            weights = self.normalize(scores)
         output = self.output(torch.cat([by_row(weights @ source.values, layout), query], dim=1), product)
         return output if self.is_mlp else output.tanh(), by_row(weights, layout)

@@ -1,6 +1,7 @@
 """Sinusoidal and rotary positions. With no table, no position is too far."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 _BASE = 10000
@@ -11,6 +12,15 @@ def sinusoids(positions: Tensor, size: int) -> Tensor:
     column = torch.arange(size, device=positions.device)
     odd = column % 2
     return torch.addcmul(odd * (torch.pi / 2), positions[:, None], _BASE ** ((odd - column) / size)).sin_()
+
+
+def concatenated_sinusoids(positions: Tensor, size: int) -> Tensor:
+    """All sines, then all cosines, with the slowest wave at exactly the base. An odd width ends in zeros."""
+    angles = positions[:, None] * _BASE ** -torch.linspace(0, 1, size // 2, device=positions.device)
+    return F.pad(torch.cat([angles.sin(), angles.cos()], dim=1), (0, size % 2))
+
+
+SINUSOIDS = {"SinusoidalInterleaved": sinusoids, "SinusoidalConcat": concatenated_sinusoids}
 
 
 def rotary_turns(positions: Tensor, head_size: int) -> Tensor:

@@ -12,7 +12,8 @@ from onmtlite.models.layers.linear import Linear
 from onmtlite.models.layers.multi_head import HeadLayout, attend
 from onmtlite.models.layers.packed_attention import Spans, attend_packed
 from onmtlite.models.layers.positions import rotate
-from onmtlite.models.shared_options import StackOptions
+from onmtlite.models.layers.relative_positions import RelativePositions
+from onmtlite.models.shared_options import WIDEST, StackOptions
 from onmtlite.options import ADJUSTABLE
 
 
@@ -24,6 +25,7 @@ class AttentionShape:
     dropout: float = 0.0
     attention_dropout: float = 0.0
     norm: str = "standard"
+    reach: int = 0  # of self-attention's relative positions
 
 
 class TransformerOptions(StackOptions):
@@ -41,7 +43,10 @@ class TransformerOptions(StackOptions):
         "relu", description="In the feed-forward layers; the last two are gated (SwiGLU and GEGLU)."
     )
     max_relative_positions: int = Field(
-        0, ge=-1, le=0, description="-1 gives self-attention rotary positions; 0 is off."
+        0,
+        ge=-1,
+        le=WIDEST,
+        description="Self-attention learns distances up to this far; -1 is rotary positions, and 0 is off.",
     )
 
     @property
@@ -49,10 +54,18 @@ class TransformerOptions(StackOptions):
         return self.max_relative_positions == -1
 
     @property
+    def sees_distances(self) -> bool:
+        return self.max_relative_positions != 0
+
+    @property
+    def can_pack(self) -> bool:
+        """Whether the fused kernel for packed tokens can do its self-attention."""
+        return self.max_relative_positions <= 0
+
+    @property
     def attention_shape(self) -> AttentionShape:
-        return AttentionShape(
-            self.width, self.heads, self.add_qkvbias, self.dropout, self.attention_dropout, self.layer_norm
-        )
+        dropouts, reach = (self.dropout, self.attention_dropout), max(self.max_relative_positions, 0)
+        return AttentionShape(self.width, self.heads, self.add_qkvbias, *dropouts, self.layer_norm, reach)
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -110,6 +123,7 @@ class SelfAttention(AttentionBlock):
     def __init__(self, shape: AttentionShape) -> None:
         super().__init__(shape)
         self.query_key_value = Linear(shape.width, shape.width, shape.bias, parts=3)
+        self.relative = RelativePositions(shape.reach, shape.width // shape.heads) if shape.reach else None
 
     def project(self, x: Tensor, turns: Tensor | None) -> Tensor:
         projected = self.query_key_value(self.norm(x))
@@ -117,7 +131,10 @@ class SelfAttention(AttentionBlock):
 
     def forward(self, x: Tensor, layout: HeadLayout, bias: Tensor, turns: Tensor | None = None) -> Tensor:
         query, keys, values = layout.split(self.project(x, turns), parts=3)
-        context, _ = attend(query, keys, values, bias, self.attention_dropout)
+        if self.relative:
+            context = self.relative(query, keys, values, bias, self.attention_dropout)
+        else:
+            context, _ = attend(query, keys, values, bias, self.attention_dropout)
         return self.add_context(x, layout.merge(context))
 
     def packed(self, x: Tensor, spans: Spans, turns: Tensor | None, causal: bool) -> Tensor:
