@@ -62,14 +62,21 @@ def write(path: str | Path, header: Header, arrays: Mapping[str, np.ndarray]) ->
         raise UserError(f"Cannot write {path}: {error}.") from None
 
 
-def read_header(path: str | Path) -> Header:
+def is_torch_save(path: str | Path) -> bool:
+    """Whether the file is a pickle of torch's, as those of OpenNMT-py are."""
     try:
         with open(path, "rb") as stream:
-            magic = stream.read(4)
+            return stream.read(4) in _TORCH_SAVE_MAGIC
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-    if magic in _TORCH_SAVE_MAGIC:
-        raise UserError(f"{path} was written by torch.save, as in OpenNMT-py; onmtlite cannot open it.")
+
+
+def read_header(path: str | Path) -> Header:
+    if is_torch_save(path):
+        raise UserError(
+            f"{path} was written by torch.save, as in OpenNMT-py. To use its checkpoint or vocabulary here, "
+            f"first run onmtlite import -model {path} -output NEW.pt."
+        )
     with intact(path), safe_open(path, "numpy") as stored:
         return dict(json.loads(stored.metadata()[_HEADER_KEY]))
 

@@ -31,4 +31,5 @@ def average_checkpoints(paths: Sequence[str], output: str) -> None:
         for name, weight in tensors.items():
             sums[name] += weight
     means = {name: (total / len(paths)).to(weights[name].dtype) for name, total in sums.items()}
-    write_checkpoint(output, spec, first.lexicon, Snapshot(max(each.step for each in checkpoints), means))
+    step, is_imported = max(each.step for each in checkpoints), any(each.is_imported for each in checkpoints)
+    write_checkpoint(output, spec, first.lexicon, Snapshot(step, means, is_imported=is_imported))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from onmtlite import __version__, container
+from onmtlite.checkpoint.opennmt.convert import read_opennmt
 from onmtlite.container import Format, Header
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.errors import UserError
@@ -26,6 +27,7 @@ class Snapshot:
     weights: Mapping[str, Tensor]
     training: Header = field(default_factory=dict)  # with the tensors below, what only resuming needs
     training_tensors: Mapping[str, Tensor] = field(default_factory=dict)
+    is_imported: bool = False
 
 
 def write_checkpoint(path: str, spec: ModelSpec, lexicon: Lexicon, snapshot: Snapshot) -> None:
@@ -36,6 +38,8 @@ def write_checkpoint(path: str, spec: ModelSpec, lexicon: Lexicon, snapshot: Sna
         "training": snapshot.training,
         "lexicon": lexicon.to_header(),
     }
+    if snapshot.is_imported:
+        header["imported"] = True
     arrays = {
         f"{section}.{name}": tensor.detach().cpu().contiguous().numpy()
         for section, tensors in (("model", snapshot.weights), ("training", snapshot.training_tensors))
@@ -46,23 +50,45 @@ def write_checkpoint(path: str, spec: ModelSpec, lexicon: Lexicon, snapshot: Sna
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """An opened checkpoint. Its tensors are read when asked for."""
+    """An opened checkpoint. Its tensors are read when asked for, unless the file is one of OpenNMT-py's."""
 
     path: str
     step: int
     model_options: Header
     lexicon: Lexicon
     training: Header
+    is_imported: bool = False  # OpenNMT-py trained it, so its text may have been split before it got there
+    _converted: Mapping[str, Tensor] | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def open(cls, path: str) -> Self:
-        header = container.read_header(path)
+        if container.is_torch_save(path):
+            return cls.of_header(path, *read_opennmt(path))
+        return cls.of_header(path, container.read_header(path))
+
+    @classmethod
+    def of_header(cls, path: str, header: Header, weights: Mapping[str, Tensor] | None = None) -> Self:
+        """With `weights`, nothing more is read from the file."""
         CHECKPOINT.check(path, header)
+        converted = None if weights is None else {f"model.{name}": each for name, each in weights.items()}
         with container.intact(path):
-            lexicon = Lexicon.from_header(header["lexicon"])
-            return cls(path, int(header["step"]), dict(header["model"]), lexicon, dict(header["training"]))
+            return cls(
+                path,
+                int(header["step"]),
+                dict(header["model"]),
+                Lexicon.from_header(header["lexicon"]),
+                dict(header["training"]),
+                bool(header.get("imported")),
+                converted,
+            )
 
     def tensors(self, prefix: str) -> dict[str, Tensor]:
+        if self._converted is not None:
+            return {
+                name.removeprefix(prefix): tensor
+                for name, tensor in self._converted.items()
+                if name.startswith(prefix)
+            }
         return {
             name: torch.from_numpy(array) for name, array in container.read_arrays(self.path, prefix).items()
         }

@@ -47,7 +47,8 @@ class Shortlist:
 
     @classmethod
     def stored_in(cls, checkpoint: Checkpoint) -> Self | None:
-        arrays, src = container.read_arrays(checkpoint.path, _SECTION), checkpoint.lexicon.src
+        arrays = {name: tensor.numpy() for name, tensor in checkpoint.tensors(_SECTION).items()}
+        src = checkpoint.lexicon.src
         if not arrays or not isinstance(src, Side):
             return None
         with container.intact(checkpoint.path):

@@ -89,6 +89,8 @@ class Resume:
         self.step = 0 if reset == "all" else checkpoint.step
         self._seconds = 0.0 if reset == "all" else checkpoint.training.get("seconds", 0.0)
         trained = ModelSpec.read(Settings(checkpoint.model_options))
+        if checkpoint.is_imported:
+            self._pass_over_changes(settings, trained.values(fixed_only=True))
         wanted = ModelSpec.read(Settings(checkpoint.model_options | settings.given)).values()
         self._refuse_changes(wanted, trained.values(fixed_only=True), "a trained model's shape cannot change")
         inherited = trained.values()
@@ -142,12 +144,13 @@ class Resume:
                     f"the start. For {last_step} more steps, give -train_steps {self.step + last_step}."
                 )
             return False
-        has_passed = plan.duration.single_pass and training["order"]["position"][0] > 0
+        is_own = not self.checkpoint.is_imported
+        has_passed = is_own and plan.duration.single_pass and training["order"]["position"][0] > 0
         if (
             has_finished := is_past_end
             or is_past_time
             or has_passed
-            or History(plan.stopping, training["history"]).patience == 0
+            or History(plan.stopping, training.get("history", [])).patience == 0
         ):
             logger.info("The run has already finished, with %s.", self.checkpoint.path)
         return has_finished
@@ -157,6 +160,12 @@ class Resume:
         if self._reset == "all":
             return
         checkpoint, training = self.checkpoint, self.checkpoint.training
+        if checkpoint.is_imported:
+            logger.info(
+                f"{checkpoint.path} is from OpenNMT-py: the run goes on from step {self.step} with its "
+                "options, but the optimiser's moments and the data's order start afresh."
+            )
+            return
         state.clock.seconds = self._seconds
         with intact(checkpoint.path):
             if self._reset != "states":
@@ -203,6 +212,13 @@ class Resume:
         if self._reset != "keep_states":
             self._refuse_changes(settings.given, saved, "add -reset_optim keep_states to change it")
         return saved
+
+    def _pass_over_changes(self, settings: Settings, fixed: Mapping[str, Any]) -> None:
+        """As OpenNMT-py does. Its commands hold flags that it never followed, and so neither does the model."""
+        for name, old in fixed.items():
+            if settings.given.get(name, old) != old:
+                given = settings.given.pop(name)
+                logger.warning(f"-{name} {given} has no effect: {self.checkpoint.path} works as with {old}.")
 
     def _refuse_changes(self, wanted: Mapping[str, Any], saved: Mapping[str, Any], remedy: str) -> None:
         for name, old in saved.items():

@@ -1,0 +1,60 @@
+"""Converting one of OpenNMT-py's files for good."""
+
+import logging
+from base64 import b64encode
+from collections.abc import Mapping
+from pathlib import Path
+
+from sentencepiece import SentencePieceProcessor
+
+from onmtlite import container
+from onmtlite.checkpoint.format import Checkpoint, Snapshot, write_checkpoint
+from onmtlite.checkpoint.opennmt.convert import read_opennmt
+from onmtlite.container import Header
+from onmtlite.data.lexicon import Lexicon
+from onmtlite.errors import UserError
+from onmtlite.models.builder import ModelSpec
+from onmtlite.options import Settings
+
+logger = logging.getLogger(__name__)
+
+# Half of a vocabulary's words may be fillers, tags and characters that the subword model never saw.
+_LEAST_SHARE_OF_PIECES = 0.5
+
+
+def import_file(path: str, output: str, subword_models: Mapping[str, str | None]) -> None:
+    """A checkpoint or a .vocab.pt. `subword_models` has a SentencePiece file or None, for src and tgt."""
+    if not container.is_torch_save(path):
+        raise UserError(f"{path} was not written by OpenNMT-py, so there is nothing to import.")
+    if Path(output).exists() and Path(output).samefile(path):
+        raise UserError(f"-output {output} would overwrite the -model file.")
+    header, weights = read_opennmt(path)
+    for side, model in subword_models.items():
+        if model:
+            _embed(header["lexicon"][side], model, f"-{side}_subword_model")
+    if header["kind"] == "vocabulary":
+        Lexicon.from_header(header["lexicon"]).save(output)
+        return
+    checkpoint = Checkpoint.of_header(path, header, weights)
+    checkpoint.restore_model()  # so that a file that cannot be used is never written
+    spec = ModelSpec.read(Settings(checkpoint.model_options))
+    snapshot = Snapshot(checkpoint.step, weights, checkpoint.training, is_imported=True)
+    write_checkpoint(output, spec, checkpoint.lexicon, snapshot)
+
+
+def _embed(side: Header, path: str, flag: str) -> None:
+    try:
+        model = Path(path).read_bytes()
+        processor = SentencePieceProcessor()
+        processor.load_from_serialized_proto(model)
+    except OSError as error:
+        raise UserError(f"Cannot read {flag} {path}: {error.strerror}.") from None
+    except RuntimeError:
+        raise UserError(f"{flag} {path} is not a SentencePiece model.") from None
+    pieces = sum(not processor.is_unknown(processor.piece_to_id(word)) for word in side["words"])
+    if pieces < _LEAST_SHARE_OF_PIECES * min(len(side["words"]), processor.get_piece_size()):
+        logger.warning(
+            f"Only {pieces} of the vocabulary's {len(side['words'])} tokens are pieces of {flag} {path}. "
+            "Is it the one that the model was trained with?"
+        )
+    side["sentencepiece"] = b64encode(model).decode()

@@ -1,0 +1,34 @@
+"""`onmtlite import`."""
+
+import logging
+
+from pydantic import Field
+
+from onmtlite.checkpoint.importing import import_file
+from onmtlite.options import Options, Settings
+
+logger = logging.getLogger(__name__)
+
+
+class ImportOptions(Options):
+    """Files."""
+
+    model: str = Field(description="A checkpoint of OpenNMT-py 1 to 3, or a .vocab.pt of its preprocess.")
+    output: str = Field(min_length=1, description="The file to write.")
+    src_subword_model: str | None = Field(
+        None, description="The SentencePiece model that split its sources; translate then takes raw text."
+    )
+    tgt_subword_model: str | None = Field(
+        None, description="The one that split its targets; translate then joins the pieces."
+    )
+
+
+OPTIONS = (ImportOptions,)
+
+
+def run(settings: Settings) -> None:
+    options = settings.read(ImportOptions)
+    settings.note_unread()
+    subword_models = {"src": options.src_subword_model, "tgt": options.tgt_subword_model}
+    import_file(options.model, options.output, subword_models)
+    logger.info("Wrote %s to %s.", options.model, options.output)
