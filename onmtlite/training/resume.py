@@ -214,7 +214,7 @@ class Resume:
         return saved
 
     def _pass_over_changes(self, settings: Settings, fixed: Mapping[str, Any]) -> None:
-        """As OpenNMT-py does. Its commands hold flags that it never followed, and so neither does the model."""
+        """As OpenNMT-py does. An old command may hold flags that never had an effect on its model."""
         for name, old in fixed.items():
             if settings.given.get(name, old) != old:
                 given = settings.given.pop(name)

@@ -73,7 +73,10 @@ def test_only_a_full_context_alignment_depends_on_later_words():
 
 @pytest.mark.parametrize(
     "options",
-    [{"max_relative_positions": 2, "position_encoding": False}, {"position_encoding_type": "SinusoidalConcat"}],
+    [
+        {"max_relative_positions": 2, "position_encoding": False},
+        {"position_encoding_type": "SinusoidalConcat"},
+    ],
     ids=str,
 )
 def test_ctranslate2_has_these_positions(options):

@@ -78,7 +78,7 @@ def _weights(path: str, stored: dict[str, Any]) -> dict[str, Tensor]:
 
 
 def _weights_beside(path: str) -> dict[str, Tensor]:
-    """Training in 3.x writes NAME.safetensors, and its converters write shards, NAME.00.safetensors and on."""
+    """Training in 3.x writes NAME.safetensors; its converters write shards such as NAME.00.safetensors."""
     name = path.removesuffix(".pt")
     files = glob(f"{escape(name)}.safetensors") or sorted(glob(f"{escape(name)}.*.safetensors"))
     if not files:

@@ -42,7 +42,7 @@ _ALWAYS: dict[str, tuple[Any, ...]] = {
     "quant_layers": ([],),
 }
 _WITH_RNN = {"rnn_type": ("LSTM", "GRU")}
-_WITH_TRANSFORMER = {
+_WITH_TRANSFORMER: dict[str, tuple[Any, ...]] = {
     "multiquery": (False,),
     "norm_eps": (1e-6,),
     "num_experts": (0,),
@@ -83,7 +83,9 @@ class OldOptions:
                     "rotary_dim": (0, head_size),
                 }
         found = [
-            _flag(name, self.get(name)) for name, fine in allowed.items() if self.get(name, fine[0]) not in fine
+            _flag(name, self.get(name))
+            for name, fine in allowed.items()
+            if self.get(name, fine[0]) not in fine
         ]
         depths = [self._side("layers", f"{side}_layers") for side in ("enc", "dec")]
         if encoder in ("rnn", "brnn") and decoder == "rnn" and depths[0] != depths[1]:

@@ -71,7 +71,9 @@ class WeightConverter:
             self._layer(f"{new}.mlp", f"{old}.mlp.0")
         if self._options["position_encoding"] and f"{old}.pe.pe" in self._old:
             stored = self._old[f"{old}.pe.pe"][:20, 0]
-            own = SINUSOIDS[self._options["position_encoding_type"]](torch.arange(len(stored)), stored.shape[1])
+            own = SINUSOIDS[self._options["position_encoding_type"]](
+                torch.arange(len(stored)), stored.shape[1]
+            )
             if torch.allclose(stored, own, atol=0.01):  # any other table is left over, and so refused
                 del self._old[f"{old}.pe.pe"]
 
@@ -96,7 +98,9 @@ class WeightConverter:
             self._recurrent(f"decoder.layers.{number}", f"decoder.rnn.{old}")
         if options["input_feed"]:
             first = "decoder.layers.0.cell.weight_ih_l0"
-            self._new[first], self._new["decoder.feed.weight"] = self._new[first].tensor_split([-width], dim=1)
+            self._new[first], self._new["decoder.feed.weight"] = self._new[first].tensor_split(
+                [-width], dim=1
+            )
         if options["global_attention"] != "none":
             self._attention_scores("decoder.attention", "decoder.attn")
             self._layer("decoder.attention.output", "decoder.attn.linear_out")
