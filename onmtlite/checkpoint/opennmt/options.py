@@ -105,7 +105,8 @@ class OldOptions:
 
     def training(self) -> Header:
         """As a checkpoint's `training`, without anything that only a run of onmtlite has."""
-        optimizer = self._pick(_OPTIMIZER) | {"adam_eps": 1e-8 if self.is_from_3 else 1e-9}
+        optimizer = self._pick(_OPTIMIZER)
+        optimizer["adam_eps"] = 1e-8 if self.is_from_3 else 1e-9
         if "adam" in optimizer.setdefault("optim", "sgd"):  # its fused, sparse and 8-bit forms too
             optimizer["optim"] = "adam"
         optimizer["decay_method"] = optimizer.get("decay_method") or "none"
