@@ -1,5 +1,5 @@
 # Spelling to pronunciation from 8,000 words: SIGMORPHON 2021's French, Dutch and Hungarian. Get the data with
-# tools/prepare_sigmorphon.py; for another language, change the paths. docs/recipes.md has the results.
+# tools/prepare_sigmorphon.py. docs/recipes.md joins it with sigmorphon-transformer.yaml in an ensemble.
 preprocess:
   train_src: data/sigmorphon/fre/train.src
   train_tgt: data/sigmorphon/fre/train.tgt
@@ -21,6 +21,7 @@ train:
   input_feed: 0
   dropout: 0.3
   label_smoothing: 0.1
+  lambda_ctc: 0.3
 
   model_dtype: auto
   batch_type: tokens
@@ -28,11 +29,11 @@ train:
   normalization: tokens
   optim: muon
   adam_beta2: 0.98
-  learning_rate: 0.005
+  learning_rate: 0.012
   weight_decay: 0.1
   decay_method: wsd
   warmup_steps: 100
-  train_minutes: 10
+  train_minutes: 2.4
   valid_batch_size: 256
 
 translate:

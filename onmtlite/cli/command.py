@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from pydantic import Field
@@ -33,7 +34,9 @@ COMMANDS = {
     "export": "Write a checkpoint as a CTranslate2 folder.",
     "average_models": "Write a checkpoint whose weights are the mean of several checkpoints' weights.",
     "release_model": "Write a checkpoint without its training state.",
+    "import": "Convert a checkpoint of OpenNMT-py.",
 }
+_MODULES = {"import": "import_model"}  # a keyword cannot name a module
 CATALOG = Path(__file__).with_name("catalog.json")
 
 
@@ -45,10 +48,14 @@ class CommonOptions(Options):
     plugins: list[str] = Field([], description="Modules or .py files to import, for their components.")
 
 
+def _module(command: str) -> ModuleType:
+    return import_module(f"{__package__}.{_MODULES.get(command, command)}")
+
+
 def schema_of(command: str) -> Schema:
     groups: list[type[Options]] = [CommonOptions]
     components = {}
-    for source in import_module(f"{__package__}.{command}").OPTIONS:
+    for source in _module(command).OPTIONS:
         if isinstance(source, Registry):
             groups += source.option_groups()
             components[source.flag] = source.names()
@@ -103,7 +110,7 @@ class Command:
         required = (name for name, option in self._schema.items() if option.field.is_required())
         if missing := [name for name in required if name not in settings.given]:
             raise UserError(explain_missing(missing))
-        import_module(f"{__package__}.{self._name}").run(settings)
+        _module(self._name).run(settings)
 
     def _early_value(self, name: str) -> Any:
         entries = [entry for entry in self._shared + self._own if entry.name == name]

@@ -124,6 +124,7 @@ def run(settings: Settings) -> None:
     if checkpoints != options.model:
         logger.info("Translating with %s.", ", ".join(checkpoints))
     translator = Translator.load(checkpoints, device, settings, job)
+    reports = settings.read(TranslationReportOptions)  # again, with the checkpoint's defaults
     _check_attention(translator, options, reports, job.search)
     bleu = settings.read(BleuOptions) if reports.report_bleu else BleuOptions()
     report = TranslationReport(reports, bleu, job.search, translator.lexicon.data_type)

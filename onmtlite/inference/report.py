@@ -4,6 +4,7 @@ import logging
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
@@ -34,6 +35,10 @@ class TranslationReportOptions(Options):
     align_debug: bool = Field(False, description="The same for the attention that gives alignments.")
     plot_attention: str | None = Field(None, description="Draw each output's attention in this folder.")
     report_time: bool = Field(False, description="Log the time taken and output tokens per second.")
+    log_style: Literal["classic", "yaml"] = Field(
+        "classic",
+        description="The summary of OpenNMT-py 1, by token, or 3, by sentence; by default, training's.",
+    )
 
     @property
     def needs_references(self) -> bool:
@@ -53,14 +58,16 @@ class _Likelihood:
         self.score += output.score
         self.sentences += 1
 
-    def log(self, name: str) -> None:
-        if self.tokens and not math.isnan(self.log_prob):  # an engine may have left outputs unscored
-            mean = self.log_prob / self.tokens
-            logger.info("%s AVG SCORE: %.4f, %s PPL: %.4f", name, mean, name, math.exp(min(-mean, 100)))
-            mean = self.score / self.sentences  # OpenNMT-py 3's summary goes by sentence
+    def log(self, name: str, style: str) -> None:
+        if not self.tokens or math.isnan(self.log_prob):  # an engine may have left outputs unscored
+            return
+        mean = self.log_prob / self.tokens if style == "classic" else self.score / self.sentences
+        perplexity = math.exp(min(-mean, 100))
+        if style == "classic":
+            logger.info(f"{name} AVG SCORE: {mean:.4f}, {name} PPL: {perplexity:.4f}")
+        else:
             logger.info(
-                f"{name} SCORE: {mean:.4f}, {name} PPL: {math.exp(min(-mean, 100)):.2f} "
-                f"NB SENTENCES: {self.sentences}"
+                f"{name} SCORE: {mean:.4f}, {name} PPL: {perplexity:.2f} NB SENTENCES: {self.sentences}"
             )
 
 
@@ -128,8 +135,8 @@ class TranslationReport:
         self._with_unknown.add(self._lines, SPECIALS[UNK] in best.tokens)
 
     def finish(self, seconds: float) -> None:
-        self._predicted.log("PRED")
-        self._gold.log("GOLD")
+        self._predicted.log("PRED", self._options.log_style)
+        self._gold.log("GOLD", self._options.log_style)
         self._warn()
         if self._options.report_time:
             logger.info("Total translation time (s): %.3f", seconds)

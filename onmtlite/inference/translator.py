@@ -123,6 +123,7 @@ class Translator:
             EnsembleScorer(members, settings.read(EnsembleOptions).avg_raw_probs) if paths[1:] else members[0]
         )
         first, shortlist = checkpoints[0], None
+        settings.inherit({"log_style": first.training.get("options", {}).get("log_style", "classic")})
         if choice.shortlist:
             require_plain_softmax(members)
             shortlist = Shortlist.required_of(first)

@@ -18,6 +18,7 @@ SWITCH_ALIASES = {"tgt_prefix": "tgt_file_prefix"}  # with text, it is the prefi
 VALUE_ALIASES = {
     ("generator_function", "log_softmax"): "softmax",
     ("decay_method", ""): "none",
+    ("self_attn_type", "scaled-dot-flash"): "scaled-dot",
     ("optim", "fusedadam"): "adam",
     ("optim", "sparseadam"): "adam",
     **{
@@ -39,7 +40,8 @@ _NO_EFFECT_BY_REASON = {
     "a header line is recognised": "embeddings_type",
     "validation scores the output alone": "valid_align",
     "rotary positions always turn adjacent pairs, which learns the same": "rotary_interleave",
-    "the checkpoint or the prepared data settles it": "share_vocab n_src_feats src_feats_defaults",
+    "the checkpoint or the prepared data settles it": """
+        share_vocab n_src_feats src_feats_defaults self_attn_type""",
     "every piece of a word gets the word's features": "reversible_tokenization prior_tokenization",
     "checkpoints hold the vocabularies and transforms": "dump_fields dump_transforms",
     "train never replaces another run's checkpoints": "overwrite",
@@ -72,7 +74,7 @@ _GRAPHS = "graph encoders are out of scope"
 _OFF = ("0", "false", "none", "")
 _REFUSED_BY_REASON = {
     "use -world_size 1 -gpu_ranks 0 to train, or -gpu 0 to translate": "gpuid=none",
-    "use -train_steps, or -single_pass for one epoch": "epochs=none",
+    "use -train_steps, or -single_pass for one epoch": "epochs",
     "use -encoder_type brnn": "brnn",
     "use -max_length_ratio": "ratio",
     "use -verbose with -n_best": "dump_beam",
@@ -98,9 +100,6 @@ _REFUSED_BY_REASON = {
     _GRAPHS: """
         state_dim=512 n_edge_types=2 n_node=2 n_steps=2 bidir_edges=true bridge_extra_node=true
         src_ggnn_size""",
-    "onmtlite does not have this feature": """
-        self_attn_type=scaled-dot,scaled-dot-flash global_attention_function=softmax truncated_decoder
-        full_context_alignment aan_useffn position_encoding_type=sinusoidalinterleaved""",
 }
 REFUSED = {
     name: (reason, tuple(harmless.split(",")) if harmless else _OFF)

@@ -162,7 +162,11 @@ class Plan:
             self.objective.options,
         )
         values = {name: value for group in groups for name, value in group.model_dump().items()}
-        return values | self.duration.model_dump() | {"train_steps": self.duration.last_step}
+        return (
+            values
+            | self.duration.model_dump()
+            | {"train_steps": self.duration.last_step, "log_style": self.report.log_style}
+        )
 
 
 def options_idle_on(data: PreparedData | Corpora, team: Team) -> set[str]:

@@ -37,7 +37,7 @@ def parse(arguments, config=None, command="train"):
         ),
         ("-rnn_size 512 -start_decay_step 9", {"hidden_size": 512, "start_decay_steps": 9}),
         ("-optim fusedadam -decay_method ''", {"optim": "adam", "decay_method": "none"}),
-        ("-max_generator_batches 2 -self_attn_type scaled-dot -lora_dropout 0.0", {}),
+        ("-max_generator_batches 2 -norm_eps 0.000001 -lora_dropout 0.0", {}),
     ],
 )
 def test_flags(arguments, expected):

@@ -122,6 +122,7 @@ def test_updates_that_stay_non_finite_stop_the_run_and_name_the_last_good_checkp
 ):
     at_step(monkeypatch, 4, lambda: monkeypatch.setattr(Seq2Seq, "encode", poisoned))
     flags = f"-optim {optim} -learning_rate 0.01 -save_checkpoint_steps 1 -keep_checkpoint 2"
+    flags += " -report_every 1"  # a GPU is asked about skipped updates only then
     assert "10 updates in a row were not finite. The last good checkpoint is model_step_5.pt" in refused(
         f"{train} {flags}"
     )

@@ -1,7 +1,7 @@
 """Recurrent decoders: the standard one, and the one that is fed its last attention output."""
 
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import torch
 from pydantic import Field, model_validator
@@ -19,6 +19,7 @@ from onmtlite.models.layers.loop_product import LoopProduct
 from onmtlite.models.layers.products import Product, linear
 from onmtlite.models.layers.recurrent import CellState, Recurrent, RecurrentOptions, TimeMajor
 from onmtlite.models.shared_options import DecoderStackOptions
+from onmtlite.options import ADJUSTABLE
 from onmtlite.registry import decoders
 
 
@@ -36,6 +37,10 @@ class RnnState:
         self.covered.select(rows)
         if self.source and sentences is not None:
             self.source = self.source[sentences]
+
+    def detach(self) -> None:
+        self.cells = [tuple(part.detach() for part in cell) for cell in self.cells]
+        self.output = self.output.detach()
 
 
 class StartState(nn.Module):
@@ -74,6 +79,9 @@ class RnnDecoder(Decoder):
         context_gate: Literal["source", "target", "both"] | None = Field(
             None, description="Gate the attended source, the target's state, or the one against the other."
         )
+        truncated_decoder: Annotated[int, ADJUSTABLE] = Field(
+            0, ge=0, description="Cut the gradient through the decoder's state after every so many positions."
+        )
 
         @model_validator(mode="after")
         def _attention_is_there(self) -> Self:
@@ -110,6 +118,7 @@ class RnnDecoder(Decoder):
                 options.context_gate, input_size + width * options.input_feed, width
             )
         self.dropout = Dropout(options.dropout)
+        self.truncation = options.truncated_decoder
 
     def start(self, memory: Memory, attention: bool = False) -> RnnState:
         cells = self.start_state(memory)
@@ -120,7 +129,7 @@ class RnnDecoder(Decoder):
 
     def forward(self, tgt: Packed, state: RnnState) -> Decoded:
         order = TimeMajor(tgt.layout)
-        if self.feed:
+        if self.feed or self.truncation:
             return self._position_by_position(tgt, order, state)
         x = order.arrange(tgt.data)
         for number, (layer, cell) in enumerate(zip(self._layers, state.cells, strict=True)):
@@ -139,6 +148,8 @@ class RnnDecoder(Decoder):
         for x, gates in zip(words.split(order.running), all_gates.split(order.running), strict=True):
             if len(x) < len(state.output):
                 state.select(slice(len(x)), slice(len(x)))
+            if self.truncation and steps and len(steps) % self.truncation == 0:
+                state.detach()
             steps.append(self._advance(x, gates, state, product))
         weights = [step.attention for step in steps if step.attention is not None]
         hidden = order.restore(torch.cat([step.hidden for step in steps]))

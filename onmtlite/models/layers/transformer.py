@@ -95,7 +95,9 @@ class FeedForward(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self.dropout.add(x, self.narrow(self._activate(self.widen(self.norm(x)))))
 
-    inline = forward  # for a compiled caller, which would compile again for each layer's own compiled `forward`
+    inline = (
+        forward  # for a compiled caller, which would compile again for each layer's own compiled `forward`
+    )
 
     def _activate(self, inner: Tensor) -> Tensor:
         if self.activation == "relu":

@@ -20,7 +20,7 @@ train:
   share_embeddings: true
   share_decoder_embeddings: true
   param_init: 0
-  dropout: 0.05
+  dropout: 0.1
   attention_dropout: 0
   label_smoothing: 0.1
 
@@ -30,7 +30,7 @@ train:
   normalization: tokens
   optim: muon
   adam_beta2: 0.98
-  learning_rate: 0.008
+  learning_rate: 0.014
   weight_decay: 0.05
   max_grad_norm: 1
   decay_method: wsd
