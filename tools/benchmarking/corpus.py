@@ -1,6 +1,7 @@
 """Multi30k in joint BPE pieces, so that no toolkit is timed on tokenising."""
 
 import random
+import shutil
 from pathlib import Path
 
 import sentencepiece
@@ -34,6 +35,8 @@ def write_encoded_data(raw: Path, folder: Path, pieces: int = PIECES) -> None:
     for name in ("train.en", "train.de", "val.en", "test2016.en"):
         encoded = model.encode(read_lines(raw / name), out_type=str)
         (folder / name).write_text("".join(f"{' '.join(line)}\n" for line in encoded), "utf-8")
+    for language in ("en", "de"):  # for the run that splits them on the fly
+        shutil.copyfile(raw / f"train.{language}", folder / f"raw.{language}")
     counted = (f"{model.id_to_piece(index)}\t{pieces - index}\n" for index in range(3, pieces))
     (folder / "vocab.txt").write_text("".join(counted), "utf-8")
 

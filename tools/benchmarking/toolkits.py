@@ -20,11 +20,20 @@ _PEER_ENVIRONMENT = {
     "HF_HUB_OFFLINE": "1",
 }  # checkpoints are pickles
 _GPU_LOADER = {"num_workers": 3, "bucket_size": 38000}  # a bucket is about one worker's share of the corpus
+_SAMPLING = {"nbest": 64, "alpha": 0.1}
 
 # The options that each of these adds to a workload.
 VARIANTS: dict[str, Config] = {
     "onmtlite": {},
     "onmtlite-compile": {"compile": True},
+    "onmtlite-sampling": {
+        "data": {"multi30k": {"path_src": "raw.en", "path_tgt": "raw.de"}},
+        "src_vocab": "vocab.txt",
+        "share_vocab": True,
+        "transforms": ["sentencepiece"],
+        "src_subword_model": "pieces.model",
+        **{f"{side}_subword_{name}": value for side in ("src", "tgt") for name, value in _SAMPLING.items()},
+    },
     "onmtlite-int8": {"engine": "ctranslate2", "compute_type": "int8"},
     "onmtlite-shortlist": {"engine": "ctranslate2", "compute_type": "int8", "shortlist": True},
     "OpenNMT-py": {},
@@ -55,7 +64,7 @@ def onmtlite(folder: Path, environment: dict[str, str]) -> Toolkit:
         lambda command: [sys.executable, "-m", "onmtlite", command],
         folder,
         environment,
-        lambda options, corpus: options | {"data": f"prepared-{corpus}"},
+        lambda options, corpus: {"data": f"prepared-{corpus}"} | options,
     )
 
 

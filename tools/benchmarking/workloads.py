@@ -76,7 +76,9 @@ _INT8 = ("onmtlite-int8", "onmtlite-shortlist", "CTranslate2")
 WORKLOADS = {
     workload.name: workload
     for workload in (
-        Workload("W1", _TRANSFORMER, _TRAINERS, steps=20, also_suits=("onmtlite-compile",)),
+        Workload(
+            "W1", _TRANSFORMER, ("onmtlite-sampling", *_TRAINERS), steps=20, also_suits=("onmtlite-compile",)
+        ),
         Workload("W2", {}, _TRAINERS, steps=20, also_suits=("onmtlite-compile",)),
         Workload("W3", _DECODING | {"beam_size": 5}, _NATIVE),
         Workload("W3-greedy", _DECODING | {"beam_size": 1}, _NATIVE),

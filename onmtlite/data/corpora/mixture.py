@@ -1,6 +1,7 @@
 """Training corpora, mixed by weight and transformed a pool at a time."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import cached_property
 
@@ -18,9 +19,9 @@ from onmtlite.data.workers import Workers
 from onmtlite.options import Options
 
 POOL_LINES = 50_000  # in memory, shuffled and sorted by length together
-_NICENESS = 10  # workers run ahead, so they take the moments that training leaves
+_NICENESS = 19  # workers run ahead, so they take the moments that training leaves
 
-Pending = list[tuple[str, Callable[[], Chunk]]]
+Pending = list[tuple[Job, Future[Chunk] | None]]
 
 
 class LoaderOptions(Options):
@@ -71,8 +72,9 @@ class Mixture:
     def pool(self, seed: int, epoch: int, number: int) -> Examples:
         serial = epoch * self.pools + number
         pending = self._ahead.pop((seed, serial), None) or self._begin(seed, serial)
+        # Workers go from the front. Taking what is left from the back, this process never waits for them.
+        chunks = [(job.corpus, self._finish(job, future)) for job, future in reversed(pending)][::-1]
         self._ahead = {(seed, serial + 1): self._begin(seed, serial + 1)}
-        chunks = ((corpus, wait()) for corpus, wait in pending)
         dataset = self._encoder.dataset(chunks, self.lexicon, reports=not self._has_reported)
         self._has_reported = True
         return Examples(dataset, np.random.default_rng([seed, serial]).permutation(len(dataset)))
@@ -97,12 +99,13 @@ class Mixture:
             Workers(self._worker_count, self._encoder, self._plugins, _NICENESS)
         )
 
+    def _finish(self, job: Job, future: Future[Chunk] | None) -> Chunk:
+        return future.result() if future and not future.cancel() and future.done() else self._encoder(job)
+
     def _begin(self, seed: int, serial: int) -> Pending:
         jobs: list[Job] = []
         for place, (name, corpus) in enumerate(self._corpora.items()):
             start, stop = (self._quotas[name] * pool // self.pools for pool in (serial, serial + 1))
             jobs += jobs_of(name, corpus.shuffled([seed, place], start, stop), [seed, place, serial, 1])
         uses_workers = self._worker_count and len(jobs) - len(self._corpora) + 1 >= FEWEST_JOBS_FOR_WORKERS
-        return [
-            (job.corpus, self._encoder.begin(job, self._workers if uses_workers else None)) for job in jobs
-        ]
+        return [(job, self._workers.submit(job) if uses_workers else None) for job in jobs]

@@ -2,9 +2,8 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import count, islice
 from typing import NamedTuple
 
@@ -16,7 +15,6 @@ from onmtlite.data.encoding import Chunk
 from onmtlite.data.lexicon import Lexicon
 from onmtlite.data.prepared import Dataset
 from onmtlite.data.shards import Sequences, Shard
-from onmtlite.data.workers import Workers
 from onmtlite.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -46,10 +44,6 @@ class Encoder:
 
     def __call__(self, job: Job) -> Chunk:
         return self.pipelines[job.corpus].encode(job.blocks, job.seed, self.words)
-
-    def begin(self, job: Job, workers: Workers[Chunk] | None) -> Callable[[], Chunk]:
-        """A function that waits for the job's chunk."""
-        return workers.submit(job).result if workers else partial(self, job)
 
     def dataset(self, chunks: Iterable[tuple[str, Chunk]], lexicon: Lexicon, reports: bool) -> Dataset:
         table: dict[str, int] = defaultdict(count().__next__)

@@ -4,6 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from urllib.parse import quote
@@ -51,7 +52,7 @@ def first_chunks(
             uses_workers = workers > 1 and count >= FEWEST_JOBS_FOR_WORKERS * JOB_BLOCKS * BLOCK_LINES
             pending: deque[Callable[[], Chunk]] = deque()
             for job in jobs_of(name, corpus.in_order(count), [seed, place]):
-                pending.append(encoder.begin(job, pool if uses_workers else None))
+                pending.append(pool.submit(job).result if uses_workers else partial(encoder, job))
                 if len(pending) > 2 * workers:
                     yield name, pending.popleft()()
             yield from ((name, wait()) for wait in pending)
