@@ -68,16 +68,20 @@ def test_the_onmtlite_command_lists_its_commands():
     shown = subprocess.check_output([sys.executable, "-m", "onmtlite", "-h"], env=ENVIRONMENT, text=True)
     assert re.findall(r"^  (\w+)", shown, re.MULTILINE) == [
         "preprocess",
+        "build_vocab",
         "train",
         "translate",
         "shortlist",
         "export",
+        "average_models",
+        "release_model",
+        "import",
     ]
 
 
 def test_the_documented_plug_ins_train_translate_and_are_needed_to_load(toy):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
-    for name, block in zip(["summary", "recap", "sharp"], blocks, strict=True):
+    for name, block in zip(["summary", "recap", "sharp"], blocks[:3], strict=True):
         Path(f"{name}.py").write_text(block)
     parts = "-encoder_type summary -summary_dropout 0.2 -decoder_type recap -generator_function sharp"
     train = f"train.py -plugins summary.py recap.py sharp.py -data {toy}/data {parts} -train_steps 2"
@@ -94,6 +98,19 @@ def test_the_documented_plug_ins_train_translate_and_are_needed_to_load(toy):
     )
     subprocess.run(program(translate), env=ENVIRONMENT | {"PYTHONPATH": f"{ROOT}:{Path.cwd()}"}, check=True)
     assert len(read_lines("pred.txt")) == 40
+
+
+def test_the_documented_transform_runs_in_workers_and_travels_in_the_checkpoint():
+    block = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)[3]
+    Path("zeros.py").write_text(block)
+    Path("text").write_text("".join(f"a {number % 100}\n" for number in range(7000)))
+    config = "data: {a: {path_src: text, path_tgt: text}}\nsrc_vocab: v\nshare_vocab: true\n"
+    Path("c.yaml").write_text(f"{config}plugins: [zeros.py]\ntransforms: [zeros]\n")
+    call("build_vocab.py -config c.yaml -n_sample -1 -num_threads 2")
+    assert read_lines("v") == ["a\t14000", "00\t12600", "0\t1400"]
+    call("train.py -config c.yaml -hidden_size 8 -word_vec_size 8 -train_steps 1")
+    Path("new").write_text("a 17\n")
+    assert "['a', '00']" in call("translate.py -model model -src new -plugins zeros.py -verbose").stderr
 
 
 def test_the_demo_learns_something_visible_even_when_cut_short():
