@@ -89,7 +89,7 @@ class Command:
     def settings(self) -> Settings:
         given: dict[str, Any] = {}
         shared = [entry for entry in self._shared if not self._is_for_another_command(entry)]
-        for entry in (*shared, *self._own):
+        for entry in (*legacy.without_dead_aliases(shared), *self._own):
             values = self._parse(entry)
             for name in values:
                 given.pop(f"later_{name}", None)  # a flag replaces the file's whole list
@@ -131,5 +131,5 @@ class Command:
         raise UserError(f"{entry.where}{self._name} has no option {entry.name}.{hint}")
 
     def _is_for_another_command(self, entry: Entry) -> bool:
-        name = ALIASES.get(entry.name, entry.name)
+        name = legacy.modern_name(entry)
         return name not in self._schema and any(name in self._schema_of(command) for command in COMMANDS)

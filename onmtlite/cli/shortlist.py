@@ -7,6 +7,7 @@ from pydantic import Field
 from onmtlite import registry
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.checkpoint.saver import find_checkpoint
+from onmtlite.container import is_torch_save
 from onmtlite.data.corpora.opening import open_corpora
 from onmtlite.data.corpora.pipeline import PipelineOptions
 from onmtlite.data.prepared import PreparedData, open_prepared
@@ -31,6 +32,10 @@ OPTIONS = (ShortlistFileOptions, ShortlistOptions, PipelineOptions, registry.tra
 def run(settings: Settings) -> None:
     files, options = settings.read(ShortlistFileOptions), settings.read(ShortlistOptions)
     checkpoint = Checkpoint.open(find_checkpoint(files.model))
+    if is_torch_save(checkpoint.path):
+        raise UserError(
+            f"{checkpoint.path} is OpenNMT-py's; run onmtlite import -model {checkpoint.path} first."
+        )
     if checkpoint.lexicon.data_type != "text":
         raise UserError(f"A shortlist needs a text source, which {checkpoint.path} does not have.")
     if are_corpora(files.data):

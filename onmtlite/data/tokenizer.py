@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Self
 
 from onmtlite.data.features import SEPARATOR, checked_fields, split_token
-from onmtlite.data.transforms.affixes import Suffix
+from onmtlite.data.transforms.affixes import Affix, Suffix
 from onmtlite.data.transforms.base import Noise, Transform
 from onmtlite.data.transforms.sentencepiece import SentencePiece
 from onmtlite.vocab import SPECIALS, UNK
@@ -80,7 +80,11 @@ class Tokenizer:
         return [SEPARATOR.join([word.lower() if self.lower else word, *rest]) for word, *rest in words]
 
     def _transformed(self, tokens: list[str], steps: Iterable[Transform], noise: Noise | None) -> list[str]:
-        for step in steps:
+        chain = list(steps)
+        for place, step in reversed(list(enumerate(chain))):  # before a subword model can split a tag
+            if isinstance(step, Affix):
+                chain[place], tokens = step.taken_from(tokens)
+        for step in chain:
             if not self.features:
                 tokens = step.apply(tokens, noise)
             elif step.splits_words:

@@ -85,7 +85,7 @@ class CTranslate2Engine:
                 use_vmap=self._has_shortlist,
                 return_scores=scores,
                 return_end_token=True,
-                **_strategy(options),
+                **_strategy(options, len(self._tgt.vocab)),
             )
         except RuntimeError as error:
             if "memory" in str(error):  # CTranslate2 has no exception class for it
@@ -141,13 +141,13 @@ class CTranslate2Engine:
         return sorted(found, key=lambda hypothesis: -hypothesis.score)[: options.n_best]
 
 
-def _strategy(options: SearchOptions) -> dict[str, Any]:
+def _strategy(options: SearchOptions, vocab_size: int) -> dict[str, Any]:
     if not options.samples:
         return {"beam_size": options.beams, "num_hypotheses": options.n_best}
     return {
         "beam_size": 1,
         "num_hypotheses": options.beams,
-        "sampling_topk": max(options.random_sampling_topk, 0),
+        "sampling_topk": options.random_sampling_topk if 0 < options.random_sampling_topk < vocab_size else 0,
         "sampling_topp": options.random_sampling_topp or 1,
         "sampling_temperature": options.random_sampling_temp,
     }

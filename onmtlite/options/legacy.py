@@ -7,6 +7,7 @@ from onmtlite.options.legacy_tables import (
     ALIASES,
     COMMAND_ALIASES,
     NO_EFFECT,
+    OFF,
     REFUSED,
     STAGED,
     SWITCH_ALIASES,
@@ -17,12 +18,26 @@ from onmtlite.options.schema import Entry
 logger = logging.getLogger(__name__)
 
 
-def modernize(entry: Entry, command: str) -> Entry:
-    """The same entry under today's name and value."""
+def modern_name(entry: Entry, command: str = "") -> str:
     is_switch = [word.lower() for word in entry.words] in ([], ["true"], ["false"])
     aliases = ALIASES | COMMAND_ALIASES.get(command, {}) | (SWITCH_ALIASES if is_switch else {})
-    name = aliases.get(entry.name, entry.name)
+    return aliases.get(entry.name, entry.name)
+
+
+def without_dead_aliases(entries: list[Entry]) -> list[Entry]:
+    """A file that has both spellings was last run by a release that read only the newer."""
+    names = {entry.name for entry in entries}
+    for name in sorted(name for name in names if ALIASES.get(name) in names):
+        logger.info("%s has no effect beside %s.", name, ALIASES[name])
+    return [entry for entry in entries if ALIASES.get(entry.name) not in names]
+
+
+def modernize(entry: Entry, command: str) -> Entry:
+    """The same entry under today's name and value."""
+    name = modern_name(entry, command)
     modern = replace(entry, name=name, words=tuple(VALUE_ALIASES.get((name, w), w) for w in entry.words))
+    if name == "transforms":
+        modern = replace(modern, words=tuple(word for word in modern.words if word.lower() not in OFF))
     if modern != entry and len(entry.name) > 1:
         logger.info("Reading -%s as -%s.", *(" ".join([e.name, *e.words]) for e in (entry, modern)))
     return modern
@@ -46,6 +61,8 @@ def dismiss(entry: Entry) -> bool:
     is_bare_switch = not entry.words and not entry.where
     if is_bare_switch or any(_canonical(word) not in map(_canonical, harmless) for word in entry.words):
         raise entry.error(f"not supported; {reason}.")
+    if entry.name == "precision" and entry.words == ("fp16",):
+        logger.info("-precision has no effect here: %s.", NO_EFFECT["fp32"])
     return True
 
 

@@ -41,7 +41,7 @@ _NO_EFFECT_BY_REASON = {
     "validation scores the output alone": "valid_align",
     "rotary positions always turn adjacent pairs, which learns the same": "rotary_interleave",
     "the checkpoint or the prepared data settles it": """
-        share_vocab n_src_feats src_feats_defaults self_attn_type""",
+        share_vocab n_src_feats self_attn_type""",
     "every piece of a word gets the word's features": "reversible_tokenization prior_tokenization",
     "checkpoints hold the vocabularies and transforms": "dump_fields dump_transforms",
     "train never replaces another run's checkpoints": "overwrite",
@@ -71,7 +71,7 @@ _QUANTISED = "LoRA and quantised loading are out of scope"
 _GRAPHS = "graph encoders are out of scope"
 
 # A refused flag is let through when it asks for what happens anyway: `name=value,value`, or off.
-_OFF = ("0", "false", "none", "")
+OFF = ("0", "false", "none", "")
 _REFUSED_BY_REASON = {
     "use -world_size 1 -gpu_ranks 0 to train, or -gpu 0 to translate": "gpuid=none",
     "use -train_steps, or -single_pass for one epoch": "epochs",
@@ -92,7 +92,7 @@ _REFUSED_BY_REASON = {
     _QUANTISED: """
         lora_layers lora_embedding lora_rank=2 lora_alpha=1 lora_dropout quant_layers quant_type w_bit=4
         group_size=128""",
-    "use -engine ctranslate2 with -compute_type": "int8 precision=fp32,",
+    "use -engine ctranslate2 with -compute_type": "int8 precision=fp32,fp16,",
     "the layers of large language models are out of scope": """
         parallel_mode=data_parallel num_experts num_experts_per_tok=2 multiquery num_kv sliding_window
         parallel_residual shared_layer_norm rotary_theta=10000
@@ -102,7 +102,7 @@ _REFUSED_BY_REASON = {
         src_ggnn_size""",
 }
 REFUSED = {
-    name: (reason, tuple(harmless.split(",")) if harmless else _OFF)
+    name: (reason, tuple(harmless.split(",")) if harmless else OFF)
     for reason, flags in _REFUSED_BY_REASON.items()
     for name, _, harmless in (flag.partition("=") for flag in flags.split())
 }

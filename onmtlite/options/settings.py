@@ -17,7 +17,7 @@ Group = TypeVar("Group", bound=Options)
 class Settings:
     def __init__(self, given: Mapping[str, Any], preset: Mapping[str, Any] | None = None) -> None:
         self.given = dict(given)
-        self._preset = dict(preset or {})
+        self.preset = dict(preset or {})
         self._inherited: dict[str, Any] = {}
         self._effective: set[str] = set()
 
@@ -28,14 +28,14 @@ class Settings:
     def withdraw(self, *names: str) -> None:
         """Forget the preset's values for these options, as they do not suit the data."""
         for name in names:
-            self._preset.pop(name, None)
+            self.preset.pop(name, None)
 
     def excuse(self, names: Iterable[str]) -> None:
         """These are never reported as unread, as they were given for another command's sake."""
         self._effective.update(names)
 
     def read(self, group: type[Group], defaults: Mapping[str, Any] | None = None) -> Group:
-        values = {**(defaults or {}), **self._preset, **self._inherited, **self.given}
+        values = {**(defaults or {}), **self.preset, **self._inherited, **self.given}
         try:
             options = group(**{name: values[name] for name in group.model_fields if name in values})
         except ValidationError as error:

@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 AUTO = "auto"
+_SHORTHANDS = {"hidden_size": "dec_hid_size", "word_vec_size": "tgt_word_vec_size", "layers": "dec_layers"}
 
 
 class ResumeOptions(Options):
@@ -109,6 +110,12 @@ class Resume:
         if has_new_goal or not (options.train_from == AUTO or self._is_unfinished(inherited)):
             for goal in DurationOptions.model_fields:  # only an unfinished run's goal still stands
                 inherited.pop(goal, None)
+        if lost := [
+            f"-{name}"
+            for name, value in settings.preset.items()
+            if name not in settings.given and inherited.get(name, value) != value
+        ]:
+            logger.warning("The checkpoint's values override -preset for %s.", ", ".join(lost))
         settings.inherit(inherited)
         self._given_seed = settings.given.get("seed", -1)
 
@@ -215,8 +222,9 @@ class Resume:
 
     def _pass_over_changes(self, settings: Settings, fixed: Mapping[str, Any]) -> None:
         """As OpenNMT-py does. An old command may hold flags that never had an effect on its model."""
-        for name, old in fixed.items():
-            if settings.given.get(name, old) != old:
+        shorthands = {name: fixed[side] for name, side in _SHORTHANDS.items() if side in fixed}
+        for name, old in (shorthands | dict(fixed)).items():
+            if settings.given.get(name, old) not in (old, -1 if name in shorthands else old):
                 given = settings.given.pop(name)
                 logger.warning(f"-{name} {given} has no effect: {self.checkpoint.path} works as with {old}.")
 

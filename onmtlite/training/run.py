@@ -39,7 +39,8 @@ from onmtlite.training.validation import Generate, Validator
 
 logger = logging.getLogger(__name__)
 
-UNKNOWN_SAMPLE = 2000
+UNKNOWN_SAMPLE = 2000  # examples
+MANY_UNKNOWN = 10  # percent
 
 
 def run_training(settings: Settings, team: Team, generate: Generate, plugins: Sequence[str] = ()) -> None:
@@ -94,12 +95,21 @@ def read_plan_and_data(
     settings.note_unread(options_idle_on(data, team))
     data.lexicon.log_sizes()
     logger.info(" * %d training and %d validation pairs", len(data.train), len(data.valid or ()))
-    if resume:
-        sample = data.train.sample(UNKNOWN_SAMPLE) if isinstance(data, Corpora) else data.train
-        for side in SIDES if data.lexicon.data_type == "text" else ["tgt"]:
-            unknown = sample.unknown_percentage(side, UNKNOWN_SAMPLE)
-            logger.info(" * %.1f%% of the %s tokens are unknown to the checkpoint", unknown, side)
+    if resume or isinstance(data, Corpora):  # otherwise preprocess has said it
+        report_unknown(data, "checkpoint" if resume else "vocabulary")
+    if "preset" in settings.given and isinstance(data, Corpora) and not data.lexicon.tgt.tokenizer.splitters:
+        logger.warning(
+            "The presets are tuned for shared subwords, and no transform makes any; see -learn_subwords."
+        )
     return plan, data
+
+
+def report_unknown(data: PreparedData | Corpora, owner: str) -> None:
+    sample = data.train.sample(UNKNOWN_SAMPLE) if isinstance(data, Corpora) else data.train
+    for side in SIDES if data.lexicon.data_type == "text" else ["tgt"]:
+        unknown = sample.unknown_percentage(side, UNKNOWN_SAMPLE)
+        level = logging.WARNING if unknown >= MANY_UNKNOWN else logging.INFO
+        logger.log(level, " * %.1f%% of the %s tokens are unknown to the %s", unknown, side, owner)
 
 
 def build_model(plan: Plan, lexicon: Lexicon, resume: Resume | None) -> Seq2Seq:

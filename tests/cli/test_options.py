@@ -37,11 +37,16 @@ def parse(arguments, config=None, command="train"):
         ),
         ("-rnn_size 512 -start_decay_step 9", {"hidden_size": 512, "start_decay_steps": 9}),
         ("-optim fusedadam -decay_method ''", {"optim": "adam", "decay_method": "none"}),
+        ("-transforms none", {"transforms": []}),
         ("-max_generator_batches 2 -norm_eps 0.000001 -lora_dropout 0.0", {}),
     ],
 )
 def test_flags(arguments, expected):
     assert parse(arguments) == expected
+
+
+def test_old_keys_give_way_to_new_ones_and_to_their_own_command():
+    assert parse("", "hidden_size: 16\nrnn_size: 32\ntgt_prefix: true") == {"hidden_size": 16}
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,10 @@ def test_a_model_without_subwords_takes_them_from_translates_flags():
 
 def test_a_resumed_run_with_sampling_and_stages_equals_an_unbroken_one():
     config(
-        f"{PIECES}src_subword_nbest: -1\nsrc_subword_alpha: 0.2\naccum_count: [1, 2]\naccum_steps: [0, 4]\n"
+        f"{PIECES}src_subword_nbest: -1\nsrc_subword_alpha: 0.2\naccum_count: [1, 2]\naccum_steps: [0, 4]\n",
+        base=CONFIG.replace(
+            "data:\n", "data:\n    whole: {path_src: valid.txt, path_tgt: valid.txt, transforms: []}\n"
+        ),
     )
     run(LEARN)
     train = f"{TRAIN} -train_steps 9 -save_checkpoint_steps 3 -dropout 0.1 0.3 -dropout_steps 0 2"
@@ -154,8 +157,42 @@ def test_tags_choose_among_corpora_and_stay_out_of_the_output():
     )
     run("build_vocab -config c.yaml")
     run(f"{TRAIN} -train_steps 30")
-    for flags, word in (("", "x"), ("-src_prefix <y> -tgt_prefix Ty -tgt_file_prefix", "y")):
-        assert {line.split("\t")[0] for line in translation(flags)} == {word}
+    write_lines("tagged.txt", [f"<y> {line}" for line in read_lines("valid.txt")])
+    write_lines("starts.txt", ["Ty"] * 10)
+    for flags, word in (
+        ("-src_prefix <x>", "x"),
+        ("-src_prefix <y>", "y"),
+        ("-src_prefix <x> -src tagged.txt", "y"),
+        ("-src_prefix <y> -tgt_prefix Ty -tgt_file_prefix", "y"),
+        ("-src_prefix <y> -tgt_prefix Tx -tgt starts.txt -tgt_file_prefix", "y"),
+    ):
+        assert {line.split("\t")[0] for line in translation(flags)} == {word}, flags
+
+
+def test_a_tag_of_one_corpus_is_no_default_and_is_never_split():
+    tagged = "src_prefix: <BT>, transforms: [sentencepiece, prefix]"
+    extra = f"    back: {{path_src: train.txt, path_tgt: train.txt, {tagged}}}\n"
+    config(PIECES, base=CONFIG.replace("    valid:\n", f"{extra}    valid:\n"))
+    run(LEARN)
+    run(f"{TRAIN} -train_steps 1")
+    pieces = Checkpoint.open("run/m_step_1.pt").lexicon.src.tokenizer.encode("kalo")
+    assert "<BT>" not in pieces
+    for line, flags in (
+        ("<BT> kalo", ""),
+        (" ".join(["<BT>", *pieces]), ""),
+        (" ".join(pieces), "-src_prefix <BT>"),
+    ):
+        write_lines("one.txt", [line])
+        assert f"SENT 1: {['<BT>', *pieces]}" in run(
+            f"translate -model run/m -src one.txt -max_length 1 -verbose {flags}"
+        )
+
+
+def test_a_vocabulary_that_does_not_suit_the_transforms_is_a_warning():
+    config(PIECES)
+    run(LEARN)
+    config()
+    assert re.search(r"WARNING\]  \* \d+.\d% of the src tokens are unknown", run(f"{TRAIN} -train_steps 1"))
 
 
 def test_features_in_side_files_equal_inline_ones():
@@ -242,6 +279,7 @@ def test_empty_lines_follow_skip_empty_level():
 
 def test_a_bad_line_met_late_costs_no_training(monkeypatch):
     monkeypatch.setattr("onmtlite.data.corpora.mixture.POOL_LINES", 32)
+    monkeypatch.setattr("onmtlite.training.run.UNKNOWN_SAMPLE", 1)
     config()
     run("build_vocab -config c.yaml")
     write_lines("train.txt", [*made_up_sentences(319), ""])

@@ -1,6 +1,8 @@
 """The order in which a `data:` block's lines reach training."""
 
 import gzip
+import multiprocessing
+import time
 from collections import Counter
 from contextlib import closing
 from itertools import islice
@@ -15,6 +17,7 @@ from onmtlite.data.corpora.index import IndexedCorpus
 from onmtlite.data.corpora.opening import open_corpora
 from onmtlite.data.loader import BatchOptions, TrainingBatches
 from onmtlite.data.subword import SubwordLearningOptions, learn_subword_model
+from onmtlite.data.workers import Workers
 from onmtlite.errors import UserError
 from onmtlite.files import read_lines
 from onmtlite.options import Settings
@@ -146,3 +149,23 @@ def test_a_file_that_changes_during_training_is_noticed():
     write_lines("big", ["a"])
     with pytest.raises(UserError, match="big was changed"):
         list(islice(stream, 30))
+
+
+def test_training_goes_on_when_its_workers_are_killed():
+    expected = pieces(islice(batches().forever(), 40))
+    with closing(batches(num_workers=2)) as source:
+        stream = source.forever()
+        found = pieces(islice(stream, 1))
+        while len(workers := multiprocessing.active_children()) < 2:
+            time.sleep(0.01)
+        for worker in workers:
+            worker.kill()
+        assert found + pieces(islice(stream, 39)) == expected
+    assert not multiprocessing.active_children()
+
+
+def test_a_worker_returns_results_and_raises_errors():
+    with Workers(1, int) as workers:
+        assert workers.submit("12").result() == 12
+        with pytest.raises(ValueError, match="twelve"):
+            workers.submit("twelve").result()

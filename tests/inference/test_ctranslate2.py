@@ -111,7 +111,7 @@ def test_int8_stays_close_and_is_smaller(toy, half_trained):
 
 
 def test_a_seed_repeats_the_samples(toy, half_trained):
-    command = f"-model {half_trained} -src {toy}/test.src -batch_size 8 -random_sampling_topk -1 {CT2} -seed"
+    command = f"-model {half_trained} -src {toy}/test.src -batch_size 8 -random_sampling_topk 99 {CT2} -seed"
     assert translate(f"{command} 1") == translate(f"{command} 1") != translate(f"{command} 2")
 
 

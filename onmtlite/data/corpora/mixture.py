@@ -100,7 +100,10 @@ class Mixture:
         )
 
     def _finish(self, job: Job, future: Future[Chunk] | None) -> Chunk:
-        return future.result() if future and not future.cancel() and future.done() else self._encoder(job)
+        """A job that failed is done again here, whether its worker died or one of its lines is bad."""
+        if future and not future.cancel() and future.done() and not future.exception():
+            return future.result()
+        return self._encoder(job)
 
     def _begin(self, seed: int, serial: int) -> Pending:
         jobs: list[Job] = []

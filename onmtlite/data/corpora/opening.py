@@ -13,6 +13,7 @@ from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.prepared import Dataset
 from onmtlite.data.shards import SIDES
 from onmtlite.data.tokenizer import Tokenizer
+from onmtlite.data.transforms.affixes import Prefix, Suffix
 from onmtlite.data.transforms.reuse import is_split_already
 from onmtlite.errors import UserError
 from onmtlite.options import Settings
@@ -48,8 +49,8 @@ def open_corpora(
     """Under the vocabulary files, or a `trained` model's vocabularies, which those files may extend."""
     pipelines = read_pipelines(data, settings)
     if trained:
-        pipelines = {name: _following(own, trained) for name, own in pipelines.items()}
-    tokenizers = _lasting_tokenizers(pipelines)
+        pipelines = _following(pipelines, trained)
+    tokenizers = {side: _lasting_tokenizer(pipelines, side) for side in SIDES}
     if trained:
         settings.read(VocabFileOptions), settings.read(VocabSizeOptions)  # a restarted command repeats them
         lexicon = _retokenized(trained, tokenizers)
@@ -68,33 +69,53 @@ def _read_whole(pipeline: Pipeline, lexicon: Lexicon) -> Dataset:
     return encoder.dataset(((job.corpus, encoder(job)) for job in jobs), lexicon, reports=True)
 
 
-def _lasting_tokenizers(pipelines: Mapping[str, Pipeline]) -> dict[str, Tokenizer]:
-    """For the checkpoint: those of the corpus with the most steps, and of equals the validation set's."""
-    lasting = {
-        name: {side: getattr(pipelines[name], side).for_translation() for side in SIDES}
+def _lasting_tokenizer(pipelines: Mapping[str, Pipeline], side: str) -> Tokenizer:
+    """For the checkpoint: that of the corpus with the most steps, and of equals the validation set's."""
+    lasting: dict[str, Tokenizer] = {
+        name: getattr(pipelines[name], side).for_translation()
         for name in sorted(pipelines, key=lambda name: name != VALIDATION)
     }
-    chosen = max(lasting, key=lambda name: sum(len(tokenizer.steps) for tokenizer in lasting[name].values()))
-    if any(own != lasting[chosen] for own in lasting.values()):
-        logger.info("The corpora's transforms differ. Translate will apply those of %s by default.", chosen)
-    return lasting[chosen]
-
-
-def _following(pipeline: Pipeline, trained: Lexicon) -> Pipeline:
-    """Text that the config leaves unsplit is split as the model's was."""
-    if not isinstance(trained.src, Side) or trained.src.tokenizer.features != pipeline.src.features:
-        raise UserError("The checkpoint's source has other features than the corpora, or is no text.")
-    tokenizers = {}
-    for side, path in zip(SIDES, pipeline.files, strict=False):
-        own, old = getattr(pipeline, side), getattr(trained, side).tokenizer
-        if own.splitters and old.splitters and own.for_translation().splitters != old.splitters:
-            raise UserError(
-                f"The corpus {pipeline.name} is split into other subwords than the checkpoint's. Give the "
-                "checkpoint's subword models, or leave the transform out to use them."
+    fullest = max(lasting.values(), key=lambda own: (len(own.splitters), len(own.steps)))
+    steps = list(fullest.steps)
+    for kind, flag in ((Prefix, f"-{side}_prefix"), (Suffix, f"-{side}_suffix")):
+        texts = {
+            name: next((s.text for s in own.steps if isinstance(s, kind)), "")
+            for name, own in lasting.items()
+        }
+        if not (known := sorted({*texts.values()} - {""})):
+            continue
+        text = known[0]
+        if len({*texts.values()}) > 1:  # a forced target tag would overrule the source's
+            text = texts.get(VALIDATION, "") if side == "src" else ""
+            logger.info(
+                "The corpora differ in %s. Unless translate is given it, it adds %s.", flag, text or "none"
             )
-        missing = [] if own.splitters or is_split_already(path, old) else old.splitters
-        tokenizers[side] = replace(own, lower=own.lower or old.lower).with_steps([*missing, *own.steps])
-    return pipeline.with_tokenizers(tokenizers)
+        place = next((place for place, step in enumerate(steps) if isinstance(step, kind)), len(steps))
+        steps[place : place + 1] = [kind(text, "\n".join(known))]
+    return fullest.with_steps(steps)
+
+
+def _following(pipelines: Mapping[str, Pipeline], trained: Lexicon) -> dict[str, Pipeline]:
+    """If the config splits no words, its text is split as the model's was."""
+    following = dict(pipelines)
+    for column, side in enumerate(SIDES):
+        old = trained.src_tokenizer if side == "src" else trained.tgt.tokenizer
+        has_splitters = any(getattr(pipeline, side).splitters for pipeline in pipelines.values())
+        for name, pipeline in following.items():
+            own = getattr(pipeline, side)
+            if not isinstance(old, Tokenizer) or old.features != own.features:
+                raise UserError("The checkpoint's source has other features than the corpora, or is no text.")
+            if own.splitters and old.splitters and own.for_translation().splitters != old.splitters:
+                raise UserError(
+                    f"The corpus {name} is split into other subwords than the checkpoint's. Give the "
+                    "checkpoint's subword models, or leave the transform out to use them."
+                )
+            missing = [] if has_splitters or is_split_already(pipeline.files[column], old) else old.splitters
+            if missing:
+                logger.info("%s gets the checkpoint's subwords.", pipeline.files[column])
+            tokenizer = replace(own, lower=own.lower or old.lower).with_steps([*missing, *own.steps])
+            following[name] = replace(pipeline, **{side: tokenizer})
+    return following
 
 
 def _retokenized(trained: Lexicon, tokenizers: Mapping[str, Tokenizer]) -> Lexicon:

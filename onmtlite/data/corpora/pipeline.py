@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from random import Random
 from typing import Literal, Self
 
@@ -73,9 +73,6 @@ class Pipeline:
         corpus = self.corpus
         alignments = [corpus.path_align] if corpus.path_align and self.has_links else []
         return [corpus.path_src, corpus.path_tgt, *corpus.src_feats.values(), *alignments]
-
-    def with_tokenizers(self, tokenizers: Mapping[str, Tokenizer]) -> Self:
-        return replace(self, src=tokenizers["src"], tgt=tokenizers["tgt"])
 
     def encode(self, blocks: Iterable[Block], seed: int | None, words: Mapping[str, Sequence[str]]) -> Chunk:
         """With a seed, the transforms add their noise, and it decides all of that."""

@@ -65,6 +65,8 @@ def learn_subwords(plain: Mapping[str, Pipeline], settings: Settings, lines: int
             splitter = OnmtTokenize.without_subwords(options, side) if "onmt_tokenize" in named else None
             for tokens in map(str.split, own):
                 words.update((t.strip(_MARKS) for t in splitter.apply(tokens, None)) if splitter else tokens)
+        if "onmt_tokenize" in named:  # it never splits a placeholder, such as case markup
+            words = Counter({word: times for word, times in words.items() if not word.startswith("｟")})
         model = _learn_codes(words, size)
     for path in model_paths(settings):
         with atomic_path(path) as temporary:

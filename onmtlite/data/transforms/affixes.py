@@ -1,7 +1,7 @@
 """Tokens before or after each line, such as a language's tag."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from pydantic import Field
 
@@ -13,10 +13,11 @@ from onmtlite.vocab import SPECIALS
 
 @dataclass(frozen=True)
 class Affix(Transform):
-    text: str
+    text: str  # empty only keeps its place among the steps
+    known: str = ""  # after training: the texts of all corpora, a line each
 
     @classmethod
-    def build(cls, options: Transform.Options, side: str) -> Self | None:
+    def build(cls, options: Any, side: str) -> Self | None:
         name = f"{side}_{transforms.name_of(cls)}"
         tokens = getattr(options, name).split()
         if specials := [token for token in tokens if token in SPECIALS]:
@@ -25,6 +26,23 @@ class Affix(Transform):
 
     def added_tokens(self) -> list[str]:
         return self.text.split()
+
+    def parted(self, tokens: list[str]) -> tuple[list[str], list[str]]:
+        """A known affix that the tokens hold already, or none, and the other tokens."""
+        raise NotImplementedError
+
+    def taken_from(self, tokens: list[str]) -> tuple[Self, list[str]]:
+        """A line that bears a known affix keeps that one, and gets no second."""
+        found, rest = self.parted(tokens) if self.known else ([], tokens)
+        return (replace(self, text=" ".join(found)) if found else self), rest
+
+    def undo(self, tokens: list[str]) -> list[str]:
+        return self.parted(tokens)[1]
+
+    def _candidates(self) -> list[list[str]]:
+        return sorted(
+            filter(None, map(str.split, [self.text, *self.known.split("\n")])), key=len, reverse=True
+        )
 
 
 @transforms.register("prefix")
@@ -38,9 +56,9 @@ class Prefix(Affix):
     def apply(self, tokens: list[str], noise: Noise | None) -> list[str]:
         return [*self.text.split(), *tokens]
 
-    def undo(self, tokens: list[str]) -> list[str]:
-        own = self.text.split()
-        return tokens[len(own) :] if tokens[: len(own)] == own else tokens
+    def parted(self, tokens: list[str]) -> tuple[list[str], list[str]]:
+        found = next((own for own in self._candidates() if tokens[: len(own)] == own), [])
+        return found, tokens[len(found) :]
 
 
 @transforms.register("suffix")
@@ -54,6 +72,6 @@ class Suffix(Affix):
     def apply(self, tokens: list[str], noise: Noise | None) -> list[str]:
         return [*tokens, *self.text.split()]
 
-    def undo(self, tokens: list[str]) -> list[str]:
-        own = self.text.split()
-        return tokens[: -len(own)] if tokens[-len(own) :] == own else tokens
+    def parted(self, tokens: list[str]) -> tuple[list[str], list[str]]:
+        found = next((own for own in self._candidates() if tokens[-len(own) :] == own), [])
+        return found, tokens[: len(tokens) - len(found)]

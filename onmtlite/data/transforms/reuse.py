@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 from pydantic import Field
@@ -31,6 +31,7 @@ class GivenTransformOptions(TransformOptions):
         description="The input is already split into the model's subwords, and the output stays so. "
         "By default, the marks in a file's first lines tell.",
     )
+    src_feats_defaults: str = Field("", description="The features of a word that has none.")
 
 
 def is_split_already(path: str, tokenizer: Tokenizer) -> bool:
@@ -57,18 +58,27 @@ def for_translating(lexicon: Lexicon, settings: Settings, source: str | None) ->
             "%s is already split into subwords, so the output stays split too; see -tokenized.", source
         )
     if is_split:
-        tokenizers = {name: replace(own, lower=False).with_steps([]) for name, own in tokenizers.items()}
+        tokenizers = {name: _after_splitting(own) for name, own in tokenizers.items()}
     changed = {name: replace(side, tokenizer=tokenizers[name]) for name, side in sides.items()}
     return Lexicon(changed.get("src", lexicon.src), changed["tgt"])
 
 
-def _merged(tokenizer: Tokenizer, side: str, options: TransformOptions, settings: Settings) -> Tokenizer:
+def _after_splitting(tokenizer: Tokenizer) -> Tokenizer:
+    """What is left to do to text that is split already."""
+    steps = list(takewhile(lambda step: not step.splits_words, reversed(tokenizer.steps)))
+    return replace(tokenizer, lower=False).with_steps(reversed(steps))
+
+
+def _merged(tokenizer: Tokenizer, side: str, options: GivenTransformOptions, settings: Settings) -> Tokenizer:
     held = {step.name: step for step in tokenizer.steps}
     names = options.transforms if held.keys() <= {*options.transforms} else [*held, *options.transforms]
     steps: list[Transform | None] = []
     for name in dict.fromkeys(names):
         choice = transforms.choose(name, settings)
-        if name in held and not (issubclass(choice.component, Affix) and f"{side}_{name}" in settings.given):
+        if isinstance(stored := held.get(name), Affix) and f"{side}_{name}" in settings.given:
+            given = stored.build(choice.options, side)
+            steps.append(replace(stored, text=given.text if given else ""))
+        elif name in held:
             _check_same_model(held[name], choice.options, side)
             steps.append(held[name])
         elif choice.component.splits_words and tokenizer.splitters:
@@ -77,6 +87,8 @@ def _merged(tokenizer: Tokenizer, side: str, options: TransformOptions, settings
             )
         else:
             steps.append(choice.component.build(choice.options, side))
+    if tokenizer.features and options.src_feats_defaults:
+        tokenizer = replace(tokenizer, feature_defaults=options.src_feats_defaults)
     return tokenizer.with_steps(steps).for_translation()
 
 

@@ -56,7 +56,7 @@ class SentencePiece(Transform):
         return type(self)(self.model)
 
     def has_split(self, line: str) -> bool:
-        return line.startswith(WORD_MARK)
+        return f" {WORD_MARK}" in f" {line}"
 
     def pieces(self) -> list[str]:
         """Every token that it can produce from text that it covers."""

@@ -143,7 +143,7 @@ class RnnDecoder(Decoder):
     def _position_by_position(self, tgt: Packed, order: TimeMajor, state: RnnState) -> Decoded:
         product, words = LoopProduct(), order.arrange(tgt.data)
         state.select(order.by_length, order.by_length)
-        steps = []
+        steps: list[Decoded] = []
         all_gates = self._layers[0].input_gates(words)
         for x, gates in zip(words.split(order.running), all_gates.split(order.running), strict=True):
             if len(x) < len(state.output):
