@@ -130,18 +130,18 @@ def test_media_through_all_three_commands(data_type, model):
         write_lines(f"{name}.src", (line.removeprefix("files/") for line in read_lines(f"files/{name}.src")))
     files = "-train_src train.src -train_tgt files/train.tgt -valid_src test.src -valid_tgt files/test.tgt"
     run(f"preprocess {files} -save_data d -src_dir files {SETTINGS[data_type]}")
-    flags = f"-model_type {data_type} -conv_channels 8 16 -lambda_ctc 1 -batch_size 16 -train_steps 200"
+    flags = f"-model_type {data_type} -conv_channels 8 16 -lambda_ctc 1 -batch_size 16 -train_steps 280"
     assert "; ctc: " in run(f"train -data d -seed 1 {model} {flags} {QUICK_LEARNING} -valid_metrics BLEU")
 
-    run("train -data d -train_from model_step_200.pt -train_steps 201 -freeze_encoder")
+    run("train -data d -train_from model_step_280.pt -train_steps 281 -freeze_encoder")
     assert_close(
-        *(Checkpoint.open(f"model_step_{step}.pt").tensors("model.src_embeddings.") for step in (200, 201)),
+        *(Checkpoint.open(f"model_step_{step}.pt").tensors("model.src_embeddings.") for step in (280, 281)),
         atol=0,
         rtol=0,
     )
 
     shutil.move("files", "moved")
-    translate = "translate -model model_step_200.pt -src test.src -tgt moved/test.tgt"
+    translate = "translate -model model_step_280.pt -src test.src -tgt moved/test.tgt"
     assert "test.src:1: there is no file" in refused(translate)
     translate += " -src_dir moved"
     log = run(f"{translate} -report_wer -plot_attention plots -attn_debug {SETTINGS[data_type]}")
