@@ -43,4 +43,5 @@ translate:
   output: runs/sigmorphon/fre.test.txt
   batch_size: 128
   max_length: 50
+  ctc_weight: 0  # CTC helps training, but cannot spell more phones than a word has letters
   report_wer: true
