@@ -1,4 +1,4 @@
-# OpenNMT-py's recipe in tools/race.py: a small Transformer for about twelve minutes on two cores.
+# OpenNMT-py's recipe in tools/race.py: a small Transformer for minutes on two cores.
 # The race adds the data, and stretches start_decay_steps and decay_steps with train_steps.
 encoder_type: transformer
 decoder_type: transformer
@@ -19,15 +19,15 @@ attention_dropout: [0.0]
 label_smoothing: 0.1
 
 batch_type: tokens
-batch_size: 2048
+batch_size: 1024
 normalization: tokens
 optim: adam
 adam_beta2: 0.98
 max_grad_norm: 1
 decay_method: noamwd
-learning_rate: 1.0
+learning_rate: 0.5
 warmup_steps: 300
 train_steps: 1700
-start_decay_steps: 1250
-decay_steps: 50
+start_decay_steps: 1000
+decay_steps: 70
 learning_rate_decay: 0.8
