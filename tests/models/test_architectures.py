@@ -123,7 +123,7 @@ def test_shared_and_tied_embeddings_are_one_tensor():
         ({"encoder_type": "brnn", "hidden_size": 7}, "must be even"),
         ({"share_decoder_embeddings": True, "word_vec_size": 8}, r"\(12\) to equal -tgt_word_vec_size \(8\)"),
         ({"bridge": True, "decoder_type": "transformer"}, "never reads"),
-        ({"encoder_type": "ggnn"}, "Choose from brnn"),
+        ({"encoder_type": "graph"}, "Choose from brnn"),
     ],
 )
 def test_impossible_models_are_refused(options, message):
