@@ -13,6 +13,7 @@ from safetensors.numpy import save_file
 
 from onmtlite.errors import UserError
 from onmtlite.files import atomic_path
+from onmtlite.storage import local_path
 
 _HEADER_KEY = "onmtlite"
 _TORCH_SAVE_MAGIC = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")
@@ -65,7 +66,7 @@ def write(path: str | Path, header: Header, arrays: Mapping[str, np.ndarray]) ->
 def is_torch_save(path: str | Path) -> bool:
     """Whether the file is a pickle of torch's, as those of OpenNMT-py are."""
     try:
-        with open(path, "rb") as stream:
+        with open(local_path(path), "rb") as stream:
             return stream.read(4) in _TORCH_SAVE_MAGIC
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
@@ -77,13 +78,13 @@ def read_header(path: str | Path) -> Header:
             f"{path} was written by torch.save, as in OpenNMT-py. To use its checkpoint or vocabulary here, "
             f"first run onmtlite import -model {path} -output NEW.pt."
         )
-    with intact(path), safe_open(path, "numpy") as stored:
+    with intact(path), safe_open(local_path(path), "numpy") as stored:
         return dict(json.loads(stored.metadata()[_HEADER_KEY]))
 
 
 def read_arrays(path: str | Path, prefix: str) -> dict[str, np.ndarray]:
     """The arrays whose names start with `prefix`, without it. The others stay on disk."""
-    with intact(path), safe_open(path, "numpy") as stored:
+    with intact(path), safe_open(local_path(path), "numpy") as stored:
         names = stored.keys()
         return {
             name.removeprefix(prefix): stored.get_tensor(name) for name in names if name.startswith(prefix)

@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 from onmtlite.errors import UserError
+from onmtlite.storage import is_url, local_path, uploading
 
 STANDARD_STREAM = "-"
 MAX_LINE_BYTES = 1 << 20
@@ -22,8 +23,8 @@ MAX_LINE_BYTES = 1 << 20
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
-def _open(path: str, mode: str) -> IO[bytes]:
-    return _OPENERS.get(Path(path).suffix.lower(), open)(path, mode)
+def _open(name: str, path: str | Path, mode: str) -> IO[bytes]:
+    return _OPENERS.get(Path(name).suffix.lower(), open)(path, mode)
 
 
 def is_compressed(path: str) -> bool:
@@ -39,8 +40,11 @@ def read_bytes(path: str, size: int) -> Iterator[bytes]:
 @contextmanager
 def _reading(path: str) -> Iterator[IO[bytes]]:
     try:
-        with nullcontext(sys.stdin.buffer) if path == STANDARD_STREAM else _open(path, "rb") as stream:
-            yield stream
+        if path == STANDARD_STREAM:
+            yield sys.stdin.buffer
+        else:
+            with _open(path, local_path(path), "rb") as stream:
+                yield stream
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise UserError(f"Cannot read {_name(path)}: {getattr(error, 'strerror', None) or error}.") from None
 
@@ -49,12 +53,16 @@ def _name(path: str) -> str:
     return "standard input" if path == STANDARD_STREAM else path
 
 
-def open_output(path: str) -> AbstractContextManager[IO[bytes]]:
+@contextmanager
+def open_output(path: str) -> Iterator[IO[bytes]]:
     """Standard output, or a file that is compressed if its name says so."""
     if path == STANDARD_STREAM:
-        return nullcontext(sys.stdout.buffer)
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    return _open(path, "wb")
+        yield sys.stdout.buffer
+        return
+    with uploading(path) if is_url(path) else nullcontext(Path(path)) as file:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with _open(path, file, "wb") as stream:
+            yield stream
 
 
 def read_lines(path: str) -> Iterator[str]:
@@ -94,10 +102,13 @@ def is_stream(path: str) -> bool:
     return path == STANDARD_STREAM or Path(path).is_fifo() or Path(path).is_char_device()
 
 
+def atomic_path(path: str | Path) -> AbstractContextManager[Path]:
+    """A temporary file to fill, which takes the name `path` only once it is whole and stored."""
+    return uploading(str(path)) if is_url(path) else _replacing(Path(path))
+
+
 @contextmanager
-def atomic_path(path: str | Path) -> Iterator[Path]:
-    """A temporary file to fill, which takes the name `path` only once it is whole and on disk."""
-    target = Path(path)
+def _replacing(target: Path) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     # A folder, as some writers make files of their own beside it. A kill leaves it behind.
     with TemporaryDirectory(".tmp", f".{target.name}.", target.parent) as folder:

@@ -1,13 +1,16 @@
 from contextlib import chdir
+from itertools import count
 
 import pytest
 import torch
 from hypothesis import settings
 
 from tests.helpers import GPU_FLAGS, QUICK_LEARNING, SMALL_TRANSFORMER, run, write_reversal
+from tests.servers import s3_server
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+BUCKET_NUMBERS = count()
 torch.set_num_threads(1)  # tiny models gain nothing from more, and lose much on a busy machine
 
 
@@ -30,8 +33,8 @@ def _own_folder_and_seed(tmp_path, monkeypatch):
 def toy(tmp_path_factory):
     """A folder with a reversal task as text (train, valid, test) and prepared (data)."""
     folder = tmp_path_factory.mktemp("toy")
-    for seed, (name, count) in enumerate({"train": 2000, "valid": 40, "test": 40}.items()):
-        write_reversal(folder / name, count, seed)
+    for seed, (name, lines) in enumerate({"train": 2000, "valid": 40, "test": 40}.items()):
+        write_reversal(folder / name, lines, seed)
     with chdir(folder):
         files = "-train_src train.src -train_tgt train.tgt -valid_src valid.src -valid_tgt valid.tgt"
         run(f"preprocess {files} -share_vocab -save_data data")
@@ -44,3 +47,16 @@ def half_trained(toy):
     with chdir(toy):
         run(f"train -data data {SMALL_TRANSFORMER} {QUICK_LEARNING} -seed 1 -train_steps 60 -save_model m")
     return toy / "m_step_60.pt"
+
+
+@pytest.fixture(scope="session")
+def s3_store(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("minio")) as store:
+        yield store
+
+
+@pytest.fixture
+def s3(s3_store):
+    """The URL of a new, empty bucket on a MinIO server on loopback."""
+    s3_store.mkdir(bucket := f"bucket-{next(BUCKET_NUMBERS)}")
+    return f"s3://{bucket}"

@@ -1,18 +1,18 @@
 """The mean of several checkpoints' weights."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from onmtlite.checkpoint.format import Checkpoint, Snapshot, require_one_lexicon, write_checkpoint
 from onmtlite.errors import UserError
 from onmtlite.models.builder import ModelSpec
 from onmtlite.options import Settings
+from onmtlite.storage import is_same_file
 
 
 def average_checkpoints(paths: Sequence[str], output: str) -> None:
     """Options come from the first. The result has no optimiser, and the highest of the steps."""
     checkpoints = [Checkpoint.open(path) for path in paths]
-    if Path(output).exists() and any(map(Path(output).samefile, paths)):
+    if any(is_same_file(output, path) for path in paths):
         raise UserError(f"{output} is one of the checkpoints to average; give another -output.")
     require_one_lexicon(checkpoints)
     first = checkpoints[0]

@@ -11,11 +11,12 @@ from onmtlite.errors import UserError, require_extra
 from onmtlite.models.builder import ModelSpec
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Settings
+from onmtlite.storage import local_only
 
 
 def export(checkpoint: Checkpoint, output: str, quantization: str) -> None:
     """The folder appears only once it is whole, and never replaces anything."""
-    target = Path(output).resolve()
+    target = local_only(output, "-output").resolve()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise UserError(f"-output {output} already exists; remove it, or name a new folder.")
     convertible_options(checkpoint)

@@ -3,7 +3,6 @@
 import logging
 from base64 import b64encode
 from collections.abc import Mapping
-from pathlib import Path
 
 from sentencepiece import SentencePieceProcessor
 
@@ -12,9 +11,11 @@ from onmtlite.checkpoint.format import Checkpoint, Snapshot, write_checkpoint
 from onmtlite.checkpoint.opennmt.convert import read_opennmt
 from onmtlite.container import Header
 from onmtlite.data.lexicon import Lexicon
+from onmtlite.data.subword import read_subword_model
 from onmtlite.errors import UserError
 from onmtlite.models.builder import ModelSpec
 from onmtlite.options import Settings
+from onmtlite.storage import is_same_file
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ def import_file(path: str, output: str, subword_models: Mapping[str, str | None]
     """A checkpoint or a .vocab.pt. `subword_models` has a SentencePiece file or None, for src and tgt."""
     if not container.is_torch_save(path):
         raise UserError(f"{path} was not written by OpenNMT-py, so there is nothing to import.")
-    if Path(output).exists() and Path(output).samefile(path):
+    if is_same_file(output, path):
         raise UserError(f"-output {output} would overwrite the -model file.")
     header, weights = read_opennmt(path)
     for side, model in subword_models.items():
@@ -43,14 +44,8 @@ def import_file(path: str, output: str, subword_models: Mapping[str, str | None]
 
 
 def _embed(side: Header, path: str, flag: str) -> None:
-    try:
-        model = Path(path).read_bytes()
-        processor = SentencePieceProcessor()
-        processor.load_from_serialized_proto(model)
-    except OSError as error:
-        raise UserError(f"Cannot read {flag} {path}: {error.strerror}.") from None
-    except RuntimeError:
-        raise UserError(f"{flag} {path} is not a SentencePiece model.") from None
+    model, processor = read_subword_model(path), SentencePieceProcessor()
+    processor.load_from_serialized_proto(model)
     pieces = sum(not processor.is_unknown(processor.piece_to_id(word)) for word in side["words"])
     if pieces < _LEAST_SHARE_OF_PIECES * min(len(side["words"]), processor.get_piece_size()):
         logger.warning(

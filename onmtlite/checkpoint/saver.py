@@ -2,13 +2,13 @@
 
 import logging
 import shutil
-from glob import escape, glob
+from glob import escape
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryFile
 
 from pydantic import Field
 
+from onmtlite import storage
 from onmtlite.checkpoint.format import Snapshot, write_checkpoint
 from onmtlite.data.lexicon import Lexicon
 from onmtlite.errors import UserError
@@ -21,7 +21,9 @@ logger = logging.getLogger(__name__)
 class SaverOptions(Options):
     """Checkpoints."""
 
-    save_model: str = Field("model", min_length=1, description="Checkpoints are named PREFIX_step_N.pt.")
+    save_model: str = Field(
+        "model", min_length=1, description="Checkpoints are named PREFIX_step_N.pt. It may be a URL."
+    )
     save_checkpoint_steps: int = Field(
         5000, ge=0, description="Save after every so many steps, and always at the end; 0 is only at the end."
     )
@@ -33,11 +35,9 @@ class SaverOptions(Options):
         return f"{self.save_model}_step_{step}.pt"
 
     def steps_on_disk(self) -> list[int]:
-        steps = (
-            path.removesuffix(".pt").rpartition("_")[2]
-            for path in glob(f"{escape(self.save_model)}_step_*.pt")
-        )
-        return sorted(int(step) for step in steps if step.isdecimal() and Path(self.path(int(step))).exists())
+        paths = storage.paths_starting(f"{self.save_model}_step_")
+        steps = {path.removesuffix(".pt").rpartition("_")[2] for path in paths}
+        return sorted({int(s) for s in steps if s.isdecimal() and storage.is_file(self.path(int(s)))})
 
 
 class Saver:
@@ -54,16 +54,15 @@ class Saver:
         if not self.saves:
             logger.warning("-keep_checkpoint 0: this run saves nothing.")
             return
-        prefix = Path(self.path(0).removesuffix("0.pt"))
         try:
-            prefix.parent.mkdir(parents=True, exist_ok=True)
-            TemporaryFile(dir=prefix.parent).close()
-        except OSError as error:
-            raise UserError(f"-save_model: cannot write in {prefix.parent}: {error.strerror}.") from None
+            storage.check_writable(self.path(0))
+        except UserError as error:
+            raise UserError(f"-save_model: {error}") from None
+        prefix = Path(self.path(0).removesuffix("0.pt"))
         for half_written in prefix.parent.glob(f".{escape(prefix.name)}*.pt.*.tmp"):
             shutil.rmtree(half_written, ignore_errors=True)
         self._in_the_way = [self.path(step) for step in self._options.steps_on_disk() if step > start_step]
-        if source and any(Path(path).samefile(source) for path in self._in_the_way):
+        if source and any(storage.is_same_file(path, source) for path in self._in_the_way):
             raise UserError(
                 f"Counting from step {start_step} could replace {source}; give another -save_model."
             )
@@ -88,23 +87,22 @@ class Saver:
         logger.info("Saving checkpoint %s", self.path(snapshot.step))
         write_checkpoint(self.path(snapshot.step), self._spec, self._lexicon, snapshot)
         for step in outdated:
-            Path(self.path(step)).unlink(missing_ok=True)
+            storage.remove(self.path(step))
 
     def _move_earlier_run_aside(self) -> None:
         """Left in place, its files would be replaced, or be taken for this run's newest."""
-        paths, self._in_the_way = [Path(path) for path in self._in_the_way if Path(path).exists()], []
+        paths, self._in_the_way = list(filter(storage.is_file, self._in_the_way)), []
         if paths:
-            folders = (Path(f"{self._options.save_model}.earlier{number}") for number in count(1))
-            folder = next(folder for folder in folders if not folder.exists())
-            folder.mkdir()
+            folders = (f"{self._options.save_model}.earlier{number}" for number in count(1))
+            folder = next(folder for folder in folders if folder not in storage.paths_starting(folder))
             for path in paths:
-                path.rename(folder / path.name)
+                storage.move_into(folder, path)
             logger.warning("Moved %d checkpoints of an earlier run to %s.", len(paths), folder)
 
 
 def find_checkpoint(name: str) -> str:
     """The file of that name, or else the newest checkpoint that has it as its -save_model prefix."""
-    if not name or Path(name).is_file():
+    if not name or storage.is_file(name):
         return name
     run = SaverOptions(save_model=name)
     steps = run.steps_on_disk()

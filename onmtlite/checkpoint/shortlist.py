@@ -11,6 +11,7 @@ from onmtlite import container
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.lexicon import Side
 from onmtlite.errors import UserError
+from onmtlite.storage import is_url
 from onmtlite.vocab import SPECIALS
 
 _SECTION = "shortlist."
@@ -42,7 +43,7 @@ class Shortlist:
     def store(self, path: str) -> None:
         """Replace the checkpoint with one that also holds this, and no earlier shortlist."""
         own = {_SECTION + name: array for name, array in vars(self).items()}
-        real = Path(path).resolve()
+        real = path if is_url(path) else Path(path).resolve()
         container.write(real, container.read_header(path), container.read_arrays(path, "") | own)
 
     @classmethod

@@ -4,13 +4,13 @@ import logging
 import sys
 import threading
 from logging.handlers import BufferingHandler
-from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field
 from tqdm import tqdm
 
 from onmtlite.options import Options
+from onmtlite.storage import local_only
 
 
 class LogOptions(Options):
@@ -60,7 +60,7 @@ class Logs:
     def configure(self, options: LogOptions) -> None:
         self._logger.removeHandler(self._early)
         if options.log_file:
-            Path(options.log_file).parent.mkdir(parents=True, exist_ok=True)
+            local_only(options.log_file, "-log_file").parent.mkdir(parents=True, exist_ok=True)
             self._add(
                 handler := logging.FileHandler(options.log_file, encoding="utf-8"), options.log_file_level
             )

@@ -1,7 +1,6 @@
 """`onmtlite release_model`."""
 
 import logging
-from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
@@ -13,6 +12,7 @@ from onmtlite.checkpoint.shortlist import Shortlist
 from onmtlite.cli import export
 from onmtlite.errors import UserError
 from onmtlite.options import Options, Settings
+from onmtlite.storage import is_same_file
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def run(settings: Settings) -> None:
         return
     settings.note_unread()
     checkpoint = Checkpoint.open(find_checkpoint(options.model))
-    if Path(options.output).exists() and Path(options.output).samefile(checkpoint.path):
+    if is_same_file(options.output, checkpoint.path):
         raise UserError(f"-output would replace {checkpoint.path} and its training state; name another file.")
     average_checkpoints([checkpoint.path], options.output)  # the mean of one is its weights alone
     if shortlist := Shortlist.stored_in(checkpoint):

@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -37,6 +36,7 @@ from onmtlite.metrics import BleuOptions
 from onmtlite.options import Options, Settings
 from onmtlite.options.config_file import read_mapping
 from onmtlite.search.base import SearchOptions
+from onmtlite.storage import is_same_file
 
 logger = logging.getLogger(__name__)
 
@@ -67,10 +67,9 @@ class TranslateOptions(Options):
             raise ValueError("-src and -tgt cannot both be standard input")
         if self.phrase_table and not self.replace_unk:
             raise ValueError("-phrase_table needs -replace_unk")
-        output = Path(self.output)
         inputs = [("-src", self.src), ("-tgt", self.tgt), ("-phrase_table", self.phrase_table)]
         for flag, path in [*inputs, *(("-model", model) for model in self.checkpoints)]:
-            if path and output.is_file() and Path(path).is_file() and output.samefile(path):
+            if path and is_same_file(self.output, path):
                 raise ValueError(f"-output {self.output} would overwrite the {flag} file")
         return self
 

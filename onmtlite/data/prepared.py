@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from glob import escape, glob
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +13,7 @@ from onmtlite.data.lexicon import Example, Lexicon
 from onmtlite.data.shards import SIDES, Sequences, Shard
 from onmtlite.errors import BadLine, UserError
 from onmtlite.options import Settings
+from onmtlite.storage import is_file, paths_starting, read_all
 from onmtlite.vocab import UNK
 
 PREPARED_DATA = Format("prepared data", 1)
@@ -24,8 +24,8 @@ def vocab_path(prefix: str) -> str:
     return f"{prefix}.vocab.pt"
 
 
-def shards_folder(prefix: str) -> Path:
-    return Path(f"{prefix}.shards")
+def shards_folder(prefix: str) -> str:
+    return f"{prefix}.shards"
 
 
 def write_manifest(folder: Path, manifest: Header) -> None:
@@ -33,16 +33,16 @@ def write_manifest(folder: Path, manifest: Header) -> None:
 
 
 def read_manifest(prefix: str) -> Header:
-    path = shards_folder(prefix) / MANIFEST
-    if not path.is_file():
-        if old := sorted(glob(f"{escape(prefix)}.train*.pt")):
+    path = f"{shards_folder(prefix)}/{MANIFEST}"
+    if not is_file(path):
+        if old := sorted(name for name in paths_starting(f"{prefix}.train") if name.endswith(".pt")):
             raise UserError(f"{old[0]} is OpenNMT-py's format; run preprocess again, with -overwrite.")
         raise UserError(
             f"There is no prepared data at {prefix} (no {path}). Run preprocess first, with "
             f"-save_data {prefix} or with the same -config."
         )
     with intact(path):
-        manifest = json.loads(path.read_text("utf-8"))
+        manifest = json.loads(read_all(path))
     PREPARED_DATA.check(path, manifest)
     return manifest
 
@@ -177,7 +177,7 @@ def open_prepared(
             "-lower). Run preprocess again with the checkpoint as -src_vocab."
         )
     folder = shards_folder(prefix)
-    with intact(folder / MANIFEST):
+    with intact(f"{folder}/{MANIFEST}"):
         train, valid = (
             Dataset([Shard.open(folder, shard) for shard in manifest[split]], manifest["tokens"], lexicon)
             if manifest[split]

@@ -23,6 +23,7 @@ from onmtlite.data.workers import usable_cores
 from onmtlite.errors import UserError
 from onmtlite.files import STANDARD_STREAM, is_stream, read_aligned
 from onmtlite.options import Options, Settings
+from onmtlite.storage import is_url, local_only, version_of
 
 logger = logging.getLogger(__name__)
 
@@ -76,10 +77,11 @@ class Preprocessor:
 
     def run(self) -> None:
         prefix = self._corpus.save_data
+        local_only(prefix, "-save_data")
         if self._is_done_already():
             logger.info("%s is up to date; -overwrite would make it again.", prefix)
             return
-        folder = shards_folder(prefix)
+        folder = Path(shards_folder(prefix))
         folder.parent.mkdir(parents=True, exist_ok=True)
         # Earlier output is replaced only once the new output is whole.
         with TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
@@ -110,7 +112,9 @@ class Preprocessor:
         lexicon.log_sizes()
         for tally in tallies.values():
             tally.report_tokens(lexicon, tokens)
-        src_dir = os.path.abspath(lexicon.src.folder) if isinstance(lexicon.src, MediaSource) else None
+        src_dir = lexicon.src.folder if isinstance(lexicon.src, MediaSource) else None
+        if src_dir and not is_url(src_dir):
+            src_dir = os.path.abspath(src_dir)
         write_manifest(
             folder, {"recipe": self._recipe, "src_dir": src_dir, "valid": [], **shards, "tokens": tokens}
         )
@@ -143,12 +147,12 @@ class Preprocessor:
         incidental = {"overwrite", "num_threads", "report_every", "log_file", "log_file_level", "plugins"}
         return {
             "options": {name: value for name, value in settings.given.items() if name not in incidental},
-            "inputs": {path: [(stat := os.stat(path)).st_size, stat.st_mtime_ns] for path in inputs},
+            "inputs": {path: version_of(path) for path in inputs},
         }
 
     def _is_done_already(self) -> bool:
         prefix = self._corpus.save_data
-        existing = [path for path in (shards_folder(prefix), Path(vocab_path(prefix))) if path.exists()]
+        existing = [path for path in map(Path, (shards_folder(prefix), vocab_path(prefix))) if path.exists()]
         if self._corpus.overwrite or not existing:
             return False
         if len(existing) == 2 and self._recipe and read_manifest(prefix).get("recipe") == self._recipe:

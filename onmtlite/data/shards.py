@@ -9,6 +9,7 @@ import numpy as np
 
 from onmtlite.container import Header
 from onmtlite.errors import UserError
+from onmtlite.storage import is_file, local_path
 
 SIDES = ("src", "tgt")
 _ID, _OFFSET = np.dtype("<i4"), np.dtype("<i8")
@@ -72,9 +73,9 @@ class Shard:
     _ids: Mapping[str, np.ndarray]
 
     @classmethod
-    def open(cls, folder: Path, description: Header) -> Self:
+    def open(cls, folder: str, description: Header) -> Self:
         info = ShardInfo(**description)
-        stem = f"{folder / info.name}"
+        stem = f"{folder}/{info.name}"
         return cls(
             info,
             _map(f"{stem}.lines", _OFFSET, info.examples),
@@ -112,6 +113,6 @@ def _runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 def _map(path: str, dtype: np.dtype, size: int) -> np.ndarray:
-    if not Path(path).is_file() or Path(path).stat().st_size != size * dtype.itemsize:
+    if not is_file(path) or Path(file := local_path(path)).stat().st_size != size * dtype.itemsize:
         raise UserError(f"{path} is missing or cut short; run preprocess again with -overwrite.")
-    return np.asarray(np.memmap(path, dtype, "r")) if size else np.zeros(0, dtype)
+    return np.asarray(np.memmap(file, dtype, "r")) if size else np.zeros(0, dtype)

@@ -5,7 +5,6 @@ import logging
 import random
 import re
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
@@ -14,6 +13,7 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from onmtlite.errors import UserError
 from onmtlite.files import MAX_LINE_BYTES
 from onmtlite.options import Options
+from onmtlite.storage import read_all
 
 logger = logging.getLogger(__name__)
 
@@ -69,11 +69,9 @@ def learn_subword_model(lines: Iterable[str], algorithm: Algorithm, options: Sub
 
 
 def read_subword_model(path: str) -> bytes:
+    model = read_all(path)
     try:
-        model = Path(path).read_bytes()
         SentencePieceProcessor().load_from_serialized_proto(model)
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
     except (RuntimeError, ValueError):
         raise UserError(f"{path} is not a SentencePiece model; give the `.model` file.") from None
     return model

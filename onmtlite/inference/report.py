@@ -14,6 +14,7 @@ from onmtlite.inference.results import Output, Result
 from onmtlite.metrics import BleuOptions, corpus_score, error_rates, rouge_scores
 from onmtlite.options import Options
 from onmtlite.search.base import SearchOptions
+from onmtlite.storage import local_only
 from onmtlite.vocab import SPECIALS, UNK
 
 logger = logging.getLogger(__name__)
@@ -94,7 +95,7 @@ class TranslationReport:
     ) -> None:
         if options.plot_attention:
             require_extra("matplotlib", "plot")
-            Path(options.plot_attention).mkdir(parents=True, exist_ok=True)
+            local_only(options.plot_attention, "-plot_attention").mkdir(parents=True, exist_ok=True)
         self._is_audio = data_type == "audio"
         self._sources: list[tuple[str, ...]] = []
         self._options, self._bleu, self._search = options, bleu, search

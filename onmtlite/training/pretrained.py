@@ -14,6 +14,7 @@ from onmtlite.errors import UserError
 from onmtlite.models.embeddings.base import Embeddings
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Options
+from onmtlite.storage import local_path
 
 logger = logging.getLogger(__name__)
 
@@ -92,7 +93,7 @@ def freeze_parts(model: Seq2Seq, options: FreezeOptions) -> None:
 
 def _read_table(path: str) -> Tensor:
     try:
-        table = torch.load(path, "cpu", weights_only=True)
+        table = torch.load(local_path(path), "cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, ValueError):
         table = None
     if not isinstance(table, Tensor) or table.dim() != 2:

@@ -5,13 +5,13 @@ import textwrap
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 from tqdm import tqdm
 
 from onmtlite.options import Options
+from onmtlite.storage import local_only
 from onmtlite.training.parallel.team import Team
 from onmtlite.training.statistics import Statistics
 from onmtlite.training.validation import Sample
@@ -56,7 +56,8 @@ class Reporter:
             from torch.utils.tensorboard import SummaryWriter  # slow to import
 
             self._board = SummaryWriter(
-                Path(self.options.tensorboard_log_dir, time.strftime("%b-%d_%H-%M-%S"))
+                local_only(self.options.tensorboard_log_dir, "-tensorboard_log_dir")
+                / time.strftime("%b-%d_%H-%M-%S")
             )
         self._bar = tqdm(
             total=self._last_step or None,

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Literal, Self
 
 import torch
@@ -17,6 +16,7 @@ from onmtlite.data.prepared import open_prepared
 from onmtlite.errors import UserError
 from onmtlite.models.builder import ModelSpec
 from onmtlite.options import Options, Settings
+from onmtlite.storage import is_same_file
 from onmtlite.training.duration import DurationOptions
 from onmtlite.training.parallel.team import Team
 from onmtlite.training.plan import Plan
@@ -184,7 +184,7 @@ class Resume:
                 self.load_weights(state.model, "training.unaveraged.")
             if state.batches.resume(training["order"]):
                 state.history = History(state.history.options, training["history"])
-                if Path(checkpoint.path).resolve() == Path(saver.path(checkpoint.step)).resolve():
+                if is_same_file(checkpoint.path, saver.path(checkpoint.step)):
                     self._adopt_saved_files(state)
             else:
                 logger.info("The data is not the checkpoint's, so its order and early stopping start afresh.")

@@ -171,7 +171,7 @@ def test_a_diverged_run_stops_and_saves_no_broken_weights(train):
     ("flags", "message"),
     [
         ("-data nowhere", "Run preprocess first"),
-        ("-save_model /dev/null/m", "cannot write in /dev/null"),
+        ("-save_model /dev/null/m", "Cannot write in /dev/null"),
         ("-world_size 99 -gpu_ranks 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16", "asks for GPU 16"),
         ("-gpu_ranks 1", "CUDA_VISIBLE_DEVICES"),
         ("-early_stopping_criteria BLEU", "needs -valid_metrics BLEU"),

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from glob import escape, glob
 from typing import Any
 
 from safetensors import SafetensorError
@@ -18,6 +17,7 @@ from onmtlite.container import Header
 from onmtlite.errors import UserError
 from onmtlite.models.builder import ModelSpec
 from onmtlite.options import Settings
+from onmtlite.storage import local_path, paths_starting
 
 logger = logging.getLogger(__name__)
 
@@ -80,11 +80,13 @@ def _weights(path: str, stored: dict[str, Any]) -> dict[str, Tensor]:
 def _weights_beside(path: str) -> dict[str, Tensor]:
     """Training in 3.x writes NAME.safetensors; its converters write shards such as NAME.00.safetensors."""
     name = path.removesuffix(".pt")
-    files = glob(f"{escape(name)}.safetensors") or sorted(glob(f"{escape(name)}.*.safetensors"))
+    files = sorted(file for file in paths_starting(f"{name}.") if file.endswith(".safetensors"))
+    if f"{name}.safetensors" in files:
+        files = [f"{name}.safetensors"]
     if not files:
         raise UserError(f"{path} keeps its weights in {name}.safetensors, which is missing.")
     try:
-        return {key: weight for file in files for key, weight in load_file(file).items()}
+        return {key: weight for file in files for key, weight in load_file(local_path(file)).items()}
     except (OSError, SafetensorError) as error:
         raise UserError(f"Cannot read the weights of {path} in {', '.join(files)}: {error}.") from None
 

@@ -9,6 +9,7 @@ import torch
 
 from onmtlite.container import Damaged
 from onmtlite.errors import UserError
+from onmtlite.storage import local_path
 
 _NAMES_BY_MODULE = {
     "argparse": "Namespace",
@@ -38,10 +39,11 @@ def load_pickle(path: str) -> Any:
     stand_ins: list[Any] = [
         (StandIn, f"{module}.{name}") for module, names in _NAMES_BY_MODULE.items() for name in names.split()
     ]
+    file = local_path(path)
     try:
         with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings(action="ignore"):
             # Mapped, the optimiser's moments are never read. Files from before torch 1.6 cannot be mapped.
-            return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+            return torch.load(file, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
     except Exception as error:  # a malformed pickle can raise nearly anything
         if stranger := re.search(r"GLOBAL (\S+)", str(error)):
             raise UserError(

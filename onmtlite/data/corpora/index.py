@@ -12,6 +12,7 @@ import numpy as np
 
 from onmtlite.errors import UserError
 from onmtlite.files import MAX_LINE_BYTES, is_compressed, is_stream, read_aligned, read_bytes
+from onmtlite.storage import local_path
 
 BLOCK_LINES = 32  # the index holds one offset for so many lines, and they are shuffled together
 
@@ -41,7 +42,7 @@ class _IndexedFile:
         self.path, self.lines = path, 0
         copy = TemporaryFile() if is_compressed(path) else None  # noqa: SIM115
         self._offsets = np.concatenate([[0], *self._scan(copy)]).astype(np.int64)
-        self._file = copy or open(path, "rb", buffering=0)  # noqa: SIM115
+        self._file = copy or open(local_path(path), "rb", buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._file.flush()
         self._stamp = self._current_stamp()

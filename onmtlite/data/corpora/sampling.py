@@ -20,6 +20,7 @@ from onmtlite.data.shards import SIDES
 from onmtlite.data.workers import Workers
 from onmtlite.options import Options
 from onmtlite.options.corpora import VALIDATION
+from onmtlite.storage import local_only
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ class SampleFolderOptions(Options):
 
     @property
     def folder(self) -> Path:
-        return Path(self.save_data).parent / "samples"
+        return local_only(self.save_data, "-save_data").parent / "samples"
 
 
 def first_chunks(

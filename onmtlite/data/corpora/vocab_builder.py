@@ -20,6 +20,7 @@ from onmtlite.errors import UserError
 from onmtlite.files import atomic_path
 from onmtlite.options import Options, Settings
 from onmtlite.options.corpora import are_corpora
+from onmtlite.storage import is_file
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +75,7 @@ def _check_outputs(outputs: Sequence[str], inputs: Sequence[str], overwrite: boo
         if os.path.realpath(path) in taken:
             raise UserError(f"{path} is named twice; for one vocabulary on both sides, give -share_vocab.")
         taken.add(os.path.realpath(path))
-        if os.path.exists(path) and not overwrite:
+        if is_file(path) and not overwrite:
             raise UserError(f"{path} exists; add -overwrite to replace it.")
 
 

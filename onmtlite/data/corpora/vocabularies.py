@@ -1,7 +1,6 @@
 """The vocabulary files of a `data:` block: build_vocab writes them, and train reads them."""
 
 from collections.abc import Collection, Mapping
-from pathlib import Path
 
 from pydantic import Field
 
@@ -10,8 +9,10 @@ from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.shards import SIDES
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.errors import UserError
+from onmtlite.files import is_stream
 from onmtlite.options import Options, Settings
 from onmtlite.options.config_file import read_mapping
+from onmtlite.storage import is_file
 from onmtlite.vocab import Vocab, pruned_vocab, read_word_list
 
 
@@ -73,7 +74,7 @@ def read_lexicon(
 
 
 def _listed(path: str, floor: int) -> list[str]:
-    if not Path(path).exists():
+    if not (is_file(path) or is_stream(path)):
         raise UserError(f"There is no vocabulary {path}; run onmt_build_vocab with the same -config first.")
     if path.endswith(".pt"):
         raise UserError(

@@ -2,8 +2,7 @@
 
 import re
 from functools import lru_cache
-from pathlib import Path
-from typing import Literal, Self
+from typing import IO, Literal, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -48,13 +47,13 @@ class AudioOptions(MediaOptions):
     def shape(self) -> tuple[int, int]:
         return 1, self.mel_bins or self._frame // 2 + 1
 
-    def decode(self, path: Path) -> np.ndarray:
+    def decode(self, file: str | IO[bytes], path: str) -> np.ndarray:
         require_extra("soundfile", "audio")
         require_extra("soxr", "audio")
         import soundfile
         import soxr
 
-        with soundfile.SoundFile(path) as sound:
+        with soundfile.SoundFile(file) as sound:
             if sound.frames > MAX_SECONDS * sound.samplerate:
                 raise BadLine(f"{path} is longer than {MAX_SECONDS} seconds.")
             if (sizes := _SHORT_DATA.search(sound.extra_info)) and int(sizes[2]) + 1 < int(

@@ -1,7 +1,6 @@
 """Images, read with pillow."""
 
-from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -33,13 +32,13 @@ class ImageOptions(MediaOptions):
     def shape(self) -> tuple[int, int]:
         return self.image_channel_size, self.image_height
 
-    def decode(self, path: Path) -> np.ndarray:
+    def decode(self, file: str | IO[bytes], path: str) -> np.ndarray:
         require_extra("PIL", "image")
         from PIL import Image, ImageOps
 
         too_large = BadLine(f"{path} has more than {MAX_PIXELS:,} pixels.")
         try:
-            with Image.open(path, formats=["PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP"]) as stored:
+            with Image.open(file, formats=["PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP"]) as stored:
                 if stored.width * stored.height > MAX_PIXELS:
                     raise too_large
                 image = ImageOps.exif_transpose(stored)

@@ -12,6 +12,7 @@ from onmtlite.data.media.audio import AudioOptions
 from onmtlite.data.media.base import MediaOptions
 from onmtlite.data.media.image import ImageOptions
 from onmtlite.options import Options, Settings
+from onmtlite.storage import is_url
 
 MEDIA: dict[str, type[MediaOptions]] = {"img": ImageOptions, "audio": AudioOptions}
 
@@ -50,7 +51,9 @@ class MediaSource:
         return " ".join(tokens)
 
     def read(self, path: str) -> np.ndarray:
-        return self.options.read(Path(self.folder, path))
+        return self.options.read(
+            f"{self.folder.rstrip('/')}/{path}" if is_url(self.folder) else Path(self.folder, path)
+        )
 
     def to_header(self) -> Header:
         return {"data_type": self.data_type, "options": self.options.model_dump()}

@@ -3,7 +3,6 @@
 import logging
 from dataclasses import replace
 from itertools import islice, takewhile
-from pathlib import Path
 
 from pydantic import Field
 
@@ -16,6 +15,7 @@ from onmtlite.errors import UserError
 from onmtlite.files import is_stream, read_lines
 from onmtlite.options import Options, Settings
 from onmtlite.registry import transforms
+from onmtlite.storage import is_file
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +94,7 @@ def _merged(tokenizer: Tokenizer, side: str, options: GivenTransformOptions, set
 
 def _check_same_model(held: Transform, options: Options, side: str) -> None:
     path = getattr(options, f"{side}_subword_model", None)
-    if path and Path(path).is_file():  # an old script may name a file that did not travel with the checkpoint
+    if path and is_file(path):  # an old script may name a file that did not travel with the checkpoint
         given = type(held).build(options, side)
         if given and given.for_translation() != held:
             logger.warning(f"The {side} {held.name} options differ from the checkpoint's, which are used.")
