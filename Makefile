@@ -17,7 +17,7 @@ lint: .venv/dev.installed
 
 reference: .venv/dev.installed
 	$(BIN)/python tools/option_reference.py > docs/options.md
-	$(BIN)/python tools/option_reference.py --catalog > onmtlite/cli/catalog.json
+	$(BIN)/python tools/option_reference.py --catalog > onmtlite/api/catalog.json
 	$(BIN)/python tools/flag_status.py > docs/opennmt-flags.md
 
 $(BIN)/python:

@@ -1,6 +1,45 @@
 """A config-driven sequence-to-sequence toolkit."""
 
-from onmtlite.errors import UserError
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from onmtlite.errors import Stopped, UserError
+
+if TYPE_CHECKING:
+    from onmtlite.api.preprocessing import preprocess
+    from onmtlite.api.results import Hypothesis, Translation
+    from onmtlite.api.training import train
+    from onmtlite.api.translation import Translator
 
 __version__ = "0.1.0"
-__all__ = ["UserError", "__version__"]
+__all__ = [
+    "Hypothesis",
+    "Stopped",
+    "Translation",
+    "Translator",
+    "UserError",
+    "__version__",
+    "preprocess",
+    "train",
+]
+
+# Imported on first use, as torch takes seconds to load.
+_HOMES = {
+    "preprocess": "preprocessing",
+    "train": "training",
+    "Translator": "translation",
+    "Translation": "results",
+    "Hypothesis": "results",
+}
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'onmtlite' has no attribute {name!r}")
+        return getattr(import_module(f"onmtlite.api.{_HOMES[name]}"), name)

@@ -24,6 +24,10 @@ class WorkerCrash(Exception):
     """An unexpected error in another process. The message is its traceback."""
 
 
+def explain_os_error(error: OSError) -> str:
+    return f"{error.filename}: {error.strerror}." if error.filename else str(error)
+
+
 def require_extra(module: str, extra: str) -> None:
     if not find_spec(module):
         raise UserError(

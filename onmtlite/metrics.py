@@ -1,9 +1,9 @@
 """Scores of output text against references, computed by sacrebleu, rouge-score and jiwer."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Literal
+from typing import Any, Literal, cast
 
 import jiwer
 import regex
@@ -38,16 +38,56 @@ class Score:
         return f"{self.name} = {self.value:.2f} ({self.method})"
 
 
-def corpus_score(
-    name: MetricName, outputs: Sequence[str], references: Sequence[str], options: BleuOptions
-) -> Score:
-    metric: BLEU | CHRF | TER
+@dataclass(frozen=True)
+class Comparison:
+    """Two systems' scores, by sacrebleu's paired bootstrap."""
+
+    name: str
+    value: float
+    baseline: float
+    interval: float  # half the width of the 95% confidence interval of `value`
+    p_value: float  # of a difference this large between systems that are equally good
+    method: str
+
+
+# Below, `references` has a list of lines for each reference translation.
+References = Sequence[Sequence[str]]
+
+
+def _metric(name: MetricName, options: BleuOptions) -> BLEU | CHRF | TER:
     if name == "BLEU":
-        metric = BLEU(lowercase=options.bleu_lowercase, tokenize=options.bleu_tokenize, force=True)
-    else:
-        metric = CHRF() if name == "chrF" else TER()
-    value = metric.corpus_score(outputs, [references]).score
+        return BLEU(lowercase=options.bleu_lowercase, tokenize=options.bleu_tokenize, force=True)
+    return CHRF() if name == "chrF" else TER()
+
+
+def corpus_score(
+    name: MetricName, outputs: Sequence[str], references: References, options: BleuOptions
+) -> Score:
+    metric = _metric(name, options)
+    value = metric.corpus_score(outputs, references).score
     return Score(name, value, f"sacrebleu {metric.get_signature()}")
+
+
+def paired_bootstrap(
+    name: MetricName,
+    outputs: Sequence[str],
+    baseline: Sequence[str],
+    references: References,
+    options: BleuOptions,
+    samples: int,
+) -> Comparison:
+    from sacrebleu.significance import PairedTest
+
+    systems = [("baseline", baseline), ("system", outputs)]
+    signatures, results = PairedTest(systems, {name: _metric(name, options)}, references, "bs", samples)()
+    ((key, signature),) = signatures.items()
+    theirs, ours = cast(list[Any], results[key])
+    figures = ours.score, theirs.score, ours.ci, ours.p_value
+    value, other, interval, p_value = map(float, figures)
+    # sacrebleu finds no resample further apart than equal systems are, and so would call them different.
+    return Comparison(
+        name, value, other, interval, p_value if value != other else 1.0, f"sacrebleu {signature}"
+    )
 
 
 class AnyScriptTokenizer:
@@ -57,11 +97,12 @@ class AnyScriptTokenizer:
         return _WORD.findall(text.lower())
 
 
-def rouge_scores(outputs: Sequence[str], references: Sequence[str]) -> list[Score]:
+def rouge_scores(outputs: Sequence[str], references: References) -> list[Score]:
+    """Each line counts with its best reference."""
     from rouge_score.rouge_scorer import RougeScorer  # slow to import, and few runs need it
 
     scorer = RougeScorer(list(_ROUGE_NAMES), tokenizer=AnyScriptTokenizer())
-    lines = [scorer.score(reference, output) for output, reference in zip(outputs, references, strict=True)]
+    lines = [scorer.score_multi(own, output) for output, *own in zip(outputs, *references, strict=True)]
     method = "rouge-score, mean F1 over lines, lower-cased words in any script, no stemming"
     return [
         Score(name, 100 * fmean(line[kind].fmeasure for line in lines), method)
@@ -70,19 +111,30 @@ def rouge_scores(outputs: Sequence[str], references: Sequence[str]) -> list[Scor
 
 
 def error_rates(
-    outputs: Sequence[str], references: Sequence[str], sources: Sequence[Hashable]
+    outputs: Sequence[str], references: References, sources: Sequence[Hashable] = ()
 ) -> list[Score]:
-    """If a source recurs, as a word with two pronunciations does, also how many match none of their lines."""
-    outputs, references = ([" ".join(line.split()) for line in lines] for lines in (outputs, references))
-    is_right = [output == reference for output, reference in zip(outputs, references, strict=True)]
+    """Each line counts with its nearest reference.
+
+    If a source recurs, as a word with two pronunciations does, also how many match none of their lines.
+    """
+    outputs, *references = ([" ".join(line.split()) for line in lines] for lines in (outputs, *references))
+    by_line = list(zip(outputs, zip(*references, strict=True), strict=True))
+    is_right = [output in own for output, own in by_line]
+
+    def rate(measure: Callable[..., float]) -> float:
+        nearest = [
+            min(own, key=lambda line: measure(line, output)) if own[1:] else own[0] for output, own in by_line
+        ]
+        return 100 * measure(nearest, list(outputs))
+
     scores = [
-        Score("WER", 100 * jiwer.wer(references, outputs), "jiwer, words split at spaces"),
-        Score("CER", 100 * jiwer.cer(references, outputs), "jiwer, spaces included"),
+        Score("WER", rate(jiwer.wer), "jiwer, words split at spaces"),
+        Score("CER", rate(jiwer.cer), "jiwer, spaces included"),
         Score("Line error", 100 - 100 * fmean(is_right), f"of {len(outputs)} lines"),
     ]
     distinct, matched = (
         set(sources),
-        {source for source, right in zip(sources, is_right, strict=True) if right},
+        {source for source, right in zip(sources, is_right, strict=False) if right},
     )
     if len(distinct) < len(sources):
         method = f"of {len(distinct)} distinct sources, matching none of their references"

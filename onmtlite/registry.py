@@ -95,6 +95,11 @@ schedules = Registry("decay_method", "onmtlite.training.schedules")
 transforms = Registry("transforms", "onmtlite.data.transforms")
 
 
+def has_components_from(module: str) -> bool:
+    registries = (value for value in globals().values() if isinstance(value, Registry))
+    return any(each.__module__ == module for registry in registries for each in registry._classes.values())
+
+
 def load_plugins(names: Iterable[str]) -> bool:
     """Import the installed plug-in packages, then the given modules and `.py` files. True if any."""
     plugins = [*(entry.module for entry in entry_points(group=PLUGIN_ENTRY_POINTS)), *names]

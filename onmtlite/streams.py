@@ -18,13 +18,21 @@ def stream_count(device: torch.device) -> int:
     return max(count for count in range(1, MOST_STREAMS + 1) if threads % count == 0)
 
 
+def use_threads(count: int) -> None:
+    """Give the calling thread so many of torch's."""
+    torch.get_num_threads()  # a thread's first use sets it to the default, which must not come later
+    torch.set_num_threads(count)
+
+
 class Streams:
     """A context manager: threads that divide torch's own threads between them."""
 
     def __init__(self, count: int) -> None:
         self.count = count
         self._threads = torch.get_num_threads()
-        self._pool = ThreadPoolExecutor(count, initializer=self._take_share)
+        self._pool = ThreadPoolExecutor(
+            count, initializer=use_threads, initargs=(max(self._threads // count, 1),)
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -35,7 +43,3 @@ class Streams:
 
     def map(self, work: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
         return map(work, items) if self.count == 1 else self._pool.map(work, items)
-
-    def _take_share(self) -> None:
-        torch.get_num_threads()  # a thread's first use sets it to the default, which must not come later
-        torch.set_num_threads(max(self._threads // self.count, 1))

@@ -1,15 +1,21 @@
-"""Other programs that tests run on loopback."""
+"""The servers that tests run on loopback."""
 
 import os
+import shlex
 import shutil
 import socket
 import subprocess
+import threading
 import time
 from contextlib import contextmanager
 
 import fsspec
+import httpx
 import pytest
 
+from onmtlite.cli.command import Command
+from onmtlite.cli.serve import application
+from onmtlite.serving.listening import listen, server_of
 from tests.helpers import ROOT
 
 
@@ -26,6 +32,31 @@ def wait_for_port(port, process):
                 return
         time.sleep(0.05)
     raise AssertionError("the server never listened")
+
+
+def wait_until(condition):
+    for _ in range(3000):
+        if condition():
+            return
+        time.sleep(0.01)
+    raise AssertionError("it never happened")
+
+
+@contextmanager
+def serving(flags):
+    """`onmtlite serve` in a thread of this process. Gives a client."""
+    app, options = application(Command("serve", shlex.split(f"{flags} -port 0")).settings())
+    server = server_of(app)
+    with listen(options) as listener:
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            with httpx.Client(base_url=address, timeout=60, trust_env=False, verify=False) as client:
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 @contextmanager

@@ -2,7 +2,8 @@
 
 import sys
 
-from onmtlite.cli.command import COMMANDS, schema_of
+from onmtlite.api.arguments import COMMANDS
+from onmtlite.cli.command import schema_of
 from onmtlite.options.catalog import dump_catalog
 from onmtlite.options.reference import markdown
 

@@ -26,7 +26,7 @@ def main() -> None:
         raise UserError(f"{arguments.src} has no lines.")
     outputs = [_SENTENCE_END.split(src)[0] if arguments.first_sentence else src for src, _ in pairs]
     references = [tgt for _, tgt in pairs]
-    for score in (corpus_score("BLEU", outputs, references, bleu), *rouge_scores(outputs, references)):
+    for score in (corpus_score("BLEU", outputs, [references], bleu), *rouge_scores(outputs, [references])):
         print(score)
 
 

@@ -1,7 +1,7 @@
 """`onmtlite build_vocab`."""
 
 from onmtlite import registry
-from onmtlite.cli.command import CommonOptions
+from onmtlite.api.arguments import CommonOptions
 from onmtlite.data.corpora.pipeline import PipelineOptions
 from onmtlite.data.corpora.sampling import SampleFolderOptions
 from onmtlite.data.corpora.subword_learning import LearnOptions

@@ -1,135 +1,56 @@
-"""One command with its arguments: from flags and a config file to `Settings`."""
+"""One command with its flags. Each is a module of this package with OPTIONS and run()."""
 
-import os
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
-from pathlib import Path
 from types import ModuleType
-from typing import Any
 
-from pydantic import Field
-
+from onmtlite.api.arguments import COMMANDS, Arguments, catalogued_schema, declared_schema
 from onmtlite.cli.logs import LogOptions
-from onmtlite.errors import UserError, suggestion
-from onmtlite.options import Options, Settings, legacy
-from onmtlite.options.catalog import load_schema
-from onmtlite.options.config_file import read_config
-from onmtlite.options.corpora import are_corpora
+from onmtlite.options import Settings
 from onmtlite.options.flags import read_flags
-from onmtlite.options.legacy_tables import ALIASES
-from onmtlite.options.presets import PresetOptions, preset_values
 from onmtlite.options.reference import help_text
 from onmtlite.options.schema import Entry, Schema
-from onmtlite.options.settings import explain_missing
-from onmtlite.registry import Registry, load_plugins
 
-# Each is a module of this package with OPTIONS and run(). It is imported on demand, as torch loads slowly.
-COMMANDS = {
-    "preprocess": "Turn aligned text files into vocabularies and shards.",
-    "build_vocab": "Count the tokens of a `data:` block's corpora into vocabulary files.",
-    "train": "Train a model on prepared data, or on a `data:` block's corpora.",
-    "translate": "Translate raw text with a checkpoint.",
-    "shortlist": "Store in a checkpoint which target tokens each source token makes likely.",
-    "export": "Write a checkpoint as a CTranslate2 folder.",
-    "average_models": "Write a checkpoint whose weights are the mean of several checkpoints' weights.",
-    "release_model": "Write a checkpoint without its training state.",
-    "import": "Convert a checkpoint of OpenNMT-py.",
-}
-_MODULES = {"import": "import_model"}  # a keyword cannot name a module
-CATALOG = Path(__file__).with_name("catalog.json")
-
-
-class CommonOptions(Options):
-    """Configuration."""
-
-    config: str | None = Field(None, description="A YAML file of options. Flags override it.")
-    save_config: str | None = Field(None, description="Write the given options to this YAML file, and exit.")
-    plugins: list[str] = Field([], description="Modules or .py files to import, for their components.")
+_MODULES = {"import": "import_model", "inspect": "inspect_model"}  # a keyword, and a module of Python's
+_FIRST_WORD = {"inspect": "model", "score": "hyp", "serve": "model"}  # what a word before any flag means
 
 
 def _module(command: str) -> ModuleType:
+    """Imported on demand, as torch loads slowly."""
     return import_module(f"{__package__}.{_MODULES.get(command, command)}")
 
 
 def schema_of(command: str) -> Schema:
-    groups: list[type[Options]] = [CommonOptions]
-    components = {}
-    for source in _module(command).OPTIONS:
-        if isinstance(source, Registry):
-            groups += source.option_groups()
-            components[source.flag] = source.names()
-        else:
-            groups.append(source)
-    return Schema.of([*groups, LogOptions], components)
+    return declared_schema([*_module(command).OPTIONS, LogOptions])
 
 
-def catalogued_schema(command: str) -> Schema:
-    """The same without plug-ins, and without waiting for torch. `make reference` writes the catalog."""
-    return load_schema(CATALOG.read_text("utf-8"), command)
+def _quickest_schema(command: str, has_plugins: bool) -> Schema:
+    # A program that has torch already gains no time from the catalog, and may have registered components.
+    return schema_of(command) if has_plugins or "torch" in sys.modules else catalogued_schema(command)
 
 
-class Command:
+def _as_server_config(entry: Entry) -> Entry:
+    """OpenNMT-py's server took its JSON file as -config, and later as -model_config."""
+    is_json = entry.name in ("config", "c") and "".join(entry.words).lower().endswith(".json")
+    return (
+        replace(entry, name="model_config_file") if is_json or entry.name in ("model_config", "m") else entry
+    )
+
+
+class Command(Arguments):
     def __init__(self, name: str, argv: Sequence[str]) -> None:
-        self._name = name
-        self._shared: list[Entry] = []  # a config file's top level, which may hold other commands' options
-        self._own = read_flags(argv)
-        if path := self._early_value("config"):
-            self._shared, section = read_config(path, name, COMMANDS)
-            self._own = section + self._own
-        has_plugins = load_plugins(self._early_value("plugins") or [])  # they add options, so they come first
-        # A program that has torch already gains no time from the catalog, and may have registered components.
-        self._schema_of = schema_of if has_plugins or "torch" in sys.modules else catalogued_schema
-        self._schema = self._schema_of(name)
+        entries = read_flags(argv, _FIRST_WORD.get(name))
+        super().__init__(
+            name, list(map(_as_server_config, entries)) if name == "serve" else entries, _quickest_schema
+        )
 
     def help(self) -> str:
-        usage = f"onmtlite {self._name} [-config FILE] [options]"
-        return help_text(usage, COMMANDS[self._name], self._schema)
-
-    def settings(self) -> Settings:
-        given: dict[str, Any] = {}
-        shared = [entry for entry in self._shared if not self._is_for_another_command(entry)]
-        for entry in (*legacy.without_dead_aliases(shared), *self._own):
-            values = self._parse(entry)
-            for name in values:
-                given.pop(f"later_{name}", None)  # a flag replaces the file's whole list
-            given |= values
-        config, copy = given.pop("config", None), given.get("save_config")
-        if config and copy and os.path.realpath(config) == os.path.realpath(copy):
-            raise UserError(
-                f"-save_config would replace {config} with one command's options; name another file."
-            )
-        settings = Settings(given, preset_values(given, self._name, self._schema))
-        settings.read(PresetOptions)
-        if self._name != "preprocess" and shared and not are_corpora(given.get("data", "")):
-            for_preprocess = {entry.name for entry in shared} & self._schema_of("preprocess").keys()
-            settings.excuse(for_preprocess - {entry.name for entry in self._own})
-        return settings
+        first = f" [{_FIRST_WORD[self.name].upper()}]" if self.name in _FIRST_WORD else ""
+        usage = f"onmtlite {self.name}{first} [-config FILE] [options]"
+        return help_text(usage, COMMANDS[self.name], self.schema)
 
     def run(self, settings: Settings) -> None:
-        required = (name for name, option in self._schema.items() if option.field.is_required())
-        if missing := [name for name in required if name not in settings.given]:
-            raise UserError(explain_missing(missing))
-        _module(self._name).run(settings)
-
-    def _early_value(self, name: str) -> Any:
-        entries = [entry for entry in self._shared + self._own if entry.name == name]
-        return Schema.of([CommonOptions])[name].parse(entries[-1]) if entries else None
-
-    def _parse(self, entry: Entry) -> dict[str, Any]:
-        if entry.name == "config" and entry.where:
-            raise entry.error("one config file cannot include another.")
-        entry = legacy.modernize(entry, self._name)
-        if entry.name in self._schema:
-            return {part.name: self._schema[part.name].parse(part) for part in legacy.stages(entry)}
-        if legacy.dismiss(entry):
-            return {}
-        if owners := [command for command in COMMANDS if entry.name in self._schema_of(command)]:
-            hint = f" It belongs to {' and '.join(owners)}."
-        else:
-            hint = suggestion(entry.name, [*self._schema, *ALIASES])
-        raise UserError(f"{entry.where}{self._name} has no option {entry.name}.{hint}")
-
-    def _is_for_another_command(self, entry: Entry) -> bool:
-        name = legacy.modern_name(entry)
-        return name not in self._schema and any(name in self._schema_of(command) for command in COMMANDS)
+        self.require_all(settings)
+        _module(self.name).run(settings)

@@ -7,9 +7,10 @@ import sys
 from collections.abc import Callable, Sequence
 
 from onmtlite import __version__
-from onmtlite.cli.command import COMMANDS, Command, CommonOptions
+from onmtlite.api.arguments import COMMANDS, CommonOptions
+from onmtlite.cli.command import Command
 from onmtlite.cli.logs import LogOptions, Logs
-from onmtlite.errors import Stopped, UserError, WorkerCrash, suggestion
+from onmtlite.errors import Stopped, UserError, WorkerCrash, explain_os_error, suggestion
 from onmtlite.options.config_file import write_config
 
 logger = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ def _guarded(action: Callable[[Logs], None]) -> int:
             logger.critical("%s", error)
             return 1
         except OSError as error:
-            logger.critical("%s", f"{error.filename}: {error.strerror}." if error.filename else error)
+            logger.critical("%s", explain_os_error(error))
             return 1
         except Stopped as stop:
             logger.warning("Stopped by %s. Go on with -train_from auto.", signal.Signals(stop.args[0]).name)

@@ -14,7 +14,7 @@ from onmtlite.data.features import split_token
 from onmtlite.data.media.source import MEDIA, DataTypeOptions, FolderOptions, MediaSource
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.transforms.base import Transform
-from onmtlite.errors import UserError
+from onmtlite.errors import BadLine, UserError
 from onmtlite.options import Settings
 from onmtlite.vocab import UNK, Vocab
 
@@ -112,6 +112,11 @@ class Lexicon:
         return Example(
             self.src.ids(src), words, self.copy_ids(words, words), self.copy_ids(tgt, words), links
         )
+
+    def media_example(self, name: str, content: bytes) -> Example:
+        if not isinstance(self.src, MediaSource):
+            raise BadLine("this model reads text, and not images or audio.")
+        return Example(self.src.options.read(name, content), (), ())
 
     def copy_ids(self, tokens: Sequence[str], source: Sequence[str]) -> list[int]:
         """Target ids, where a source word outside the vocabulary is V + its first position in the source."""

@@ -16,6 +16,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any, Generic, Self, TypeVar
 
 from onmtlite.errors import UserError
+from onmtlite.processes import spawn
 from onmtlite.registry import load_plugins
 
 Outcome = TypeVar("Outcome")
@@ -59,12 +60,9 @@ class Workers(Generic[Outcome]):
         return outcome
 
     def _start(self) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._own.pipe, theirs = context.Pipe()
+        self._own.pipe, theirs = multiprocessing.Pipe()
         with theirs:
-            process = context.Process(target=_serve, args=(theirs, *self._arguments))
-            process.start()
-        self._processes.append(process)
+            self._processes.append(spawn(_serve, theirs, *self._arguments))
         self._own.pipe.send_bytes(self._work)
 
 

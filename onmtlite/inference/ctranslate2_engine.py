@@ -48,6 +48,7 @@ class CTranslate2Engine:
         self._src, self._tgt, self._has_shortlist = src, checkpoint.lexicon.tgt, shortlist is not None
         # Each worker has its own random numbers and takes whichever batch is next, so a seed needs just one.
         is_seeded = search.samples and search.seed >= 0
+        self._seed = search.seed if is_seeded else -1
         if is_seeded:
             ctranslate2.set_random_seed(search.seed % (2**32 - 1))
         threads = torch.get_num_threads()
@@ -64,10 +65,14 @@ class CTranslate2Engine:
                 intra_threads=threads // workers,
             )
 
+    def check(self, options: SearchOptions) -> None:
+        self._refuse_what_it_lacks(options)
+        if options.samples and options.seed not in (-1, self._seed):
+            raise UserError("-engine ctranslate2 takes its -seed only when the model is loaded.")
+
     def search(
         self, examples: Sequence[Example], requests: Sequence[Request], options: SearchOptions, scores: bool
     ) -> list[list[Hypothesis]]:
-        self._refuse_what_it_lacks(options)
         prefixes = [self._tgt.vocab.decode(request.prefix) or None for request in requests]
         alpha = (1 if options.alpha is None else options.alpha) if options.length_penalty == "avg" else 0
         scores |= options.beams > 1  # only greedy search can skip the softmax

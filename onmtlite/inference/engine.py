@@ -37,6 +37,9 @@ class Engine(Protocol):
     def longest_source(self) -> int | None:
         """In tokens, if memory is not the only limit."""
 
+    def check(self, options: SearchOptions) -> None:
+        """Refuse what `search` cannot follow."""
+
     def search(
         self, examples: Sequence[Example], requests: Sequence[Request], options: SearchOptions, scores: bool
     ) -> list[list[Hypothesis]]:

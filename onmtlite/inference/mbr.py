@@ -33,7 +33,7 @@ class MbrOptions(Options):
 def read_mbr_search(settings: Settings, candidates: int, engine: str) -> SearchOptions:
     """The search options, with a way of sampling unless the user chose one."""
     require_extra("fastchrf", "mbr")
-    defaults = {} if _SAMPLING_FLAGS & settings.given.keys() else _DEFAULT_SAMPLING[engine]
+    defaults = {} if _SAMPLING_FLAGS & {*settings.given, *settings.preset} else _DEFAULT_SAMPLING[engine]
     search = settings.read(SearchOptions, defaults)
     if search.n_best > candidates:
         raise UserError(f"-n_best {search.n_best} is more than the {candidates} candidates of -mbr.")

@@ -24,6 +24,9 @@ class NativeEngine:
     shortlist: Shortlist | None = None
     longest_source = None
 
+    def check(self, options: SearchOptions) -> None:
+        """It follows every option."""
+
     def search(
         self, examples: Sequence[Example], requests: Sequence[Request], options: SearchOptions, scores: bool
     ) -> list[list[Hypothesis]]:

@@ -144,13 +144,13 @@ class TranslationReport:
             logger.info("Average translation time (ms): %.1f", 1000 * seconds / max(self._lines, 1))
             logger.info("Tokens per second: %.1f", self._output_tokens / seconds)
         if self._options.report_bleu and self._outputs:
-            logger.info(">> %s", corpus_score("BLEU", self._outputs, self._references, self._bleu))
-            logger.info(">> %s", corpus_score("chrF", self._outputs, self._references, self._bleu))
+            logger.info(">> %s", corpus_score("BLEU", self._outputs, [self._references], self._bleu))
+            logger.info(">> %s", corpus_score("chrF", self._outputs, [self._references], self._bleu))
         if self._options.report_rouge and self._outputs:
-            for score in rouge_scores(self._outputs, self._references):
+            for score in rouge_scores(self._outputs, [self._references]):
                 logger.info(">> %s", score)
         if self._options.report_wer and self._outputs:
-            for score in error_rates(self._outputs, self._references, self._sources):
+            for score in error_rates(self._outputs, [self._references], self._sources):
                 logger.info(">> %s", score)
 
     def _warn(self) -> None:

@@ -37,9 +37,14 @@ class Output:
         self.tokens = [word for words in pieces for word in words]
         self.attention, self.alignment = self.attention[places], self.alignment[places]
 
-    def links(self) -> str:
-        """As `i-j` pairs, sorted by source position."""
-        return " ".join(f"{i}-{j}" for i, j in sorted((i, j) for j, i in enumerate(self.aligned_to)))
+    @property
+    def links(self) -> list[tuple[int, int]]:
+        """Source and output positions, sorted."""
+        return sorted((i, j) for j, i in enumerate(self.aligned_to))
+
+    @property
+    def written_links(self) -> str:
+        return " ".join(f"{i}-{j}" for i, j in self.links)
 
 
 @dataclass

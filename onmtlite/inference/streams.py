@@ -1,10 +1,13 @@
 """Decoding several batches at once."""
 
 from collections.abc import Callable, Iterator, Sequence
+from threading import Lock
 
 import torch
 
 from onmtlite.streams import Item, Outcome, Streams, stream_count
+
+_dividing = Lock()  # torch's threads are the whole process's, so one caller at a time may divide them
 
 
 def map_on_streams(
@@ -12,5 +15,11 @@ def map_on_streams(
 ) -> Iterator[Outcome]:
     """As `map`, side by side if there are items enough to keep the streams busy."""
     count = stream_count(device)
-    with Streams(count if len(items) >= 2 * count else 1) as streams:
-        yield from streams.map(work, items)
+    if count == 1 or len(items) < 2 * count or not _dividing.acquire(blocking=False):
+        yield from map(work, items)
+        return
+    try:
+        with Streams(count) as streams:
+            yield from streams.map(work, items)
+    finally:
+        _dividing.release()

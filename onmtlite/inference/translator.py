@@ -68,6 +68,7 @@ class Line(NamedTuple):
     source: str
     reference: str | None = None
     prefix: str = ""  # the output must start with this
+    content: bytes | None = None  # of an image or recording, of which `source` is then only the name
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Job:
     name: str = "input"  # of the lines, for errors
     mbr: int = 0  # if positive, the outputs are chosen among this many candidates
     scores: bool = True  # if false, an engine may save the work of scoring the outputs
-    source_file: str | None = None  # to look into, for whether it is split into subwords already
+    searches: bool = True  # if false, only the references are scored
 
     @cached_property
     def engine_search(self) -> SearchOptions:
@@ -99,7 +100,7 @@ class _Item:
 
 
 @dataclass(frozen=True)
-class Translator:
+class LineTranslator:
     models: Sequence[Seq2Seq]
     scorer: ModelScorer | EnsembleScorer
     lexicon: Lexicon
@@ -109,10 +110,10 @@ class Translator:
 
     @classmethod
     def load(
-        cls, paths: Sequence[str], device: torch.device, settings: Settings, job: Job | None = None
+        cls, paths: Sequence[str], device: torch.device, settings: Settings, job: Job, source_file: str | None
     ) -> Self:
-        """If the `job` is given, the engine is set up for it, or refuses it now."""
-        choice, job = settings.read(EngineOptions), job or Job(SearchOptions())
+        """The engine is set up for the `job`, or refuses it now. The file may be split into subwords."""
+        choice = settings.read(EngineOptions)
         checkpoints = [Checkpoint.open(path) for path in paths]
         require_one_lexicon(checkpoints)
         models = [checkpoint.restore_model().to(device).eval() for checkpoint in checkpoints]
@@ -138,9 +139,15 @@ class Translator:
                 job.search,
                 job.batches.batch_size == 1,
             )
-        lexicon = for_translating(first.lexicon.located(settings), settings, job.source_file)
+        lexicon = for_translating(first.lexicon.located(settings), settings, source_file)
         uses_ctc = any(member.ctc_weight for member in members)
         return cls(models, scorer, lexicon, device, uses_ctc, engine)
+
+    @property
+    def size_limit(self) -> str:
+        """What a line that does not fit is too large for."""
+        longest = self.engine.longest_source
+        return f"memory or for the engine's {longest} positions" if longest else "memory"
 
     def check(self, lines: Iterable[Line], name: str) -> int:
         """Raise what translating these lines would raise, and count them."""
@@ -155,9 +162,18 @@ class Translator:
         self, lines: Iterable[Line], job: Job, progress: Callable[[int], object] = lambda lines: None
     ) -> Iterator[Result]:
         """Reads only a window ahead, so memory stays flat. `progress` is told how many lines are done."""
+        return self.translate_numbered(enumerate(lines, 1), job, progress)
+
+    def translate_numbered(
+        self,
+        lines: Iterable[tuple[int, Line]],
+        job: Job,
+        progress: Callable[[int], object] = lambda lines: None,
+    ) -> Iterator[Result]:
+        """A line's number names it in errors, and with the seed decides its samples."""
         limit = BatchLimit(job.batches.batch_size, job.batches.batch_type)
         ahead = WINDOW_LINES if self.lexicon.data_type == "text" else WINDOW_FILES
-        numbered = enumerate(lines, 1)
+        numbered = iter(lines)
         while window := list(islice(numbered, 1 if limit.size == 1 else ahead)):
             results, items = self._prepare(window, job)
             lengths = np.array([item.example.length for item in items])
@@ -173,6 +189,8 @@ class Translator:
 
     def _read(self, line: Line, number: int, name: str) -> tuple[list[str], Example | None]:
         try:
+            if line.content is not None:
+                return [line.source], self.lexicon.media_example(line.source, line.content)
             tokens = self.lexicon.src_tokenizer.encode(line.source)
             return tokens, self.lexicon.example(tokens) if tokens else None
         except BadLine as problem:
@@ -224,6 +242,11 @@ class Translator:
     @torch.inference_mode()
     def _translate_batch(self, items: Sequence[_Item], job: Job) -> None:
         examples = [item.example for item in items]
+        if job.searches:
+            self._search(items, examples, job)
+        self._score_references(items, examples)
+
+    def _search(self, items: Sequence[_Item], examples: Sequence[Example], job: Job) -> None:
         found = self.engine.search(examples, [item.request for item in items], job.engine_search, job.scores)
         if job.mbr:
             found = [
@@ -243,6 +266,8 @@ class Translator:
                 self._attend(src, targets, items, rank, job)
         for output in (output for item in items for output in item.result.outputs):
             output.text = self.lexicon.tgt.tokenizer.decode(output.tokens)
+
+    def _score_references(self, items: Sequence[_Item], examples: Sequence[Example]) -> None:
         if golds := [item.result.gold for item in items if item.result.gold]:
             targets = [
                 self._output_ids(gold.tokens, item.example) for gold, item in zip(golds, items, strict=True)

@@ -11,6 +11,7 @@ ALIASES = {
 }
 COMMAND_ALIASES = {
     "translate": {"gpu_ranks": "gpu"},
+    "serve": {"d": "debug", "gpu_ranks": "gpu"},
     "average_models": {"m": "models", "o": "output"},
     "release_model": {"m": "model", "o": "output", "q": "quantization"},
 }

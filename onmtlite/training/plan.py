@@ -76,6 +76,7 @@ class Plan:
     stopping: StoppingOptions
     saver: SaverOptions
     report: ReportOptions
+    given: Header  # the options as the user gave them
 
     @classmethod
     def read(cls, settings: Settings, is_resumed: bool, team: Team) -> Self:
@@ -105,6 +106,7 @@ class Plan:
             stopping=settings.read(StoppingOptions),
             saver=settings.read(SaverOptions),
             report=settings.read(ReportOptions),
+            given=dict(settings.given),
         )
         for name in plan.stopping.early_stopping_criteria:
             if name not in ("ppl", "accuracy", *validation.valid_metrics):

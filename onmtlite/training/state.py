@@ -29,6 +29,7 @@ class TrainingState:
     history: History
     clock: Clock
     options: Header  # those that a resumed run takes over
+    given: Header  # what the user asked for, as a record
     saved: list[int] = field(default_factory=list)  # the steps of the run's checkpoints that are kept
     best_saved: Header | None = None  # the step and scores of the best among them
 
@@ -51,6 +52,7 @@ class TrainingState:
             "optimizer": self.updater.spec.values(),
             "loss_scaler": self.scaler.state_dict(),
             "options": self.options,
+            "given": self.given,
             "seconds": self.clock.seconds,
             "order": self.batches.describe(),
             "world_size": team.size,

@@ -71,7 +71,7 @@ class Validator:
             samples = self.samples(model, len(self.dataset))
             outputs, references = [s.output for s in samples], [s.reference for s in samples]
             for name in self.options.valid_metrics:
-                scores[name] = corpus_score(name, outputs, references, self.bleu).value
+                scores[name] = corpus_score(name, outputs, [references], self.bleu).value
         return scores
 
     def samples(self, model: Seq2Seq, count: int = SAMPLES) -> list[Sample]:

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from onmtlite.cli.command import CATALOG, COMMANDS, catalogued_schema, schema_of
+from onmtlite.api.arguments import CATALOG, COMMANDS, catalogued_schema
+from onmtlite.cli.command import schema_of
 from onmtlite.errors import UserError
 from onmtlite.options.catalog import dump_catalog
 from onmtlite.options.reference import markdown

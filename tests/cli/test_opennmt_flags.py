@@ -23,7 +23,7 @@ CASES = [(release, command) for release, commands in RELEASES.items() for comman
 @pytest.fixture(autouse=True)
 def _schemas_are_built_once(monkeypatch):
     monkeypatch.setattr("onmtlite.cli.command.schema_of", cache(schema_of))
-    monkeypatch.setattr("onmtlite.cli.command.load_plugins", lambda names: False)
+    monkeypatch.setattr("onmtlite.api.arguments.load_plugins", lambda names: False)
 
 
 def problem(command, *words):

@@ -6,7 +6,8 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from onmtlite.cli.command import COMMANDS, Command, schema_of
+from onmtlite.api.arguments import COMMANDS
+from onmtlite.cli.command import Command, schema_of
 from onmtlite.errors import UserError
 from onmtlite.options import Options, legacy
 from onmtlite.options.schema import Schema

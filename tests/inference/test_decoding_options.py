@@ -147,6 +147,6 @@ def test_idle_search_options_are_reported(toy, half_trained):
 
 
 def test_error_rates():
-    scores = error_rates(["ab cd", "ab", "ab", "x"], ["ab  cd ", "ab ce", "ab", ""], "abbc")
+    scores = error_rates(["ab cd", "ab", "ab", "x"], [["ab  cd ", "ab ce", "ab", ""]], "abbc")
     rates = {score.name: score.value for score in scores}
     assert rates == pytest.approx({"WER": 40, "CER": 100 * 4 / 12, "Line error": 50, "Source error": 100 / 3})

@@ -159,7 +159,7 @@ def test_printed_rouge_equals_rouge_scores_own(toy, translate):
     [("Кошка спит", "кошка ест"), ("猫睡", "猫吃"), ("बिल्ली सोती", "बिल्ली खाती"), ("Bär, süß", "bär sauer")],
 )
 def test_rouge_works_in_any_script(output, reference):
-    assert [score.value for score in rouge_scores([output], [reference])] == [50, 0, 50]
+    assert [score.value for score in rouge_scores([output], [[reference]])] == [50, 0, 50]
 
 
 @pytest.mark.parametrize(

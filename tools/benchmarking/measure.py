@@ -33,7 +33,7 @@ def run_logged(command: Sequence[str], log: Path, environment: Mapping[str, str]
     def watch_workers() -> None:  # the kernel's peak is that of the largest process alone
         while not ended.wait(1):
             if len(family := _family(process.pid)) > 1:
-                samples.append(sum(map(_megabytes, family)))
+                samples.append(sum(map(megabytes, family)))
 
     threading.Thread(target=watch_workers, daemon=True).start()
     _, status, usage = os.wait4(process.pid, 0)
@@ -53,7 +53,7 @@ def _family(pid: int) -> list[int]:
     return [pid, *(member for child in children for member in _family(int(child)))]
 
 
-def _megabytes(pid: int) -> float:
+def megabytes(pid: int) -> float:
     """Resident memory, with shared pages divided among the processes that share them."""
     with suppress(OSError):
         if found := re.search(r"^Pss:\s+(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.MULTILINE):

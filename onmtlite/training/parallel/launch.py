@@ -17,6 +17,7 @@ from pydantic import Field, NonNegativeInt, model_validator
 from onmtlite.devices import pick_device
 from onmtlite.errors import Stopped, UserError
 from onmtlite.options import Options
+from onmtlite.processes import spawn
 from onmtlite.training.parallel.error_handler import ErrorHandler, Worker, report_to_parent
 from onmtlite.training.parallel.rendezvous import connect_store, join, open_store
 from onmtlite.training.parallel.team import Team
@@ -101,12 +102,11 @@ def _run_pool(options: DeviceOptions, work: Work) -> None:
     host, port = (_LOOPBACK, 0) if options.is_one_machine else (options.master_ip, options.master_port)
     store = open_store(host, port) if 0 in options.local_ranks else None
     threads = max(torch.get_num_threads() // len(options.local_ranks), 1)
-    context, workers = multiprocessing.get_context("spawn"), {}
+    workers = {}
     for place, rank in enumerate(options.local_ranks):
-        ours, theirs = context.Pipe(duplex=False)
+        ours, theirs = multiprocessing.Pipe(duplex=False)
         arguments = options, work, place, threads, (host, store.port if store else port), theirs
-        workers[rank] = Worker(context.Process(target=_worker, args=arguments), ours)
-        workers[rank].process.start()
+        workers[rank] = Worker(spawn(_worker, *arguments), ours)
         theirs.close()
     handler = ErrorHandler(workers)
     handler.start()

@@ -1,0 +1,124 @@
+"""From a command's flags or a call's keywords, with any config file, to `Settings`."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from onmtlite.errors import UserError, suggestion
+from onmtlite.options import Options, Settings, legacy
+from onmtlite.options.catalog import load_schema
+from onmtlite.options.config_file import read_config
+from onmtlite.options.corpora import are_corpora
+from onmtlite.options.legacy_tables import ALIASES
+from onmtlite.options.presets import PresetOptions, preset_values
+from onmtlite.options.schema import Entry, Schema
+from onmtlite.options.settings import explain_missing
+from onmtlite.registry import Registry, load_plugins
+
+COMMANDS = {
+    "preprocess": "Turn aligned text files into vocabularies and shards.",
+    "build_vocab": "Count the tokens of a `data:` block's corpora into vocabulary files.",
+    "train": "Train a model on prepared data, or on a `data:` block's corpora.",
+    "translate": "Translate raw text with a checkpoint.",
+    "serve": "Answer HTTP requests with one or more checkpoints.",
+    "score": "Compare an output file with references, or with another system's output.",
+    "inspect": "Say what a checkpoint holds and how it was trained.",
+    "shortlist": "Store in a checkpoint which target tokens each source token makes likely.",
+    "export": "Write a checkpoint as a CTranslate2 folder.",
+    "average_models": "Write a checkpoint whose weights are the mean of several checkpoints' weights.",
+    "release_model": "Write a checkpoint without its training state.",
+    "import": "Convert a checkpoint of OpenNMT-py.",
+}
+CATALOG = Path(__file__).with_name("catalog.json")
+
+
+class CommonOptions(Options):
+    """Configuration."""
+
+    config: str | None = Field(None, description="A YAML file of options. Flags override it.")
+    save_config: str | None = Field(None, description="Write the given options to this YAML file, and exit.")
+    plugins: list[str] = Field([], description="Modules or .py files to import, for their components.")
+
+
+def declared_schema(sources: Iterable[type[Options] | Registry]) -> Schema:
+    groups: list[type[Options]] = [CommonOptions]
+    components = {}
+    for source in sources:
+        if isinstance(source, Registry):
+            groups += source.option_groups()
+            components[source.flag] = source.names()
+        else:
+            groups.append(source)
+    return Schema.of(groups, components)
+
+
+@cache
+def catalogued_schema(command: str) -> Schema:
+    """A command's options without plug-ins, and without waiting for torch. `make reference` writes them."""
+    return load_schema(CATALOG.read_text("utf-8"), command)
+
+
+class Arguments:
+    """`schema_of` gives any command's options, and is told whether plug-ins are loaded."""
+
+    def __init__(self, name: str, entries: Sequence[Entry], schema_of: Callable[[str, bool], Schema]) -> None:
+        self.name = name
+        self._shared: list[Entry] = []  # a config file's top level, which may hold other commands' options
+        self._own = list(entries)
+        if path := self._early_value("config"):
+            self._shared, section = read_config(path, name, COMMANDS)
+            self._own = section + self._own
+        has_plugins = load_plugins(self._early_value("plugins") or [])  # they add options, so they come first
+        self._schema_of = cache(lambda command: schema_of(command, has_plugins))
+        self.schema = self._schema_of(name)
+
+    def settings(self) -> Settings:
+        given: dict[str, Any] = {}
+        shared = [entry for entry in self._shared if not self._is_for_another_command(entry)]
+        for entry in (*legacy.without_dead_aliases(shared), *self._own):
+            values = self._parse(entry)
+            for name in values:
+                given.pop(f"later_{name}", None)  # a flag replaces the file's whole list
+            given |= values
+        config, copy = given.pop("config", None), given.get("save_config")
+        if config and copy and os.path.realpath(config) == os.path.realpath(copy):
+            raise UserError(
+                f"-save_config would replace {config} with one command's options; name another file."
+            )
+        settings = Settings(given, preset_values(given, self.name, self.schema))
+        settings.read(PresetOptions)
+        if self.name != "preprocess" and shared and not are_corpora(given.get("data", "")):
+            for_preprocess = {entry.name for entry in shared} & self._schema_of("preprocess").keys()
+            settings.excuse(for_preprocess - {entry.name for entry in self._own})
+        return settings
+
+    def require_all(self, settings: Settings) -> None:
+        required = (name for name, option in self.schema.items() if option.field.is_required())
+        if missing := [name for name in required if name not in settings.given]:
+            raise UserError(explain_missing(missing))
+
+    def _early_value(self, name: str) -> Any:
+        entries = [entry for entry in self._shared + self._own if entry.name == name]
+        return Schema.of([CommonOptions])[name].parse(entries[-1]) if entries else None
+
+    def _parse(self, entry: Entry) -> dict[str, Any]:
+        if entry.name == "config" and entry.where:
+            raise entry.error("one config file cannot include another.")
+        entry = legacy.modernize(entry, self.name)
+        if entry.name in self.schema:
+            return {part.name: self.schema[part.name].parse(part) for part in legacy.stages(entry)}
+        if legacy.dismiss(entry):
+            return {}
+        if owners := [command for command in COMMANDS if entry.name in self._schema_of(command)]:
+            hint = f" It belongs to {' and '.join(owners)}."
+        else:
+            hint = suggestion(entry.name, [*self.schema, *ALIASES])
+        raise UserError(f"{entry.where}{self.name} has no option {entry.name}.{hint}")
+
+    def _is_for_another_command(self, entry: Entry) -> bool:
+        name = legacy.modern_name(entry)
+        return name not in self.schema and any(name in self._schema_of(command) for command in COMMANDS)

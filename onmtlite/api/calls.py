@@ -1,0 +1,57 @@
+"""What the API's functions share: keywords as options, and errors as ours."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+from onmtlite.api.arguments import Arguments, catalogued_schema, declared_schema
+from onmtlite.errors import UserError, explain_os_error
+from onmtlite.options import Settings
+from onmtlite.options.schema import Entry, Schema
+
+PathLike = str | os.PathLike[str]
+
+_MODULES = {"preprocess": "preprocessing", "train": "training", "translate": "translation"}
+
+
+def arguments_of(command: str, options: Mapping[str, Any]) -> Arguments:
+    """A keyword is read as the flag of that name is. None leaves it out."""
+    entries = [Entry(name, _words(value)) for name, value in options.items() if value is not None]
+
+    def schema_of(name: str, has_plugins: bool) -> Schema:
+        if name not in _MODULES or not (name == command or has_plugins):
+            return catalogued_schema(name)
+        declared = declared_schema(import_module(f"{__package__}.{_MODULES[name]}").OPTIONS)
+        # What only the command reads, such as -log_file, is accepted and reported as having no effect.
+        return Schema([*catalogued_schema(name).values(), *declared.values()])
+
+    return Arguments(command, entries, schema_of)
+
+
+def settings_of(command: str, options: Mapping[str, Any]) -> Settings:
+    settings = arguments_of(command, options).settings()
+    if "save_config" in settings.given:
+        raise UserError("-save_config is for the command line.")
+    settings.excuse(["plugins"])
+    return settings
+
+
+@contextmanager
+def our_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(explain_os_error(error)) from error
+
+
+def _words(value: Any) -> tuple[str, ...]:
+    if isinstance(value, Mapping):
+        return (json.dumps(value, ensure_ascii=False, default=os.fspath),)
+    is_list = isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    return tuple(
+        os.fsdecode(each) if isinstance(each, os.PathLike | bytes) else str(each)
+        for each in (value if is_list else [value])
+    )

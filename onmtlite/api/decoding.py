@@ -1,0 +1,133 @@
+"""From translate's options to a loaded model and its job. The command, the API and the server share this."""
+
+import logging
+from collections.abc import Mapping, Sequence
+
+from pydantic import Field
+
+from onmtlite import registry
+from onmtlite.checkpoint.saver import find_checkpoint
+from onmtlite.data.media.source import MEDIA, DataTypeOptions, FolderOptions
+from onmtlite.data.transforms.reuse import GivenTransformOptions
+from onmtlite.devices import pick_device
+from onmtlite.errors import UserError
+from onmtlite.inference.engine import EngineOptions
+from onmtlite.inference.mbr import MbrOptions, read_mbr_search
+from onmtlite.inference.phrase_table import read_phrase_table
+from onmtlite.inference.translator import (
+    CtcOptions,
+    DecodingBatchOptions,
+    EnsembleOptions,
+    Job,
+    LineTranslator,
+)
+from onmtlite.options import Options, Settings
+from onmtlite.search.base import SearchOptions
+
+logger = logging.getLogger(__name__)
+
+
+class OutputOptions(Options):
+    """Model and files."""
+
+    report_align: bool = Field(
+        False, description="Add ||| and a source-target link `i-j` for each output token."
+    )
+    replace_unk: bool = Field(False, description="Replace <unk> by the source token most attended to.")
+
+
+class LoadingOptions(Options):
+    """Model and files."""
+
+    phrase_table: str | None = Field(None, description="Or by that token's entry here, as source|||target.")
+    gpu: int = Field(-1, ge=-1, description="The index of a GPU; -1 is the CPU.")
+
+
+# A loaded model can follow other values of these.
+JOB_NAMES = {
+    name
+    for group in (OutputOptions, SearchOptions, MbrOptions, DecodingBatchOptions)
+    for name in group.model_fields
+}
+OPTIONS: tuple[type[Options] | registry.Registry, ...] = (
+    OutputOptions,
+    LoadingOptions,
+    EngineOptions,
+    SearchOptions,
+    MbrOptions,
+    EnsembleOptions,
+    CtcOptions,
+    DecodingBatchOptions,
+    GivenTransformOptions,
+    registry.transforms,
+    DataTypeOptions,
+    FolderOptions,
+    *MEDIA.values(),
+)
+
+
+class LoadedModel:
+    """Loaded checkpoints, and the job that their settings ask for."""
+
+    def __init__(self, models: Sequence[str], settings: Settings, source_file: str | None = None) -> None:
+        loading = settings.read(LoadingOptions)
+        if loading.phrase_table and not settings.read(OutputOptions).replace_unk:
+            raise UserError("-phrase_table needs -replace_unk.")
+        self._phrases = read_phrase_table(loading.phrase_table) if loading.phrase_table else {}
+        self._settings, self.job = settings, self._read_job(settings)
+        device = pick_device(None if loading.gpu < 0 else loading.gpu, "-gpu")
+        self.checkpoints = list(map(find_checkpoint, models))
+        if self.checkpoints != list(models):
+            logger.info("Translating with %s.", ", ".join(self.checkpoints))
+        self.lines = LineTranslator.load(self.checkpoints, device, settings, self.job, source_file)
+        self._check(self.job)
+        if self.job.search.beams > self.job.search.beam_size and not self.job.mbr:
+            search = self.job.search
+            logger.info("Widening the beam from %d to -n_best %d.", search.beam_size, search.n_best)
+        if strangers := sorted(
+            {*self.job.search.ignore_when_blocking} - {*self.lines.lexicon.tgt.vocab.tokens}
+        ):
+            logger.warning(
+                "-ignore_when_blocking: the target vocabulary has no token %s.", ", ".join(strangers)
+            )
+
+    def note_unread(self) -> None:
+        self._settings.note_unread(["beam_size"] if self.job.mbr else [])
+
+    def job_with(self, changes: Mapping[str, object]) -> Job:
+        """The job under other values of some options."""
+        if not changes:
+            return self.job
+        if fixed := [name for name in changes if name not in JOB_NAMES]:
+            raise UserError(f"-{fixed[0]} cannot change once the model is loaded.")
+        settings = Settings(changes, self._settings.preset | self._settings.given)
+        self._check(job := self._read_job(settings))
+        settings.note_unread(["beam_size"] if job.mbr else [])
+        return job
+
+    def require_attention(self, flag: str) -> None:
+        for model in self.lines.models:
+            model.decoder.require_attention(flag)
+
+    def _read_job(self, settings: Settings) -> Job:
+        output, mbr = settings.read(OutputOptions), settings.read(MbrOptions).mbr
+        engine = settings.read(EngineOptions).engine
+        return Job(
+            read_mbr_search(settings, mbr, engine) if mbr else settings.read(SearchOptions),
+            settings.read(DecodingBatchOptions),
+            attention=output.report_align,
+            replacements=self._phrases if output.replace_unk else None,
+            mbr=mbr,
+        )
+
+    def _check(self, job: Job) -> None:
+        if job.replacements is not None and self.lines.lexicon.data_type != "text":
+            raise UserError("-replace_unk needs a text source.")
+        uses = {
+            "-replace_unk": job.replacements is not None,
+            "-report_align": job.attention,
+            "-coverage_penalty": job.search.charges_coverage,
+        }
+        for flag in (flag for flag, is_used in uses.items() if is_used):
+            self.require_attention(flag)
+        self.lines.engine.check(job.engine_search)

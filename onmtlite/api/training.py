@@ -1,0 +1,163 @@
+"""From options to a trained checkpoint."""
+
+import logging
+import os
+import signal
+from collections import deque
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from threading import Lock, RLock
+from typing import Any
+
+import torch
+from pydantic import Field
+from tqdm import tqdm
+
+from onmtlite import registry
+from onmtlite.api.arguments import CommonOptions
+from onmtlite.api.calls import PathLike, our_errors, settings_of
+from onmtlite.checkpoint.saver import SaverOptions
+from onmtlite.data.corpora.mixture import LoaderOptions
+from onmtlite.data.corpora.opening import read_pipelines
+from onmtlite.data.corpora.pipeline import PipelineOptions
+from onmtlite.data.corpora.sampling import SampleFolderOptions, dumped, first_chunks
+from onmtlite.data.corpora.vocabularies import VocabFileOptions, VocabSizeOptions
+from onmtlite.data.loader import BatchOptions
+from onmtlite.data.media.source import MEDIA, DataTypeOptions, FolderOptions
+from onmtlite.data.prepared_pools import WeightOptions
+from onmtlite.devices import tune_process
+from onmtlite.errors import Stopped
+from onmtlite.inference.scorer import greedy_ids
+from onmtlite.metrics import BleuOptions
+from onmtlite.models.builder import ModelOptions
+from onmtlite.models.initialization import InitOptions
+from onmtlite.options import Settings
+from onmtlite.options.corpora import are_corpora
+from onmtlite.options.presets import PresetOptions
+from onmtlite.registry import load_plugins
+from onmtlite.training.average import AverageOptions
+from onmtlite.training.compilation import CompileOptions
+from onmtlite.training.duration import DurationOptions
+from onmtlite.training.gradients import GradientOptions
+from onmtlite.training.parallel.launch import DeviceOptions, launch
+from onmtlite.training.parallel.team import Team
+from onmtlite.training.plan import DataOptions, ObjectiveOptions
+from onmtlite.training.precision import PrecisionOptions
+from onmtlite.training.pretrained import FreezeOptions, PretrainedOptions
+from onmtlite.training.report import ReportOptions
+from onmtlite.training.resume import ResumeOptions
+from onmtlite.training.run import run_training
+from onmtlite.training.side_by_side import StreamOptions
+from onmtlite.training.stages import StageOptions
+from onmtlite.training.stopping import StoppingOptions
+from onmtlite.training.updater import RateOptions, ShardingOptions
+from onmtlite.training.validation import ValidationOptions
+
+logger = logging.getLogger(__name__)
+
+
+class DumpOptions(SampleFolderOptions):
+    """Corpora (with a `data:` block)."""
+
+    n_sample: int = Field(
+        0, ge=-1, description="Write this many transformed lines of each corpus, and do not train; -1 is all."
+    )
+
+
+OPTIONS = (
+    PresetOptions,
+    DataOptions,
+    WeightOptions,
+    PipelineOptions,
+    LoaderOptions,
+    DumpOptions,
+    VocabFileOptions,
+    VocabSizeOptions,
+    registry.transforms,
+    DeviceOptions,
+    PrecisionOptions,
+    CompileOptions,
+    StreamOptions,
+    ModelOptions,
+    registry.embeddings,
+    registry.encoders,
+    registry.decoders,
+    registry.generators,
+    registry.front_ends,
+    InitOptions,
+    PretrainedOptions,
+    FreezeOptions,
+    ObjectiveOptions,
+    registry.objectives,
+    DurationOptions,
+    GradientOptions,
+    StageOptions,
+    BatchOptions,
+    RateOptions,
+    registry.optimizers,
+    ShardingOptions,
+    registry.schedules,
+    AverageOptions,
+    ValidationOptions,
+    StoppingOptions,
+    BleuOptions,
+    SaverOptions,
+    ResumeOptions,
+    ReportOptions,
+    DataTypeOptions,
+    FolderOptions,
+    *MEDIA.values(),
+)
+
+
+_one_run = Lock()  # runs in one process would draw each other's random numbers
+
+# Entered by each process of a run. It is told whether the run started that process, and must be picklable.
+SetUp = Callable[[Settings, Team, bool], AbstractContextManager[object]]
+
+
+def train(config: PathLike | None = None, **options: Any) -> str:
+    """As `onmtlite train`, with a keyword for each flag. Returns the last checkpoint's path.
+
+    The path is empty if the options say to save nothing. On Ctrl-C or SIGTERM, it saves and then raises
+    `KeyboardInterrupt` or `Stopped`.
+    """
+    with our_errors():
+        settings = settings_of("train", {"config": config, **options})
+        try:
+            with _one_run, torch.random.fork_rng(devices=[]):
+                has_trained = run(settings)
+        except Stopped as stop:
+            if stop.args[0] == signal.SIGINT:
+                raise KeyboardInterrupt from None
+            raise
+        saver = settings.read(SaverOptions)
+        steps = saver.steps_on_disk() if has_trained and saver.keep_checkpoint else []
+    return saver.path(steps[-1]) if steps else ""
+
+
+def run(settings: Settings, set_up: SetUp | None = None) -> bool:
+    """False if only samples were written."""
+    options = settings.read(DataOptions)
+    if are_corpora(options.data) and (dump := settings.read(DumpOptions)).n_sample:
+        chunks = first_chunks(read_pipelines(options.data, settings), dump.n_sample, options.seed + 1)
+        deque(dumped(chunks, dump.folder), maxlen=0)
+        logger.warning("Nothing was trained, as -n_sample is set; give -n_sample 0 to train.")
+        return False
+    launch(settings.read(DeviceOptions), partial(_train_in_process, settings, set_up, os.getpid()))
+    return True
+
+
+def _train_in_process(
+    settings: Settings, set_up: SetUp | None, launcher: int, team: Team, meet_others: Callable[[], None]
+) -> None:
+    """What each process does. A spawned one starts without the launcher's plug-ins."""
+    is_spawned, plugins = os.getpid() != launcher, settings.read(CommonOptions).plugins
+    with set_up(settings, team, is_spawned) if set_up else nullcontext():
+        if is_spawned:
+            tqdm.set_lock(RLock())  # its own is a semaphore, which a killed worker would leave behind
+            load_plugins(plugins)
+            tune_process()
+        meet_others()
+        run_training(settings, team, greedy_ids, plugins)

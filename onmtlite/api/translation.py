@@ -1,0 +1,107 @@
+"""Translating and scoring from Python."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from onmtlite.api import decoding
+from onmtlite.api.calls import PathLike, our_errors, settings_of
+from onmtlite.api.decoding import LoadedModel
+from onmtlite.api.results import Translation, translation_of
+from onmtlite.errors import UserError
+from onmtlite.inference.results import Result
+from onmtlite.inference.translator import Job, Line
+
+OPTIONS = decoding.OPTIONS
+
+Input = str | bytes | os.PathLike[str]  # a line of text; for images and audio, a path or the file's bytes
+
+
+class Translator:
+    """A checkpoint, or an ensemble of them, ready for use. Threads may share it."""
+
+    def __init__(self, model: LoadedModel) -> None:
+        """Use `Translator.load`."""
+        self._model = model
+
+    @classmethod
+    def load(
+        cls, model: PathLike | Sequence[PathLike], config: PathLike | None = None, **options: Any
+    ) -> Self:
+        """`model` is a path, a URL or a `save_model` prefix, or a list of them for an ensemble.
+
+        The keywords are the flags of `onmtlite translate`.
+        """
+        with our_errors():
+            settings = settings_of("translate", {"config": config, "model": model or [], **options})
+            settings.excuse(["model"])
+            loaded = LoadedModel(settings.given["model"], settings)
+        loaded.note_unread()
+        return cls(loaded)
+
+    def translate(
+        self, lines: Iterable[Input], *, prefixes: Iterable[str] | None = None, **options: Any
+    ) -> list[Translation]:
+        """One translation for each line, in order. Each output starts with its line's prefix, if given.
+
+        The keywords change the options of the search, for this call alone.
+        """
+        job = self._model.job_with(settings_of("translate", options).given if options else {})
+        sources = self._sources(lines)
+        if prefixes is not None:
+            sources = [line._replace(prefix=text) for line, text in _paired(sources, prefixes, "prefixes")]
+        return [translation_of(result, job.attention) for result in self._results(sources, job)]
+
+    def score(self, sources: Iterable[Input], targets: Iterable[str]) -> list[float]:
+        """The natural log-probability of each target given its source, the end token included."""
+        pairs = [
+            line._replace(reference=text)
+            for line, text in _paired(self._sources(sources), targets, "targets")
+        ]
+        scores = []
+        for number, result in enumerate(self._results(pairs, replace(self._model.job, searches=False)), 1):
+            if not result.source or not result.gold:
+                raise UserError(f"input:{number}: the source is empty, so nothing can be scored against it.")
+            scores.append(result.gold.log_prob)
+        return scores
+
+    def _sources(self, lines: Iterable[Input]) -> list[Line]:
+        is_text, sources = self._model.lines.lexicon.data_type == "text", []
+        for number, line in _numbered(lines, "lines"):
+            if isinstance(line, bytes) and not is_text:
+                sources.append(Line("the file", content=line))
+            else:
+                is_path = isinstance(line, os.PathLike) and not is_text
+                sources.append(Line(_text(os.fspath(line) if is_path else line, number)))
+        return sources
+
+    def _results(self, lines: Sequence[Line], job: Job) -> Iterator[Result]:
+        with our_errors():
+            for number, result in enumerate(self._model.lines.translate(lines, job), 1):
+                if not result.fits:
+                    raise UserError(f"input:{number}: too large for {self._model.lines.size_limit}.")
+                yield result
+
+
+def _numbered(lines: Iterable[Any], name: str) -> Iterable[tuple[int, Any]]:
+    if isinstance(lines, str | bytes) or not isinstance(lines, Iterable):
+        raise UserError(f"Give the {name} as a list, even if there is only one.")
+    return enumerate(lines, 1)
+
+
+def _text(line: Any, number: int) -> str:
+    if not isinstance(line, str):
+        raise UserError(f"input:{number}: expected text, but got {type(line).__name__}.")
+    try:
+        line.encode()
+    except UnicodeEncodeError:
+        raise UserError(f"input:{number}: holds a lone surrogate, which is not text.") from None
+    return line.removeprefix("\ufeff")
+
+
+def _paired(sources: Sequence[Line], texts: Iterable[str], name: str) -> Iterable[tuple[Line, str]]:
+    checked = [_text(text, number) for number, text in _numbered(texts, name)]
+    if len(checked) != len(sources):
+        raise UserError(f"There are {len(sources)} sources but {len(checked)} {name}.")
+    return zip(sources, checked, strict=True)

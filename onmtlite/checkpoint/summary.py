@@ -1,0 +1,60 @@
+"""What a checkpoint holds, as plain data."""
+
+from collections import Counter
+from typing import Any
+
+from onmtlite.checkpoint.format import Checkpoint
+from onmtlite.checkpoint.shortlist import Shortlist
+from onmtlite.container import intact
+from onmtlite.data.lexicon import Lexicon, Side
+from onmtlite.data.media.source import MediaSource
+
+_WORDS_SHOWN = 10
+
+
+def summarise(checkpoint: Checkpoint) -> dict[str, Any]:
+    """It builds no model, so it needs none of the model's plug-ins, apart from transforms."""
+    training, sizes = checkpoint.training, Counter[str]()
+    for name, weight in checkpoint.tensors("model.").items():
+        sizes[name.partition(".")[0]] += weight.numel()
+    with intact(checkpoint.path):
+        return {
+            "step": checkpoint.step,
+            "minutes_trained": round(training["seconds"] / 60, 2) if "seconds" in training else None,
+            "from_opennmt": checkpoint.is_imported,
+            "can_resume": bool(training),
+            "has_shortlist": Shortlist.stored_in(checkpoint) is not None,
+            "parameters": {"total": sizes.total(), **sizes},
+            **summarise_lexicon(checkpoint.lexicon),
+            "architecture": checkpoint.model_options,
+            "optimizer": training.get("optimizer", {}),
+            "training_options": training.get("options", {}),
+            "given_options": training.get("given", {}),
+            "validations": training.get("history", []),
+            "best_saved": training.get("best_saved"),
+        }
+
+
+def summarise_lexicon(lexicon: Lexicon) -> dict[str, Any]:
+    return {
+        "source": _side(lexicon.src),
+        "target": _side(lexicon.tgt),
+        "shared_vocabulary": _is_shared(lexicon),
+    }
+
+
+def _is_shared(lexicon: Lexicon) -> bool:
+    return isinstance(lexicon.src, Side) and lexicon.src.vocab == lexicon.tgt.vocab
+
+
+def _side(side: Side | MediaSource) -> dict[str, Any]:
+    if isinstance(side, MediaSource):
+        return {"data_type": side.data_type, **side.options.model_dump()}
+    return {
+        "data_type": "text",
+        "vocabulary_size": len(side.vocab),
+        "first_tokens": list(side.vocab.words[:_WORDS_SHOWN]),
+        "feature_sizes": [len(vocab) for vocab in side.feature_vocabs],
+        "lower": side.tokenizer.lower,
+        "transforms": [step.name for step in side.tokenizer.steps],
+    }

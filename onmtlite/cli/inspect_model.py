@@ -1,0 +1,59 @@
+"""`onmtlite inspect`."""
+
+import json
+import os
+import sys
+from typing import Any, Literal
+
+import yaml
+from pydantic import Field
+
+from onmtlite import container
+from onmtlite.checkpoint.format import Checkpoint
+from onmtlite.checkpoint.saver import find_checkpoint
+from onmtlite.checkpoint.summary import summarise, summarise_lexicon
+from onmtlite.data.lexicon import VOCABULARY, Lexicon
+from onmtlite.options import Options, Settings
+from onmtlite.storage import local_path
+
+
+class InspectOptions(Options):
+    """File."""
+
+    model: str = Field(description="A checkpoint, a -save_model prefix for its newest, or a .vocab.pt file.")
+    format: Literal["text", "json"] = Field("text", description="Of the report, on standard output.")
+
+
+OPTIONS = (InspectOptions,)
+
+
+class _Dumper(yaml.SafeDumper):
+    """A line for each option, list or validation."""
+
+    def represent_list(self, items: Any) -> yaml.SequenceNode:
+        node = self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=None)
+        for item in node.value:
+            item.flow_style = True
+        return node
+
+
+_Dumper.add_representer(list, _Dumper.represent_list)
+
+
+def run(settings: Settings) -> None:
+    options = settings.read(InspectOptions)
+    path = find_checkpoint(options.model)
+    header = (
+        {"kind": "checkpoint of OpenNMT-py"} if container.is_torch_save(path) else container.read_header(path)
+    )
+    report = {"file": path, "bytes": os.path.getsize(local_path(path))}
+    report |= {name: header[name] for name in ("kind", "version", "written_by") if name in header}
+    if header.get("kind") == VOCABULARY.kind:
+        report |= summarise_lexicon(Lexicon.load(path))
+    else:
+        report |= summarise(Checkpoint.open(path))
+    as_json = json.dumps(report, indent=2)
+    if options.format == "json":
+        print(as_json)
+    else:
+        yaml.dump(json.loads(as_json), sys.stdout, _Dumper, sort_keys=False, allow_unicode=True, width=110)

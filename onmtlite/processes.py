@@ -1,0 +1,30 @@
+"""Starting a worker process from any program."""
+
+import multiprocessing
+import sys
+from collections.abc import Callable
+from multiprocessing.process import BaseProcess
+from threading import Lock
+from typing import Any
+
+from onmtlite.registry import has_components_from
+
+_starting = Lock()
+
+
+def spawn(target: Callable[..., object], *arguments: Any) -> BaseProcess:
+    """Python would first run the caller's script again, which few scripts expect.
+
+    So the script is hidden, unless it defines components that the worker may need.
+    """
+    process = multiprocessing.get_context("spawn").Process(target=target, args=arguments)
+    with _starting:
+        script = vars(sys.modules["__main__"])
+        names = () if has_components_from("__main__") else ("__spec__", "__file__")
+        hidden = {name: script[name] for name in names if name in script}
+        script.update(dict.fromkeys(hidden))
+        try:
+            process.start()
+        finally:
+            script.update(hidden)
+    return process

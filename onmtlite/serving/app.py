@@ -1,0 +1,73 @@
+"""The application: routes that every server has, around those of its models."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+
+from onmtlite import __version__
+from onmtlite.serving.batcher import Batcher
+from onmtlite.serving.bodies import explain
+from onmtlite.serving.guard import Failure, Guard
+from onmtlite.serving.meters import Meters
+from onmtlite.serving.model_config import ModelEntry
+from onmtlite.serving.options import HttpOptions
+from onmtlite.serving.pages import openapi_page, trial_page
+from onmtlite.serving.pool import Pool
+from onmtlite.serving.translation_routes import failure, translation_routes
+
+
+def translation_app(entries: Iterable[ModelEntry], options: HttpOptions) -> FastAPI:
+    pool, meters = Pool(entries), Meters()
+    pool.start()
+    batcher = Batcher(options.workers, meters.batch_lines.observe)
+    meters.models_loaded.set_function(lambda: sum(bool(model.loaded) for model in pool.models.values()))
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with batcher:
+            watch = asyncio.create_task(pool.watch_timeouts())
+            yield
+            watch.cancel()
+
+    routers = [translation_routes(pool, batcher, options), trial_page(options.root)]
+    return guarded_app(routers, options, meters, failure, lifespan)
+
+
+def guarded_app(
+    routers: Iterable[APIRouter], options: HttpOptions, meters: Meters, failure: Failure, lifespan: Any = None
+) -> FastAPI:
+    app = FastAPI(title="onmtlite", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None)
+    health_paths = {"/health", f"{options.root}/health"}
+    app.add_middleware(Guard, options=options, open_paths=health_paths, meters=meters, failure=failure)
+    # Only for the OpenAPI page's Authorize button; the guard does the checking.
+    described = [Depends(HTTPBearer(auto_error=False))] if options.token else []
+    for router in (*routers, openapi_page()):
+        app.include_router(router, dependencies=described)
+
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    for path in sorted(health_paths):
+        app.get(path)(health)
+
+    @app.get("/metrics", response_class=Response, dependencies=described)
+    async def metrics() -> Response:
+        """In Prometheus's text format."""
+        return Response(generate_latest(meters.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.exception_handler(HTTPException)
+    async def no_such_route(_: Request, error: HTTPException) -> Response:
+        return failure(error.status_code, error.detail)
+
+    @app.exception_handler(RequestValidationError)
+    async def bad_parameter(_: Request, error: RequestValidationError) -> Response:
+        return failure(400, explain(error.errors()))
+
+    return app

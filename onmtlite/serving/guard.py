@@ -1,0 +1,126 @@
+"""What every request passes first: the token, the limits, and the watch for a client that leaves."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Collection
+from secrets import compare_digest
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from onmtlite.errors import UserError
+from onmtlite.serving.meters import Meters
+from onmtlite.serving.options import BODY_SECONDS, HttpOptions, Refusal
+
+logger = logging.getLogger(__name__)
+
+Failure = Callable[[int, str], Response]  # a status and a message, in the JSON that clients expect
+
+_CLIENT_LEFT = 499
+_ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 408: {"Connection": "close"}}
+
+
+class Guard:
+    """ASGI middleware. It also turns errors into replies, and counts them all."""
+
+    def __init__(
+        self,
+        app: ASGIApp,
+        options: HttpOptions,
+        open_paths: Collection[str],
+        meters: Meters,
+        failure: Failure,
+    ) -> None:
+        self._app, self._options, self._open_paths = app, options, open_paths
+        self._meters, self._failure = meters, failure
+        self._depth = 0
+        meters.queue.set_function(lambda: self._depth)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        started, status = time.perf_counter(), _CLIENT_LEFT
+
+        async def note_and_send(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            await self._serve(Request(scope, receive), note_and_send)
+        except ClientDisconnect:
+            pass
+        except Exception as error:
+            await self._reply_to(error)(scope, receive, note_and_send)
+        # The route's pattern, as a label of the client's choosing would let the metrics grow without end.
+        route, seconds = getattr(scope.get("route"), "path", "other"), time.perf_counter() - started
+        self._meters.requests.labels(route, status).inc()
+        self._meters.seconds.labels(route).observe(seconds)
+        if self._options.debug:
+            logger.info("%s %r: %d in %.3f s", scope["method"], scope["path"], status, seconds)
+
+    def _reply_to(self, error: Exception) -> Response:
+        if not isinstance(error, UserError):
+            logger.error("A request failed unexpectedly.", exc_info=error)
+            return self._failure(500, "The server failed unexpectedly; its log says why.")
+        status = error.status if isinstance(error, Refusal) else 400
+        reply = self._failure(status, str(error).encode(errors="backslashreplace").decode())
+        reply.headers.update(_ADVICE.get(status, {}))
+        return reply
+
+    async def _serve(self, request: Request, send: Send) -> None:
+        if request.scope["path"] not in self._open_paths:
+            self._check_token(request)
+        if request.method in ("GET", "HEAD"):
+            await self._app(request.scope, request.receive, send)
+            return
+        self._check_size(int(request.headers.get("content-length", 0)))
+        if self._depth >= self._options.max_queue:
+            raise Refusal(429, f"{self._depth} requests are waiting; try again soon.")
+        self._depth += 1
+        try:
+            await self._answer_unless_left(request, await self._body(request), send)
+        finally:
+            self._depth -= 1
+
+    def _check_token(self, request: Request) -> None:
+        if token := self._options.token:
+            scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+            offered = bearer.strip() if scheme.lower() == "bearer" else request.query_params.get("token", "")
+            if not compare_digest(offered.encode(), token.encode()):
+                raise Refusal(
+                    401, "Give the server's token as `Authorization: Bearer TOKEN` or ?token=TOKEN."
+                )
+
+    def _check_size(self, size: int) -> None:
+        if size > self._options.max_body:
+            raise Refusal(413, f"The body is larger than {self._options.max_body} bytes.")
+
+    async def _body(self, request: Request) -> bytes:
+        body, loop = bytearray(), asyncio.get_running_loop()
+        try:
+            async with asyncio.timeout(BODY_SECONDS) as patience:
+                async for part in request.stream():
+                    body += part
+                    self._check_size(len(body))
+                    patience.reschedule(loop.time() + BODY_SECONDS)
+        except TimeoutError:
+            raise Refusal(408, f"No more of the body came for {BODY_SECONDS} seconds.") from None
+        return bytes(body)
+
+    async def _answer_unless_left(self, request: Request, body: bytes, send: Send) -> None:
+        async def whole_body() -> Message:
+            return {"type": "http.request", "body": body}
+
+        answering = asyncio.ensure_future(self._app(request.scope, whole_body, send))
+        leaving = asyncio.ensure_future(request.receive())  # after the body, only a disconnection can come
+        try:
+            await asyncio.wait((answering, leaving), return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            leaving.cancel()
+            was_cancelled = answering.cancel()
+        if not was_cancelled:
+            answering.result()

@@ -1,0 +1,65 @@
+"""The server's own options, and the limits of what a client may ask."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from onmtlite.errors import UserError
+from onmtlite.options import Options
+
+TOKEN_VARIABLE = "ONMTLITE_TOKEN"
+MOST_MODELS = 32  # no clone is made beyond these
+BODY_SECONDS = 30  # that a client may be silent while it sends a body
+MOST_FROM_CLIENTS = {"beam_size": 32, "n_best": 32, "mbr": 128, "max_length": 1024, "batch_size": 8192}
+
+
+class Refusal(UserError):
+    """A request that gets this HTTP status."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class ServedOptions(Options):
+    """Models."""
+
+    model: list[str] = Field(
+        [], description="A checkpoint, or a -save_model prefix for its newest; several are an ensemble."
+    )
+    model_id: int = Field(0, description="The `id` by which requests name it.")
+    model_config_file: str | None = Field(
+        None, description="Instead, a JSON file that lists models, as for OpenNMT-py's server."
+    )
+
+    def idle(self) -> set[str]:
+        return set() if self.model else {"model_id"}
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if bool(self.model) == bool(self.model_config_file):
+            raise ValueError("Give either a checkpoint as -model, or a list of models as -config conf.json")
+        return self
+
+
+class HttpOptions(Options):
+    """Server."""
+
+    ip: str = Field("127.0.0.1", min_length=1, description="The address to listen on; 0.0.0.0 is all.")
+    port: int = Field(5000, ge=0, lt=65536, description="Its port; 0 takes a free one.")
+    url_root: str = Field(
+        "/translator", pattern=r"^[\w./~-]*$", description="What the paths of OpenNMT's routes start with."
+    )
+    token: str | None = Field(
+        None, min_length=1, description=f"Every route but health needs it. By default, ${TOKEN_VARIABLE}."
+    )
+    debug: bool = Field(False, description="Log each request's path, status and time.")
+    workers: int = Field(0, ge=0, le=256, description="Batches decoded at once; 0 suits the cores.")
+    max_body: int = Field(8 << 20, gt=0, description="Bytes in a request; more get 413.")
+    max_lines: int = Field(1000, gt=0, description="Inputs in a request; more get 413.")
+    max_line_length: int = Field(10000, gt=0, description="Characters in an input; more get 413.")
+    max_queue: int = Field(256, gt=0, description="POST requests being served at once; more get 429.")
+
+    @property
+    def root(self) -> str:
+        return f"/{self.url_root.strip('./')}".rstrip("/")

@@ -1,0 +1,62 @@
+"""The page at / and the OpenAPI page. Neither fetches anything from another host."""
+
+from base64 import b64encode
+from hashlib import sha256
+from html import escape
+from importlib.resources import files
+from string import Template
+from typing import Literal
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Request
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import FileResponse, HTMLResponse
+
+_PRIVATE = {"Referrer-Policy": "no-referrer", "Cache-Control": "no-store"}  # the address may hold the token
+
+
+def trial_page(root: str) -> APIRouter:
+    """One document, since a browser would not send the token for its parts."""
+    folder, router = files("onmtlite.serving") / "page", APIRouter(include_in_schema=False)
+    style, script = ((folder / name).read_text("utf-8") for name in ("page.css", "page.js"))
+    html = Template((folder / "page.html").read_text("utf-8")).substitute(
+        style=style, script=script, root=escape(root)
+    )
+    policy = (
+        f"default-src 'none'; connect-src 'self'; img-src blob: data:; style-src '{_digest(style)}'; "
+        f"script-src '{_digest(script)}'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
+    )
+
+    @router.get("/")
+    async def page() -> HTMLResponse:
+        return HTMLResponse(html, headers={"Content-Security-Policy": policy, **_PRIVATE})
+
+    return router
+
+
+def openapi_page() -> APIRouter:
+    router = APIRouter(include_in_schema=False)
+
+    @router.get("/docs")
+    async def docs(request: Request) -> HTMLResponse:
+        query = f"?{urlencode({'token': token})}" if (token := request.query_params.get("token")) else ""
+        page = get_swagger_ui_html(
+            openapi_url=f"openapi.json{query}",
+            title="onmtlite API",
+            swagger_js_url=f"docs/swagger-ui-bundle.js{query}",
+            swagger_css_url=f"docs/swagger-ui.css{query}",
+            swagger_favicon_url="data:,",
+            swagger_ui_parameters={"validatorUrl": None},
+        )
+        page.headers.update(_PRIVATE)
+        return page
+
+    @router.get("/docs/{name}")
+    async def swagger_file(name: Literal["swagger-ui-bundle.js", "swagger-ui.css"]) -> FileResponse:
+        return FileResponse(str(files("fastapi_swagger.resources") / name))
+
+    return router
+
+
+def _digest(text: str) -> str:
+    return f"sha256-{b64encode(sha256(text.encode()).digest()).decode()}"

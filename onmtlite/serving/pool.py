@@ -1,0 +1,156 @@
+"""The server's models, which are loaded when they are asked for and dropped when they are not."""
+
+import asyncio
+import gc
+import logging
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from onmtlite.api.calls import our_errors, settings_of
+from onmtlite.api.decoding import JOB_NAMES, LoadedModel
+from onmtlite.checkpoint.saver import find_checkpoint
+from onmtlite.errors import UserError
+from onmtlite.options import Settings
+from onmtlite.serving.model_config import ModelEntry
+from onmtlite.serving.options import MOST_FROM_CLIENTS, MOST_MODELS, Refusal
+from onmtlite.storage import is_file
+from onmtlite.streams import use_threads
+
+logger = logging.getLogger(__name__)
+
+# In tokens, so that one long line never makes its batch mates as long as it is.
+_BATCHES = {"batch_type": "tokens", "batch_size": 2048}
+
+
+class ServedModel:
+    """Only the event loop's thread may use it. A request keeps the model that it got, even if unloaded."""
+
+    def __init__(self, entry: ModelEntry, loader: ThreadPoolExecutor) -> None:
+        self.entry, self._loader = entry, loader
+        self._loading: Future[LoadedModel] | None = None
+        self._users, self._last_used = 0, time.monotonic()
+
+    @property
+    def loaded(self) -> LoadedModel | None:
+        loading = self._loading
+        return loading.result() if loading and loading.done() and not loading.exception() else None
+
+    @property
+    def uses_gpu(self) -> bool:
+        return self.entry.options.get("gpu", -1) >= 0
+
+    def start_loading(self) -> Future[LoadedModel]:
+        """After a failure, the next request tries again."""
+        if self._loading is None or (self._loading.done() and self._loading.exception()):
+            self._loading = self._loader.submit(self._load)
+        return self._loading
+
+    async def load(self) -> LoadedModel:
+        try:
+            return self.loaded or await asyncio.shield(asyncio.wrap_future(self.start_loading()))
+        except UserError as error:
+            raise Refusal(503, f"Model {self.entry.id} cannot be loaded: {error}") from None
+
+    def unload(self) -> None:
+        if self._loading:
+            logger.info("Unloading model %d.", self.entry.id)
+            self._loading = None
+            self._loader.submit(_free_memory)
+
+    def free_gpu(self) -> None:
+        """The next request loads it again."""
+        if self.uses_gpu:
+            self.unload()
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        self._users += 1
+        try:
+            yield
+        finally:
+            self._users, self._last_used = self._users - 1, time.monotonic()
+
+    def check_timeout(self) -> None:
+        if self.loaded and not self._users and 0 <= self.entry.timeout < time.monotonic() - self._last_used:
+            self.unload() if self.entry.on_timeout == "unload" else self.free_gpu()
+
+    def describe(self) -> dict[str, Any]:
+        entry, loaded = self.entry, self.loaded
+        about = {"model_id": entry.id, **entry.listed, "loaded": bool(loaded), "timeout": entry.timeout}
+        return about | ({"data_type": loaded.lines.lexicon.data_type} if loaded else {})
+
+    def _load(self) -> LoadedModel:
+        options = self.entry.options
+        settings = Settings(options, {} if options.keys() & _BATCHES.keys() else _BATCHES)
+        settings.excuse(["tgt_file_prefix", "plugins"])
+        with our_errors():
+            model = LoadedModel(self.entry.models, settings)
+        model.note_unread()
+        logger.info("Loaded model %d from %s.", self.entry.id, ", ".join(model.checkpoints))
+        self._last_used = time.monotonic()
+        return model
+
+
+class Pool:
+    def __init__(self, entries: Iterable[ModelEntry]) -> None:
+        # A thread of its own, which keeps all of torch's threads when the workers divide them.
+        self._loader = ThreadPoolExecutor(1, "loader", use_threads, (torch.get_num_threads(),))
+        self.models = {entry.id: ServedModel(entry, self._loader) for entry in entries}
+
+    def start(self) -> None:
+        """What is wrong with a model is better found now than by the first client."""
+        for model in self.models.values():
+            for name in (name for name in model.entry.models if not is_file(find_checkpoint(name))):
+                raise UserError(f"There is no checkpoint {name}.")
+        for model in self.models.values():
+            if model.entry.loads_at_start:
+                model.start_loading().result()
+
+    def __getitem__(self, model_id: int) -> ServedModel:
+        if model_id not in self.models:
+            raise Refusal(404, f"No such model '{model_id}'; there are {', '.join(map(str, self.models))}.")
+        return self.models[model_id]
+
+    async def clone(self, model_id: int, opt: Mapping[str, Any], timeout: float) -> ServedModel:
+        """Clients may change the search, but nothing that names a file or a device."""
+        original = self[model_id].entry
+        if len(self.models) >= MOST_MODELS:
+            raise Refusal(429, f"The server has {len(self.models)} models, and makes no more clones.")
+        opt = {name: value for name, value in opt.items() if name not in ("src", "models")}
+        changes = {name: value for name, value in opt.items() if original.listed["opt"].get(name) != value}
+        if fixed := sorted(changes.keys() - JOB_NAMES):
+            raise Refusal(400, f"A clone cannot change {fixed[0]}; it takes the options of the search.")
+        given = settings_of("translate", changes).given
+        for name in (name for name, most in MOST_FROM_CLIENTS.items() if given.get(name, 0) > most):
+            raise Refusal(400, f"{name} can be at most {MOST_FROM_CLIENTS[name]}.")
+        entry = replace(
+            original,
+            id=max(self.models) + 1,
+            options=original.options | given,
+            timeout=timeout,
+            listed=original.listed | {"opt": original.listed["opt"] | changes},
+        )
+        self.models[entry.id] = clone = ServedModel(entry, self._loader)
+        try:
+            await asyncio.shield(asyncio.wrap_future(clone.start_loading()))
+        except BaseException:
+            del self.models[entry.id]
+            raise
+        return clone
+
+    async def watch_timeouts(self) -> None:
+        while True:
+            await asyncio.sleep(0.25)
+            for model in self.models.values():
+                model.check_timeout()
+
+
+def _free_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
