@@ -31,7 +31,8 @@ class _Dumper(yaml.SafeDumper):
     """A line for each option, list or validation."""
 
     def represent_list(self, items: Any) -> yaml.SequenceNode:
-        node = self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=None)
+        is_flat = not any(isinstance(item, dict) for item in items)
+        node = self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=is_flat)
         for item in node.value:
             item.flow_style = True
         return node

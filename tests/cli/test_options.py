@@ -84,7 +84,7 @@ def test_a_flag_beats_the_file_under_either_name():
     [
         ("-learning_rat 1", None, "no option learning_rat. Did you mean learning_rate?"),
         ("-warm 1", None, "no option warm."),
-        ("-beam_size 1", None, "It belongs to translate."),
+        ("-beam_size 1", None, "It belongs to translate and serve."),
         ("-dropout 1.5", None, "-dropout 1.5: input should be less than 1."),
         ("-learning_rate nan", None, "greater than 0"),
         ("-gpuid 0", None, "-gpu_ranks 0"),

@@ -128,7 +128,7 @@ function heatMap({src_tokens: columns, tgt_tokens: rows, attention}) {
     return region;
   }
   const table = element("table", {className: columns ? "" : "dense"});
-  table.createCaption().textContent = "Attention: a row for each output token, a column for each source position.";
+  table.createCaption().textContent = "Attention: output down, source across";
   if (columns) {
     const names = columns.map(name => element("th", {scope: "col"}, element("span", {}, name)));
     table.createTHead().append(element("tr", {}, element("td"), ...names));
