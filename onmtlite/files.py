@@ -1,6 +1,7 @@
 """Reading lines of text, and writing files that are never seen half written."""
 
 import bz2
+import codecs
 import gzip
 import lzma
 import os
@@ -9,7 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from itertools import chain, zip_longest
+from io import TextIOWrapper
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any
@@ -19,6 +20,13 @@ from onmtlite.storage import is_url, local_path, uploading
 
 STANDARD_STREAM = "-"
 MAX_LINE_BYTES = 1 << 20
+MAX_CONFIG_CHARACTERS = 1 << 20
+UTF_8 = "utf-8"
+
+# Text is decoded ahead of the line that is being read. So a fault leaves a mark, to be found on its own line.
+_MARK_UNDECODABLE, _UNDECODABLE = "onmtlite.mark", "\udfff"
+codecs.register_error(_MARK_UNDECODABLE, lambda error: (_UNDECODABLE, error.end))
+_MISREAD_MARK = codecs.BOM_UTF8.decode("cp1252")
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
@@ -65,36 +73,43 @@ def open_output(path: str) -> Iterator[IO[bytes]]:
             yield stream
 
 
-def read_lines(path: str) -> Iterator[str]:
-    """The lines of a plain or compressed UTF-8 file. Only LF ends a line, as for `wc -l`."""
+def read_lines(path: str, encoding: str | None = None) -> Iterator[str]:
+    """The lines of a plain or compressed file. Only LF ends a line, as for `wc -l`.
+
+    Without an `encoding`, the file is of a kind that is always UTF-8.
+    """
     name, number = _name(path), 0
-    try:
-        with _reading(path) as stream:
-            for number, raw in enumerate(iter(partial(stream.readline, MAX_LINE_BYTES + 1), b""), 1):
-                if len(raw) > MAX_LINE_BYTES:
+    remedy = "save the file as UTF-8" + (", or name its -encoding" if encoding else "")
+    with _reading(path) as stream:
+        text = TextIOWrapper(stream, encoding or UTF_8, _MARK_UNDECODABLE, newline="\n")
+        try:
+            for number, line in enumerate(iter(partial(text.readline, MAX_LINE_BYTES + 1), ""), 1):
+                if _UNDECODABLE in line or (number == 1 and line.startswith(_MISREAD_MARK)):
+                    raise UnicodeError
+                if "\0" in line:
+                    raise UserError(f"{name}:{number}: holds a NUL byte, as UTF-16 does; {remedy}.")
+                if number == 1 and not line.endswith("\n") and "\r" in line.rstrip("\r"):
+                    raise UserError(f"{name}:1: lines end in CR alone; save the file with LF or CRLF.")
+                if len(line) > MAX_LINE_BYTES // 4 and len(line.encode()) > MAX_LINE_BYTES:
                     raise UserError(f"{name}:{number}: the line is longer than {MAX_LINE_BYTES} bytes.")
-                if 0 in raw:
-                    raise UserError(f"{name}:{number}: holds a NUL byte, as UTF-16 does; save it as UTF-8.")
-                yield raw.decode().removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
-    except UnicodeDecodeError:
-        raise UserError(f"{name}:{number}: the line is not UTF-8; save the file as UTF-8.") from None
-
-
-def read_aligned(*paths: str) -> Iterator[tuple[str, ...]]:
-    """The same line of each file. They must be equally long."""
-    rows: Iterator[tuple[Any, ...]] = zip_longest(*map(read_lines, paths))
-    for matched, row in enumerate(rows):
-        if None in row:
-            counts, has_text = [matched] * len(paths), False
-            for rest in chain([row], rows):
-                counts = [count + (line is not None) for count, line in zip(counts, rest, strict=True)]
-                has_text |= any(line and line.strip() for line in rest)
-            other = next(number for number, count in enumerate(counts) if count != counts[0])
+                yield line.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
+        except UnicodeError:
             raise UserError(
-                f"{paths[0]} has {counts[0]} lines but {paths[other]} has {counts[other]}; "
-                f"the two files must match line by line.{'' if has_text else ' The extra lines are blank.'}"
-            )
-        yield row
+                f"{name}:{number or 1}: the line is not {text.encoding.upper()}; {remedy}."
+            ) from None
+        finally:
+            if not text.closed:
+                text.detach()  # or it would close standard input
+
+
+def read_document(path: str) -> str:
+    """A config file, whole."""
+    lines, size = [], 0
+    for line in read_lines(path):
+        lines.append(line)
+        if (size := size + len(line) + 1) > MAX_CONFIG_CHARACTERS:
+            raise UserError(f"{path} has more than {MAX_CONFIG_CHARACTERS} characters; is it a config file?")
+    return "\n".join(lines)
 
 
 def is_stream(path: str) -> bool:

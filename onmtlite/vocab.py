@@ -1,6 +1,9 @@
 """Tokens and their ids."""
 
+import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import count
 
 from onmtlite.errors import UserError
@@ -8,6 +11,9 @@ from onmtlite.files import read_lines
 
 SPECIALS = ("<unk>", "<blank>", "<s>", "</s>")
 UNK, PAD, BOS, EOS = range(len(SPECIALS))
+
+_NUMBER = re.compile(r"-?\d[\d.,e+-]*")
+_WITH_COUNT = re.compile(r".+[,;]\d+")
 
 
 class Vocab:
@@ -28,7 +34,15 @@ class Vocab:
         return isinstance(other, Vocab) and self.tokens == other.tokens
 
     def encode(self, tokens: Iterable[str]) -> list[int]:
-        return [self._ids.get(token, UNK) for token in tokens]
+        return [self._ids.get(token) or self._id_in_another_form(token) for token in tokens]
+
+    def _id_in_another_form(self, token: str) -> int:
+        """The same word may be written with its accents composed or not."""
+        return self._composed_ids.get(unicodedata.normalize("NFC", token), UNK)
+
+    @cached_property
+    def _composed_ids(self) -> dict[str, int]:
+        return {unicodedata.normalize("NFC", word): index for word, index in reversed(self._ids.items())}
 
     def decode(self, ids: Iterable[int]) -> list[str]:
         return [self.tokens[index] for index in ids]
@@ -41,10 +55,12 @@ def pruned_vocab(ranked: Sequence[str], size: int, multiple: int = 1) -> Vocab:
     return Vocab([*words, *(f"averyunlikelytoken{index}" for index in range(fillers))])
 
 
-def read_word_list(path: str, floor: int = 0) -> list[str]:
+def read_word_list(path: str, floor: int = 0, encoding: str | None = None) -> list[str]:
     """The first field of each line. With a `floor`, only where the last field is a count that reaches it."""
     words, has_scores = [], False
-    for number, (word, *rest) in _rows(path):
+    rows = list(_rows(path, encoding))
+    _refuse_spreadsheet(path, rows)
+    for number, (word, *rest) in rows:
         has_scores |= word == SPECIALS[UNK] and rest == ["0"]
         if floor and not (rest and rest[-1].isdecimal()):
             hint = " A SentencePiece .vocab file has scores, not counts." * has_scores
@@ -56,8 +72,23 @@ def read_word_list(path: str, floor: int = 0) -> list[str]:
     return words
 
 
-def _rows(path: str) -> Iterator[tuple[int, list[str]]]:
+def _refuse_spreadsheet(path: str, rows: Sequence[tuple[int, list[str]]]) -> None:
+    """Its title, or its commas, would pass for tokens."""
+    if len(rows) < 3:
+        return
+    (number, first), *others = rows
+    if all(len(fields) == 1 and _WITH_COUNT.fullmatch(fields[0]) for _, fields in others):
+        raise UserError(
+            f"{path}:{others[0][0]}: put a tab between a token and its count, not a comma or semicolon."
+        )
+    if not _NUMBER.fullmatch(first[-1]) and all(
+        fields[1:] and _NUMBER.fullmatch(fields[-1]) for _, fields in others
+    ):
+        raise UserError(f"{path}:{number}: only this line has no count; if it is a title, remove it.")
+
+
+def _rows(path: str, encoding: str | None) -> Iterator[tuple[int, list[str]]]:
     """Only ASCII blanks part the fields, as other programs' tokens may hold other spaces."""
-    for number, line in enumerate(read_lines(path), 1):
+    for number, line in enumerate(read_lines(path, encoding), 1):
         if fields := [field for field in line.replace("\t", " ").split(" ") if field]:
             yield number, fields

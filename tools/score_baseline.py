@@ -3,9 +3,9 @@
 import argparse
 import re
 
+from onmtlite.aligned import TextOptions, read_aligned
 from onmtlite.cli.main import run_tool
 from onmtlite.errors import UserError
-from onmtlite.files import read_aligned
 from onmtlite.metrics import BleuOptions, corpus_score, rouge_scores
 from onmtlite.options import Settings
 
@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("-bleu_tokenize", default="13a", help="as for translate.py")
     arguments = parser.parse_args()
     bleu = Settings({"bleu_tokenize": arguments.bleu_tokenize}).read(BleuOptions)
-    if not (pairs := list(read_aligned(arguments.src, arguments.tgt))):
+    if not (pairs := list(read_aligned(*TextOptions().pair(arguments.src, arguments.tgt)))):
         raise UserError(f"{arguments.src} has no lines.")
     outputs = [_SENTENCE_END.split(src)[0] if arguments.first_sentence else src for src, _ in pairs]
     references = [tgt for _, tgt in pairs]

@@ -1,11 +1,12 @@
 """From translate's options to a loaded model and its job. The command, the API and the server share this."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from pydantic import Field
 
 from onmtlite import registry
+from onmtlite.aligned import TextFile
 from onmtlite.checkpoint.saver import find_checkpoint
 from onmtlite.data.media.source import MEDIA, DataTypeOptions, FolderOptions
 from onmtlite.data.transforms.reuse import GivenTransformOptions
@@ -69,11 +70,14 @@ OPTIONS: tuple[type[Options] | registry.Registry, ...] = (
 class LoadedModel:
     """Loaded checkpoints, and the job that their settings ask for."""
 
-    def __init__(self, models: Sequence[str], settings: Settings, source_file: str | None = None) -> None:
+    def __init__(
+        self, models: Sequence[str], settings: Settings, source_file: TextFile | None = None
+    ) -> None:
         loading = settings.read(LoadingOptions)
         if loading.phrase_table and not settings.read(OutputOptions).replace_unk:
             raise UserError("-phrase_table needs -replace_unk.")
-        self._phrases = read_phrase_table(loading.phrase_table) if loading.phrase_table else {}
+        encoding = source_file.options.encoding if source_file else None
+        self._phrases = read_phrase_table(loading.phrase_table, encoding) if loading.phrase_table else {}
         self._settings, self.job = settings, self._read_job(settings)
         device = pick_device(None if loading.gpu < 0 else loading.gpu, "-gpu")
         self.checkpoints = list(map(find_checkpoint, models))
@@ -91,8 +95,8 @@ class LoadedModel:
                 "-ignore_when_blocking: the target vocabulary has no token %s.", ", ".join(strangers)
             )
 
-    def note_unread(self) -> None:
-        self._settings.note_unread(["beam_size"] if self.job.mbr else [])
+    def note_unread(self, idle: Collection[str] = ()) -> None:
+        self._settings.note_unread([*idle, *(["beam_size"] if self.job.mbr else [])])
 
     def job_with(self, changes: Mapping[str, object]) -> Job:
         """The job under other values of some options."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from onmtlite.aligned import TextOptions, idle_text_options
 from onmtlite.api.calls import PathLike, our_errors, settings_of
 from onmtlite.data.encoding import LengthOptions
 from onmtlite.data.lexicon_builder import TokenizerOptions, VocabOptions
@@ -14,6 +15,7 @@ from onmtlite.options.presets import PresetOptions
 OPTIONS = (
     PresetOptions,
     CorpusOptions,
+    TextOptions,
     TokenizerOptions,
     SubwordLearningOptions,
     VocabOptions,
@@ -43,5 +45,5 @@ def run(settings: Settings) -> None:
     if not is_text or any(name in settings.given for name in _OWN_TARGET_VOCABULARY):
         settings.withdraw("share_vocab")
     preprocessor = Preprocessor(settings)
-    settings.note_unread(() if is_text else _FOR_TEXT_SOURCES)
+    settings.note_unread([*idle_text_options(preprocessor.texts), *(() if is_text else _FOR_TEXT_SOURCES)])
     preprocessor.run()

@@ -15,6 +15,7 @@ from pydantic import Field
 from tqdm import tqdm
 
 from onmtlite import registry
+from onmtlite.aligned import TextOptions
 from onmtlite.api.arguments import CommonOptions
 from onmtlite.api.calls import PathLike, our_errors, settings_of
 from onmtlite.checkpoint.saver import SaverOptions
@@ -70,6 +71,7 @@ OPTIONS = (
     DataOptions,
     WeightOptions,
     PipelineOptions,
+    TextOptions,
     LoaderOptions,
     DumpOptions,
     VocabFileOptions,

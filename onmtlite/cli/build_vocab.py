@@ -1,6 +1,7 @@
 """`onmtlite build_vocab`."""
 
 from onmtlite import registry
+from onmtlite.aligned import TextOptions
 from onmtlite.api.arguments import CommonOptions
 from onmtlite.data.corpora.pipeline import PipelineOptions
 from onmtlite.data.corpora.sampling import SampleFolderOptions
@@ -13,6 +14,7 @@ OPTIONS = (
     BuildVocabOptions,
     SampleFolderOptions,
     PipelineOptions,
+    TextOptions,
     VocabFileOptions,
     LearnOptions,
     registry.transforms,

@@ -8,8 +8,9 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from onmtlite import metrics
+from onmtlite.aligned import TextOptions, idle_text_options, read_aligned
 from onmtlite.errors import UserError
-from onmtlite.files import STANDARD_STREAM, read_aligned
+from onmtlite.files import STANDARD_STREAM
 from onmtlite.metrics import BleuOptions, Comparison, MetricName, Score
 from onmtlite.options import Options, Settings
 
@@ -42,15 +43,17 @@ class ScoreOptions(Options):
         return self
 
 
-OPTIONS = (ScoreOptions, BleuOptions)
+OPTIONS = (ScoreOptions, TextOptions, BleuOptions)
 
 
 def run(settings: Settings) -> None:
     options = settings.read(ScoreOptions)
     bleu = settings.read(BleuOptions) if "BLEU" in options.metrics else BleuOptions()
-    settings.note_unread()
-    systems = [options.hyp, *filter(None, [options.baseline])]
-    columns = list(zip(*read_aligned(*systems, *options.ref), strict=True))
+    text = settings.read(TextOptions)
+    references = [text.side(path, 1) for path in options.ref]
+    settings.note_unread(idle_text_options(references))
+    systems = [TextOptions().file(path) for path in (options.hyp, options.baseline) if path]  # always UTF-8
+    columns = list(zip(*read_aligned(*systems, *references), strict=True))
     if not columns:
         raise UserError(f"{options.hyp} has no lines to score.")
     results = _results(columns[: len(systems)], columns[len(systems) :], options, bleu)

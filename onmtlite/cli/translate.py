@@ -11,13 +11,14 @@ from typing import Self
 from pydantic import Field, model_validator
 from tqdm import tqdm
 
+from onmtlite.aligned import TextFile, TextOptions, idle_text_options, read_aligned
 from onmtlite.api import decoding
 from onmtlite.api.decoding import LoadedModel, LoadingOptions, OutputOptions
 from onmtlite.checkpoint.saver import find_checkpoint
 from onmtlite.data.features import attach_features
 from onmtlite.devices import tune_process
 from onmtlite.errors import BadLine, UserError
-from onmtlite.files import STANDARD_STREAM, is_stream, open_output, read_aligned, read_lines
+from onmtlite.files import STANDARD_STREAM, is_stream, open_output
 from onmtlite.inference.report import TranslationReport, TranslationReportOptions
 from onmtlite.inference.results import Output
 from onmtlite.inference.translator import (
@@ -60,13 +61,13 @@ class TranslateOptions(LoadingOptions, OutputOptions):
     def checkpoints(self) -> list[str]:
         return list(map(find_checkpoint, self.model))
 
-    @property
-    def inputs(self) -> list[str]:
+    def inputs(self, text: TextOptions) -> list[TextFile]:
+        sides = text.pair(self.src, self.tgt) if self.tgt else [text.side(self.src, 0)]
         features = map(str, read_mapping("src_feats", self.src_feats).values())
-        return [self.src, *([self.tgt] if self.tgt else []), *features]
+        return [*sides, *map(text.file, features)]
 
-    def lines(self) -> Iterator[Line]:
-        for number, (words, *rest) in enumerate(read_aligned(*self.inputs), 1):
+    def lines(self, inputs: list[TextFile]) -> Iterator[Line]:
+        for number, (words, *rest) in enumerate(read_aligned(*inputs), 1):
             target = rest.pop(0) if self.tgt else None
             try:
                 source = attach_features(words, rest)
@@ -79,7 +80,7 @@ class TranslateOptions(LoadingOptions, OutputOptions):
         return f"{output.text}{links}\t{output.score:.4f}\n" if self.with_score else f"{output.text}{links}\n"
 
 
-OPTIONS = (TranslateOptions, *decoding.OPTIONS, TranslationReportOptions, BleuOptions)
+OPTIONS = (TranslateOptions, TextOptions, *decoding.OPTIONS, TranslationReportOptions, BleuOptions)
 
 
 def run(settings: Settings) -> None:
@@ -89,24 +90,25 @@ def run(settings: Settings) -> None:
     if reports.needs_references and (not options.tgt or options.tgt_file_prefix):
         raise UserError("-report_bleu, -report_rouge and -report_wer need the references as -tgt.")
     tune_process()
-    model = LoadedModel(options.model, settings, options.src)
+    inputs = options.inputs(settings.read(TextOptions))
+    model = LoadedModel(options.model, settings, inputs[0])
     reports = settings.read(TranslationReportOptions)  # again, with the checkpoint's defaults
     translator, job = model.lines, _job(model, options, reports)
     bleu = settings.read(BleuOptions) if reports.report_bleu else BleuOptions()
     report = TranslationReport(reports, bleu, job.search, translator.lexicon.data_type)
-    model.note_unread()
+    model.note_unread(idle_text_options(inputs))
     minds_case = reports.report_wer or (reports.report_bleu and not bleu.bleu_lowercase)
     if translator.lexicon.tgt.tokenizer.lower and minds_case:
         logger.warning(
             "This model writes lower case, so capitals in -tgt count as errors; see -bleu_lowercase."
         )
     # Reading files through first finds a bad line before any decoding, and before the output is replaced.
-    piped = any(map(is_stream, options.inputs))
-    files = [path for path in options.inputs if not is_stream(path)]
+    files = [file for file in inputs if not is_stream(file.path)]
+    piped = len(files) < len(inputs)
     total = (
-        sum(1 for path in files for _ in read_lines(path))
+        sum(1 for file in files for _ in file.lines())
         if piped
-        else translator.check(options.lines(), options.src)
+        else translator.check(options.lines(inputs), options.src)
     )
 
     started = time.perf_counter()
@@ -115,7 +117,7 @@ def run(settings: Settings) -> None:
         open_output(options.output) as output,
         tqdm(total=total, unit="line", disable=True if piped else None) as bar,
     ):
-        for result in translator.translate(options.lines(), job, bar.update):
+        for result in translator.translate(options.lines(inputs), job, bar.update):
             output.write("".join(map(options.format, result.outputs)).encode())
             if piped:
                 output.flush()

@@ -1,10 +1,13 @@
 """All that turns raw input into ids and back. It travels in prepared data and in every checkpoint."""
 
 import logging
+import re
+import unicodedata
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import Literal, Self
 
 import numpy as np
 
@@ -21,6 +24,7 @@ from onmtlite.vocab import UNK, Vocab
 logger = logging.getLogger(__name__)
 
 VOCABULARY = Format("vocabulary", 1)
+_PART_OF_A_LETTER = re.compile(r"[\u0300-\u036f\u1161-\u11c2\u3099\u309a]")  # accents, jamo, voicing marks
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,18 @@ class Side:
     tokenizer: Tokenizer
     vocab: Vocab
     feature_vocabs: tuple[Vocab, ...] = ()
+
+    def normalized(self, text: str) -> str:
+        """With accents composed or not, as they are in the vocabulary."""
+        return unicodedata.normalize(self._unicode_form, text)
+
+    @cached_property
+    def _unicode_form(self) -> Literal["NFC", "NFD"]:
+        words = [word for word in self.vocab.words if not word.isascii()]
+        composed = sum(not unicodedata.is_normalized("NFD", word) for word in words)
+        decomposed = sum(not unicodedata.is_normalized("NFC", word) for word in words)
+        has_only_parts = not composed and any(map(_PART_OF_A_LETTER.search, words))  # as subwords may
+        return "NFD" if decomposed > composed or has_only_parts else "NFC"
 
     def words(self, tokens: Sequence[str]) -> Sequence[str]:
         """The tokens without their features."""

@@ -8,6 +8,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from onmtlite.aligned import TextFile, TextOptions
 from onmtlite.data.features import SEPARATOR, count_fields
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.media.source import DataTypeOptions, MediaSource
@@ -15,13 +16,13 @@ from onmtlite.data.shards import SIDES
 from onmtlite.data.subword import SubwordLearningOptions, learn_subword_model, read_subword_model
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.errors import UserError
-from onmtlite.files import is_stream, read_lines
+from onmtlite.files import is_stream
 from onmtlite.options import Options, Settings
 from onmtlite.vocab import Vocab, pruned_vocab, read_word_list
 
 logger = logging.getLogger(__name__)
 
-Files = Mapping[str, Sequence[str]]  # the training text of each side
+Files = Mapping[str, Sequence[TextFile]]  # the training text of each side
 Tokenizers = tuple[Tokenizer | MediaSource, Tokenizer]
 
 
@@ -105,7 +106,10 @@ class NewLexicon:
             if all(self._model_paths.values()):
                 raise UserError("Give either -subword, to learn a model, or the subword models to apply.")
             self._learning = settings.read(SubwordLearningOptions)
-        self._word_lists = {side: read_word_list(path) for side, path in list_paths.items() if path}
+        encoding = settings.read(TextOptions).encoding
+        self._word_lists = {
+            side: read_word_list(path, encoding=encoding) for side, path in list_paths.items() if path
+        }
 
     def tokenizers(self, files: Files) -> Tokenizers:
         plain = Tokenizer(self._text.lower)
@@ -158,7 +162,9 @@ class NewLexicon:
             )
         return given or (src[0].strip(SEPARATOR).count(SEPARATOR) if src else 0)
 
-    def _subword_model(self, side: str, texts: Sequence[tuple[Tokenizer, Sequence[str]]]) -> bytes | None:
+    def _subword_model(
+        self, side: str, texts: Sequence[tuple[Tokenizer, Sequence[TextFile]]]
+    ) -> bytes | None:
         if given := self._model_paths[side]:
             return read_subword_model(given)
         if self._text.subword == "none":
@@ -190,14 +196,14 @@ def _by_frequency(counts: Counter[str], unseen: Sequence[str] = ()) -> list[str]
     return sorted({*counts, *unseen}, key=lambda word: (-counts[word], word))
 
 
-def _first_words(path: str) -> list[str]:
+def _first_words(text: TextFile) -> list[str]:
     """Of the first line that has any. A pipe cannot be looked into without using it up."""
-    return [] if is_stream(path) else next(filter(None, map(str.split, read_lines(path))), [])
+    return [] if is_stream(text.path) else next(filter(None, map(str.split, text.lines())), [])
 
 
-def _clean_lines(texts: Sequence[tuple[Tokenizer, Sequence[str]]]) -> Iterator[str]:
-    for tokenizer, paths in texts:
-        for path in paths:
-            if is_stream(path):
-                raise UserError(f"-subword reads the text twice, so {path} must be a file and not a pipe.")
-            yield from map(tokenizer.clean, read_lines(path))
+def _clean_lines(texts: Sequence[tuple[Tokenizer, Sequence[TextFile]]]) -> Iterator[str]:
+    for tokenizer, files in texts:
+        for file in files:
+            if is_stream(file.path):
+                raise UserError(f"-subword reads the text twice, so {file} must be a file and not a pipe.")
+            yield from map(tokenizer.clean, file.lines())

@@ -3,13 +3,14 @@
 import logging
 import os
 from collections import defaultdict
-from itertools import count
+from itertools import count, zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
 
 from pydantic import Field, model_validator
 
+from onmtlite.aligned import TextFile, TextOptions, read_aligned
 from onmtlite.container import Header
 from onmtlite.data.encoding import ChunkEncoder, LengthOptions, encode_rows
 from onmtlite.data.lexicon import Lexicon
@@ -21,7 +22,7 @@ from onmtlite.data.tally import Tally
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.workers import usable_cores
 from onmtlite.errors import UserError
-from onmtlite.files import STANDARD_STREAM, is_stream, read_aligned
+from onmtlite.files import STANDARD_STREAM, is_stream
 from onmtlite.options import Options, Settings
 from onmtlite.storage import is_url, local_only, version_of
 
@@ -29,13 +30,16 @@ logger = logging.getLogger(__name__)
 
 
 class CorpusOptions(Options):
-    """Corpora: UTF-8, one example a line, plain or compressed (.gz, .bz2, .xz)."""
+    """Corpora: one example a line, plain or compressed (.gz, .bz2, .xz)."""
 
     train_src: list[str] = Field(min_length=1, description="Training sources; several files are joined.")
-    train_tgt: list[str] = Field(min_length=1, description="Training targets, a file for each source file.")
+    train_tgt: list[str] = Field(
+        [],
+        description="Training targets, a file for each source file; none if those hold tab-separated pairs.",
+    )
     train_ids: list[str] = Field([], description="A name for each source file, for train's -data_ids.")
     valid_src: str | None = Field(None, description="Validation sources.")
-    valid_tgt: str | None = Field(None, description="Validation targets.")
+    valid_tgt: str | None = Field(None, description="Validation targets; likewise.")
     train_align: list[str] = Field(
         [], description="For -lambda_align: `i-j` links, a file for each source file."
     )
@@ -46,30 +50,35 @@ class CorpusOptions(Options):
 
     @model_validator(mode="after")
     def _files_come_in_pairs(self) -> Self:
-        if len(self.train_src) != len(self.train_tgt):
+        if self.train_tgt and len(self.train_src) != len(self.train_tgt):
             raise ValueError("-train_src and -train_tgt must name equally many files")
         if self.train_align and len(self.train_align) != len(self.train_src):
             raise ValueError("-train_align and -train_src must name equally many files")
         if self.train_ids and len(self.train_ids) != len(self.train_src):
             raise ValueError("-train_ids must have a name for each file of -train_src")
-        if (self.valid_src is None) != (self.valid_tgt is None):
-            raise ValueError("Give both -valid_src and -valid_tgt, or neither")
+        if self.valid_tgt and not self.valid_src:
+            raise ValueError("-valid_tgt needs -valid_src")
         if [*self.train_src, *self.train_tgt, self.valid_src, self.valid_tgt].count(STANDARD_STREAM) > 1:
             raise ValueError("Only one file can be standard input")
         return self
 
-    @property
-    def splits(self) -> dict[str, list[tuple[str, ...]]]:
-        columns = filter(None, (self.train_src, self.train_tgt, self.train_align))
-        splits: dict[str, list[tuple[str, ...]]] = {"train": list(zip(*columns, strict=True))}
-        if self.valid_src and self.valid_tgt:
-            splits["valid"] = [(self.valid_src, self.valid_tgt)]
-        return splits
+    def splits(self, text: TextOptions) -> dict[str, list[tuple[TextFile, ...]]]:
+        train: list[tuple[TextFile, ...]] = [
+            (*text.pair(src, tgt), *([text.file(links)] if links else []))
+            for src, tgt, links in zip_longest(self.train_src, self.train_tgt, self.train_align)
+        ]
+        return (
+            {"train": train, "valid": [text.pair(self.valid_src, self.valid_tgt)]}
+            if self.valid_src
+            else {"train": train}
+        )
 
 
 class Preprocessor:
     def __init__(self, settings: Settings) -> None:
         self._corpus = settings.read(CorpusOptions)
+        self._splits = self._corpus.splits(settings.read(TextOptions))
+        self.texts = [text for pairs in self._splits.values() for pair in pairs for text in pair]
         self._lengths = settings.read(LengthOptions)
         self._lexicon_builder = lexicon_builder(settings)
         self._recipe = self._describe_recipe(settings)
@@ -96,7 +105,7 @@ class Preprocessor:
         logger.info("Wrote %s and %s. Train with -data %s", vocab_path(prefix), folder, prefix)
 
     def _write(self, folder: Path) -> Lexicon:
-        files = {"src": self._corpus.train_src, "tgt": self._corpus.train_tgt}
+        files = {side: [texts[place] for texts in self._splits["train"]] for place, side in enumerate(SIDES)}
         tokenizers = self._lexicon_builder.tokenizers(files)
         if self._corpus.train_align and not all(
             isinstance(t, Tokenizer) and not t.subword_model for t in tokenizers
@@ -104,7 +113,7 @@ class Preprocessor:
             raise UserError(
                 "-train_align links tokens as they are written, so it needs text without subword models."
             )
-        tallies = {split: Tally(split) for split in self._corpus.splits}
+        tallies = {split: Tally(split) for split in self._splits}
         shards = {split: self._write_split(folder, tally, tokenizers) for split, tally in tallies.items()}
         tokens = list(self._table)
         counts = {side: tallies["train"].token_counts(side, tokens) for side in SIDES}
@@ -124,10 +133,11 @@ class Preprocessor:
         drop_long = tally.split == "train" or self._lengths.filter_valid
         workers, report_every = self._corpus.num_threads or usable_cores(), self._corpus.report_every
         shards, ids = [], self._corpus.train_ids if tally.split == "train" else []
-        for number, files in enumerate(self._corpus.splits[tally.split]):
+        for number, texts in enumerate(self._splits[tally.split]):
+            files = tuple(text.path for text in texts)
             writer = ShardWriter(folder, f"{tally.split}.{number}", list(files), ids[number] if ids else None)
             encoder = ChunkEncoder(files, *tokenizers, self._lengths, drop_long)
-            for chunk in encode_rows(read_aligned(*files), encoder, workers):
+            for chunk in encode_rows(read_aligned(*texts), encoder, workers):
                 sides = chunk.sides_in(self._table)
                 writer.add(chunk.line_numbers, sides | chunk.numbers)
                 reports = tally.seen // report_every
@@ -140,8 +150,7 @@ class Preprocessor:
 
     def _describe_recipe(self, settings: Settings) -> Header | None:
         """What the output depends on, or None if a pipe makes that unknowable."""
-        corpora = [path for pairs in self._corpus.splits.values() for pair in pairs for path in pair]
-        inputs = [*corpora, *self._lexicon_builder.inputs]
+        inputs = [*(text.path for text in self.texts), *self._lexicon_builder.inputs]
         if any(map(is_stream, inputs)):
             return None
         incidental = {"overwrite", "num_threads", "report_every", "log_file", "log_file_level", "plugins"}

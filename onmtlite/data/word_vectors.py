@@ -35,22 +35,27 @@ class WordVectors:
         return np.stack([self.by_word.get(token, nothing) for token in vocab.tokens])
 
 
-def read_word_vectors(path: str, vocabs: Iterable[Vocab], skip_lines: int = 0) -> WordVectors:
+def read_word_vectors(
+    path: str, vocabs: Iterable[Vocab], skip_lines: int = 0, encoding: str | None = None
+) -> WordVectors:
     """Keeps the vocabularies' words only, so the file may be larger than memory."""
     wanted = {token for vocab in vocabs for token in vocab.tokens}
     by_word: dict[str, np.ndarray] = {}
     width = 0
-    for number, line in islice(enumerate(read_lines(path), 1), skip_lines, None):
-        fields = [
-            field for field in line.replace("\t", " ").split(" ") if field
-        ]  # a word may hold other spaces
+    for number, line in islice(enumerate(read_lines(path, encoding), 1), skip_lines, None):
+        fields = list(filter(None, line.replace("\t", " ").split(" ")))  # a word may hold other spaces
         if not fields:
             continue
         if not width:
             if len(fields) == 2 and all(field.isdecimal() for field in fields):
                 width = int(fields[1])
                 continue
-            width = max(len(fields) - 1, 1)
+            if len(fields) == 1 or not _is_number(fields[-1]):
+                raise UserError(
+                    f"{path}:{number}: expected a word and its numbers, with spaces between them and decimal "
+                    "points. If this is a title, remove it."
+                )
+            width = len(fields) - 1
         word = " ".join(fields[:-width])  # a few of GloVe's words hold a space
         problem = UserError(f"{path}:{number}: expected a word and {width} numbers.")
         if not word or (len(fields) > width + 1 and _is_number(fields[-width - 1])):

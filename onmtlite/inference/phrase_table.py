@@ -4,10 +4,10 @@ from onmtlite.errors import UserError
 from onmtlite.files import read_lines
 
 
-def read_phrase_table(path: str) -> dict[str, str]:
+def read_phrase_table(path: str, encoding: str | None) -> dict[str, str]:
     """Lines of `source|||target`. The first entry of a word counts."""
     table: dict[str, str] = {}
-    for number, line in enumerate(read_lines(path), 1):
+    for number, line in enumerate(read_lines(path, encoding), 1):
         fields = [field.split() for field in line.split("|||")]
         if fields == [[]]:
             continue

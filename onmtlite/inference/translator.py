@@ -11,12 +11,13 @@ import numpy as np
 import torch
 from pydantic import Field
 
+from onmtlite.aligned import TextFile
 from onmtlite.batch import Batch, Source
 from onmtlite.checkpoint.format import Checkpoint, require_one_lexicon
 from onmtlite.checkpoint.shortlist import Shortlist
 from onmtlite.data.batching import BatchLimit, BatchType
 from onmtlite.data.collation import collate_sources
-from onmtlite.data.lexicon import Example, Lexicon
+from onmtlite.data.lexicon import Example, Lexicon, Side
 from onmtlite.data.transforms.reuse import for_translating
 from onmtlite.errors import BadLine
 from onmtlite.inference.ctranslate2_engine import CTranslate2Engine
@@ -110,7 +111,12 @@ class LineTranslator:
 
     @classmethod
     def load(
-        cls, paths: Sequence[str], device: torch.device, settings: Settings, job: Job, source_file: str | None
+        cls,
+        paths: Sequence[str],
+        device: torch.device,
+        settings: Settings,
+        job: Job,
+        source_file: TextFile | None,
     ) -> Self:
         """The engine is set up for the `job`, or refuses it now. The file may be split into subwords."""
         choice = settings.read(EngineOptions)
@@ -191,7 +197,10 @@ class LineTranslator:
         try:
             if line.content is not None:
                 return [line.source], self.lexicon.media_example(line.source, line.content)
-            tokens = self.lexicon.src_tokenizer.encode(line.source)
+            src = self.lexicon.src
+            tokens = self.lexicon.src_tokenizer.encode(
+                src.normalized(line.source) if isinstance(src, Side) else line.source
+            )
             return tokens, self.lexicon.example(tokens) if tokens else None
         except BadLine as problem:
             raise problem.at(f"{name}:{number}") from None

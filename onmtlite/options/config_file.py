@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from onmtlite.errors import UserError
-from onmtlite.files import atomic_path, read_lines
+from onmtlite.files import atomic_path, read_document
 from onmtlite.options import yaml_nodes
 from onmtlite.options.corpora import corpora_of
 from onmtlite.options.schema import Entry
@@ -18,7 +18,7 @@ _MAPPINGS = ("data", "src_feats", "src_feats_vocab", "src_onmttok_kwargs", "tgt_
 
 def read_config(path: str, command: str, commands: Collection[str]) -> tuple[list[Entry], list[Entry]]:
     """The file's top-level entries, which all commands share, and those in the section of `command`."""
-    shared = _keys(path, yaml_nodes.compose("\n".join(read_lines(path)), path))
+    shared = _keys(path, yaml_nodes.compose(read_document(path), path))
     # `shortlist` is both a command and a switch.
     sections = {name for name in commands if name in shared and not _is_switch(shared[name][1])}
     section = _keys(path, shared[command][1]) if command in sections else {}

@@ -17,7 +17,7 @@ VALIDATION = "valid"
 
 class Corpus(Options):
     path_src: str = Field(min_length=1)
-    path_tgt: str = Field(min_length=1)
+    path_tgt: str | None = Field(None, min_length=1)  # none if path_src has tab-separated pairs
     path_align: str | None = None
     weight: int = Field(1, gt=0, le=10**9)
     transforms: list[str] | None = None  # none takes -transforms
@@ -46,8 +46,8 @@ def corpora_of(block: yaml.Node | None, file: str) -> dict[str, Corpus]:
         if not isinstance(node, yaml.MappingNode):
             raise UserError(f"{where}expected a corpus's name, with path_src and path_tgt indented below it.")
         values = _values(file, node)
-        if missing := [key for key in ("path_src", "path_tgt") if key not in values]:
-            raise UserError(f"{where}the corpus {name} has no {missing[0]}; {LANGUAGE_MODELS}.")
+        if "path_src" not in values:
+            raise UserError(f"{where}the corpus {name} has no path_src.")
         corpora[name] = Corpus(**values)
     if not corpora.keys() - {VALIDATION}:
         raise UserError(f"{file}: data names no corpus to train on.")

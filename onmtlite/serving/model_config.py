@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from onmtlite.api.calls import settings_of
 from onmtlite.errors import UserError
-from onmtlite.files import read_lines
+from onmtlite.files import read_document
 from onmtlite.storage import is_url
 
 logger = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class _File(_Section):
 def read_model_config(path: str, defaults: Mapping[str, Any]) -> list[ModelEntry]:
     """`defaults` are translate's options for every model."""
     try:
-        listing = _File.model_validate(json.loads("\n".join(read_lines(path)), object_pairs_hook=_unique))
+        listing = _File.model_validate(json.loads(read_document(path), object_pairs_hook=_unique))
     except json.JSONDecodeError as error:
         raise UserError(f"{path}:{error.lineno}: not valid JSON: {error.msg}.") from None
     except RecursionError:

@@ -7,6 +7,7 @@ from typing import Self
 
 from pydantic import Field
 
+from onmtlite.aligned import idle_text_options
 from onmtlite.checkpoint.saver import SaverOptions
 from onmtlite.container import Header
 from onmtlite.data.corpora.opening import Corpora
@@ -174,7 +175,7 @@ class Plan:
 def options_idle_on(data: PreparedData | Corpora, team: Team) -> set[str]:
     idle = set() if data.valid else {*ValidationOptions.model_fields, *StoppingOptions.model_fields}
     if isinstance(data, Corpora):
-        idle |= WeightOptions.model_fields.keys()
+        idle |= WeightOptions.model_fields.keys() | idle_text_options(data.texts)
     if team.size == 1:
         idle |= {"shard_optimizer", "sync_batchnorm"}
     if data.lexicon.data_type == "text":

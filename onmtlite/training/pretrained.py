@@ -2,12 +2,14 @@
 
 import logging
 import pickle
+from functools import partial
 from typing import Self
 
 import torch
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 from torch import Tensor, nn
 
+from onmtlite.aligned import check_encoding
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.word_vectors import read_word_vectors
 from onmtlite.errors import UserError
@@ -27,12 +29,19 @@ class PretrainedOptions(Options):
     )
     src_embeddings: str | None = Field(None, description="Such a file for the source.")
     tgt_embeddings: str | None = Field(None, description="Such a file for the target.")
+    embeddings_encoding: str = Field("utf-8", description="The -encoding of those files.")
     pre_word_vecs_enc: str | None = Field(
         None, description="A source table from tools/embeddings_to_torch.py."
     )
     pre_word_vecs_dec: str | None = Field(
         None, description="A target table from tools/embeddings_to_torch.py."
     )
+
+    _known_encoding = field_validator("embeddings_encoding")(check_encoding)
+
+    def idle(self) -> set[str]:
+        has_text = self.both_embeddings or self.src_embeddings or self.tgt_embeddings
+        return set() if has_text else {"embeddings_encoding"}
 
     @model_validator(mode="after")
     def _one_file_a_side(self) -> Self:
@@ -60,13 +69,14 @@ def load_pretrained(model: Seq2Seq, lexicon: Lexicon, options: PretrainedOptions
         ("tgt", model.tgt_embeddings, lexicon.tgt, options.tgt_embeddings, options.pre_word_vecs_dec),
     )
     vocabs = [side.vocab for side in (lexicon.src, lexicon.tgt) if isinstance(side, Side)]
-    both = read_word_vectors(options.both_embeddings, vocabs) if options.both_embeddings else None
+    read = partial(read_word_vectors, encoding=options.embeddings_encoding)
+    both = read(options.both_embeddings, vocabs) if options.both_embeddings else None
     for name, embeddings, side, text_path, table_path in sides:
         if not (both or text_path or table_path):
             continue
         if not (isinstance(side, Side) and isinstance(embeddings, Embeddings)):
             raise UserError("The source has no words to give vectors to; use -tgt_embeddings.")
-        vectors = read_word_vectors(text_path, [side.vocab]) if text_path else both
+        vectors = read(text_path, [side.vocab]) if text_path else both
         if vectors:
             _fill(embeddings.words, torch.from_numpy(vectors.table(side.vocab, name)), vectors.path)
         elif table_path:

@@ -142,7 +142,7 @@ def test_what_import_refuses(half_trained):
         "would overwrite": {"model": old, "output": old},
         "nothing to import": {"model": half_trained},
         "not a SentencePiece model": {"model": old, "src_subword_model": str(OLD / "test.src")},
-        "Cannot read -tgt_subword_model": {"model": old, "tgt_subword_model": "absent"},
+        "Cannot read absent": {"model": old, "tgt_subword_model": "absent"},
         "does not fit": {"model": altered(transformer_ff=5)},
     }.items():
         with pytest.raises(UserError, match=message):

@@ -101,7 +101,7 @@ def test_a_flag_beats_the_file_under_either_name():
         ("", "seed: 1\nseed: 2", "c.yaml:2: seed was already set to another value at c.yaml:1."),
         ("", "seed: 1\n\tlayers: 2", "c.yaml:2: not valid YAML"),
         ("", "- seed", "c.yaml:1: expected lines of the form"),
-        ("", "data: {c: {path_src: a}}", "c.yaml:1: the corpus c has no path_tgt"),
+        ("", "data: {c: {path_tgt: a}}", "c.yaml:1: the corpus c has no path_src"),
         ("", "seed: !!python/object/apply:os.getpid []", "c.yaml:1: seed: give exactly one value"),
         pytest.param("", "seed: " + "[" * 5000, "nested too deeply", id="deep"),
     ],
@@ -156,7 +156,7 @@ def test_options_that_others_override_are_reported(toy, flags, idle):
 
 
 def test_missing_options_are_listed():
-    assert "Missing -train_src, -train_tgt, -save_data." in refused("preprocess")
+    assert "Missing -train_src, -save_data." in refused("preprocess")
 
 
 def test_two_components_cannot_declare_the_same_key():

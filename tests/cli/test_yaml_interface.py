@@ -317,7 +317,7 @@ def test_a_saved_config_reads_back():
             "path_trg: train.txt",
             "c.yaml:8: a corpus has no key path_trg. Did you mean path_tgt?",
         ),
-        ("path_tgt: train.txt", "weight: 2", "c.yaml:6: the corpus corpus_1 has no path_tgt"),
+        ("path_tgt: train.txt", "weight: 2", "train.txt:1: there is no tab"),
         ("path_tgt: train.txt", "weight: 0.5", "c.yaml:8: weight 0.5"),
         ("path_tgt: train.txt", "path_txt: a", "c.yaml:8: path_txt is not supported"),
         ("    valid:\n", "", "c.yaml:9: path_src is given twice"),

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from onmtlite.aligned import TextOptions
 from onmtlite.data.corpora import index, mixture, reader
 from onmtlite.data.corpora.index import IndexedCorpus
 from onmtlite.data.corpora.opening import open_corpora
@@ -59,7 +60,7 @@ def test_the_index_finds_the_lines_of_the_plain_reader(lines, ends_in_newline, p
     Path("text").write_bytes(("\ufeff" + "\n".join(lines) + "\n" * ends_in_newline).encode())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(index, "MAX_LINE_BYTES", part_size)
-        corpus = IndexedCorpus(["text"])
+        corpus = IndexedCorpus([TextOptions().file("text")])
     rows = sorted(
         row for block in corpus.shuffled([1], corpus.lines, 2 * corpus.lines) for row in block.rows()
     )

@@ -5,13 +5,15 @@ import os
 import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from tempfile import TemporaryFile
 from typing import IO, NamedTuple, NoReturn
 
 import numpy as np
 
+from onmtlite.aligned import TextFile, read_aligned
 from onmtlite.errors import UserError
-from onmtlite.files import MAX_LINE_BYTES, is_compressed, is_stream, read_aligned, read_bytes
+from onmtlite.files import MAX_LINE_BYTES, is_compressed, is_stream, read_bytes
 from onmtlite.storage import local_path
 
 BLOCK_LINES = 32  # the index holds one offset for so many lines, and they are shuffled together
@@ -34,13 +36,13 @@ class Block(NamedTuple):
 
 
 class _IndexedFile:
-    """A compressed file cannot be read out of order, so it is unpacked into a temporary one."""
+    """What is compressed, in another encoding or in a column is first copied to a plain temporary file."""
 
-    def __init__(self, path: str) -> None:
-        if is_stream(path):
+    def __init__(self, text: TextFile) -> None:
+        if is_stream(path := text.path):
             raise UserError(f"Training reads a corpus many times, so {path} must be a file and not a pipe.")
-        self.path, self.lines = path, 0
-        copy = TemporaryFile() if is_compressed(path) else None  # noqa: SIM115
+        self.text, self.path, self.lines = text, path, 0
+        copy = TemporaryFile() if is_compressed(path) or not text.is_plain else None  # noqa: SIM115
         self._offsets = np.concatenate([[0], *self._scan(copy)]).astype(np.int64)
         self._file = copy or open(local_path(path), "rb", buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
@@ -67,31 +69,42 @@ class _IndexedFile:
         """Where the blocks end. It also finds now what would otherwise stop a run hours later."""
         decoder, size, line_start = codecs.getincrementaldecoder("utf-8")(), 0, 0
         try:
-            for part in read_bytes(self.path, MAX_LINE_BYTES):
+            for part in self._parts():
                 decoder.decode(part)
                 ends = size + 1 + np.flatnonzero(np.frombuffer(part, np.uint8) == ord("\n"))
                 size += len(part)
-                if 0 in part or (ends[0] if len(ends) else size) - line_start > MAX_LINE_BYTES:
-                    _explain(self.path)
+                is_long = (ends[0] if len(ends) else size) - line_start > MAX_LINE_BYTES
+                if self.text.is_plain and (0 in part or is_long):
+                    _explain(self.text)
                 yield ends[(-self.lines - 1) % BLOCK_LINES :: BLOCK_LINES].copy()
                 self.lines, line_start = self.lines + len(ends), ends[-1] if len(ends) else line_start
                 if copy:
                     copy.write(part)
             decoder.decode(b"", final=True)
         except UnicodeDecodeError:
-            _explain(self.path)
+            _explain(self.text)
+        if not self.lines:
+            deque(self.text.lines(), maxlen=0)  # its lines may end in CR
         self.lines += int(size > line_start)
         yield np.array([size])
 
+    def _parts(self) -> Iterator[bytes]:
+        if self.text.is_plain:
+            yield from read_bytes(self.path, MAX_LINE_BYTES)
+            return
+        lines = self.text.lines()
+        while part := "".join(f"{line}\n" for line in islice(lines, 8 * BLOCK_LINES)):
+            yield part.encode()
+
 
 class IndexedCorpus:
-    def __init__(self, paths: Sequence[str]) -> None:
-        self._files = list(map(_IndexedFile, paths))
+    def __init__(self, texts: Sequence[TextFile]) -> None:
+        self._files = list(map(_IndexedFile, texts))
         self.lines = self._files[0].lines
         if any(file.lines != self.lines for file in self._files):
-            _explain(*paths)
+            _explain(*texts)
         if not self.lines:
-            raise UserError(f"{paths[0]} is empty.")
+            raise UserError(f"{texts[0]} is empty.")
         self._blocks = -(-self.lines // BLOCK_LINES)
 
     @property
@@ -123,7 +136,7 @@ class IndexedCorpus:
             yield Block(block, texts, max(start - first, 0), min(stop - first, size))
 
 
-def _explain(*paths: str) -> NoReturn:
+def _explain(*texts: TextFile) -> NoReturn:
     """The plain reader names the fault and its line."""
-    deque(read_aligned(*paths), maxlen=0)
-    raise UserError(f"{paths[0]} was changed while it was read.")
+    deque(read_aligned(*texts), maxlen=0)
+    raise UserError(f"{texts[0]} was changed while it was read.")

@@ -46,7 +46,7 @@ class Mixture:
     ) -> None:
         self.lexicon = lexicon
         self.has_links = all(pipeline.has_links for pipeline in pipelines.values())
-        self._corpora = {name: IndexedCorpus(pipeline.files) for name, pipeline in pipelines.items()}
+        self._corpora = {name: IndexedCorpus(pipeline.texts) for name, pipeline in pipelines.items()}
         weights = {
             name: pipelines[name].corpus.weight if is_weighted else own.lines
             for name, own in self._corpora.items()

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from onmtlite.aligned import TextFile
 from onmtlite.data.corpora.index import IndexedCorpus
 from onmtlite.data.corpora.mixture import LoaderOptions, Mixture
 from onmtlite.data.corpora.pipeline import Pipeline
@@ -27,6 +28,7 @@ class Corpora:
     lexicon: Lexicon
     train: Mixture
     valid: Dataset | None
+    texts: list[TextFile]
 
 
 def read_pipelines(data: str, settings: Settings, up_to_splitting: bool = False) -> dict[str, Pipeline]:
@@ -58,13 +60,14 @@ def open_corpora(
             lexicon = lexicon.extended(read_lexicon(settings, pipelines.values(), tokenizers))
     else:
         lexicon = read_lexicon(settings, pipelines.values(), tokenizers)
+    texts = [text for pipeline in pipelines.values() for text in pipeline.texts]
     valid = pipelines.pop(VALIDATION, None)
     train = Mixture(pipelines, lexicon, is_weighted, settings.read(LoaderOptions).num_workers, plugins)
-    return Corpora(lexicon, train, _read_whole(valid, lexicon) if valid else None)
+    return Corpora(lexicon, train, _read_whole(valid, lexicon) if valid else None, texts)
 
 
 def _read_whole(pipeline: Pipeline, lexicon: Lexicon) -> Dataset:
-    corpus, encoder = IndexedCorpus(pipeline.files), Encoder({pipeline.name: pipeline}, {})
+    corpus, encoder = IndexedCorpus(pipeline.texts), Encoder({pipeline.name: pipeline}, {})
     jobs = jobs_of(pipeline.name, corpus.in_order(corpus.lines), None)
     return encoder.dataset(((job.corpus, encoder(job)) for job in jobs), lexicon, reports=True)
 
@@ -110,7 +113,7 @@ def _following(pipelines: Mapping[str, Pipeline], trained: Lexicon) -> dict[str,
                     f"The corpus {name} is split into other subwords than the checkpoint's. Give the "
                     "checkpoint's subword models, or leave the transform out to use them."
                 )
-            missing = [] if has_splitters or is_split_already(pipeline.files[column], old) else old.splitters
+            missing = [] if has_splitters or is_split_already(pipeline.texts[column], old) else old.splitters
             if missing:
                 logger.info("%s gets the checkpoint's subwords.", pipeline.files[column])
             tokenizer = replace(own, lower=own.lower or old.lower).with_steps([*missing, *own.steps])

@@ -8,6 +8,7 @@ from typing import Literal, Self
 
 from pydantic import Field
 
+from onmtlite.aligned import TextFile, TextOptions
 from onmtlite.data.corpora.index import Block
 from onmtlite.data.encoding import Chunk, ChunkBuilder
 from onmtlite.data.features import SEPARATOR, attach_features
@@ -42,6 +43,7 @@ class Pipeline:
     name: str
     corpus: Corpus
     options: PipelineOptions
+    text: TextOptions
     src: Tokenizer
     tgt: Tokenizer
 
@@ -59,6 +61,7 @@ class Pipeline:
             name,
             corpus,
             options,
+            settings.read(TextOptions),
             src.with_steps(steps["src"]),
             Tokenizer(options.lower).with_steps(steps["tgt"]),
         )
@@ -70,9 +73,16 @@ class Pipeline:
 
     @property
     def files(self) -> list[str]:
+        return [text.path for text in self.texts]
+
+    @property
+    def texts(self) -> list[TextFile]:
         corpus = self.corpus
         alignments = [corpus.path_align] if corpus.path_align and self.has_links else []
-        return [corpus.path_src, corpus.path_tgt, *corpus.src_feats.values(), *alignments]
+        return [
+            *self.text.pair(corpus.path_src, corpus.path_tgt),
+            *map(self.text.file, [*corpus.src_feats.values(), *alignments]),
+        ]
 
     def encode(self, blocks: Iterable[Block], seed: int | None, words: Mapping[str, Sequence[str]]) -> Chunk:
         """With a seed, the transforms add their noise, and it decides all of that."""

@@ -44,7 +44,7 @@ def first_chunks(
         for place, (name, pipeline) in enumerate(pipelines.items()):
             if name == VALIDATION:
                 continue
-            corpus = IndexedCorpus(pipeline.files)
+            corpus = IndexedCorpus(pipeline.texts)
             count = corpus.lines if lines < 0 else min(lines, corpus.lines)
             if count < corpus.lines:
                 logger.warning(

@@ -16,7 +16,7 @@ from onmtlite.data.shards import SIDES
 from onmtlite.data.subword import SubwordLearningOptions, learn_subword_model
 from onmtlite.data.transforms.onmt_tokenize import OnmtTokenize
 from onmtlite.errors import UserError
-from onmtlite.files import atomic_path, read_lines
+from onmtlite.files import atomic_path
 from onmtlite.options import Options, Settings
 from onmtlite.options.corpora import VALIDATION
 
@@ -77,7 +77,7 @@ def learn_subwords(plain: Mapping[str, Pipeline], settings: Settings, lines: int
 def _texts(pipelines: Mapping[str, Pipeline], side: str, lines: int) -> Iterator[str]:
     for name, own in pipelines.items():
         if name != VALIDATION:
-            text = islice(read_lines(getattr(own.corpus, f"path_{side}")), None if lines < 0 else lines)
+            text = islice(own.texts[SIDES.index(side)].lines(), None if lines < 0 else lines)
             yield from map(getattr(own, side).clean, text)
 
 

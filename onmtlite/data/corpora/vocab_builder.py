@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from pydantic import Field
 
+from onmtlite.aligned import idle_text_options
 from onmtlite.data.corpora.opening import read_pipelines
 from onmtlite.data.corpora.sampling import SampleFolderOptions, dumped, first_chunks
 from onmtlite.data.corpora.subword_learning import LearnOptions, learn_subwords, model_paths
@@ -57,7 +58,7 @@ def build_vocab(settings: Settings, plugins: Sequence[str]) -> None:
     pipelines = read_pipelines(options.data, settings)
     chunks = first_chunks(pipelines, options.n_sample, seed, options.num_threads or usable_cores(), plugins)
     folder = settings.read(SampleFolderOptions).folder
-    settings.note_unread()
+    settings.note_unread(idle_text_options(text for own in pipelines.values() for text in own.texts))
 
     src, tgt = _count(dumped(chunks, folder) if options.dump_samples else chunks)
     words, *features = count_fields(src, first.src.features)

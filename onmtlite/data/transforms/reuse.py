@@ -6,13 +6,14 @@ from itertools import islice, takewhile
 
 from pydantic import Field
 
+from onmtlite.aligned import TextFile
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.transforms.affixes import Affix
 from onmtlite.data.transforms.base import Transform
 from onmtlite.data.transforms.chain import TransformOptions
 from onmtlite.errors import UserError
-from onmtlite.files import is_stream, read_lines
+from onmtlite.files import is_stream
 from onmtlite.options import Options, Settings
 from onmtlite.registry import transforms
 from onmtlite.storage import is_file
@@ -34,15 +35,15 @@ class GivenTransformOptions(TransformOptions):
     src_feats_defaults: str = Field("", description="The features of a word that has none.")
 
 
-def is_split_already(path: str, tokenizer: Tokenizer) -> bool:
-    if is_stream(path) or not tokenizer.splitters:
+def is_split_already(text: TextFile, tokenizer: Tokenizer) -> bool:
+    if is_stream(text.path) or not tokenizer.splitters:
         return False
-    lines = [line for line in islice(read_lines(path), _LINES_LOOKED_AT) if line.strip()]
+    lines = [line for line in islice(text.lines(), _LINES_LOOKED_AT) if line.strip()]
     marked = sum(any(step.has_split(line) for step in tokenizer.splitters) for line in lines)
     return marked > _MARKED_SHARE * len(lines)
 
 
-def for_translating(lexicon: Lexicon, settings: Settings, source: str | None) -> Lexicon:
+def for_translating(lexicon: Lexicon, settings: Settings, source: TextFile | None) -> Lexicon:
     """`source` is the file to be translated, if there is one."""
     options = settings.read(GivenTransformOptions)
     sides = {name: side for name in ("src", "tgt") if isinstance(side := getattr(lexicon, name), Side)}

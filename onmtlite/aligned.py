@@ -1,0 +1,148 @@
+"""Text that matches line by line: separate files, or columns of one tab-separated file."""
+
+import codecs
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+from typing import Annotated, Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from onmtlite.errors import UserError
+from onmtlite.files import UTF_8, is_stream, read_lines
+from onmtlite.options import Options
+
+_TABLE_NAME = re.compile(r"\.tsv(\.gz|\.bz2|\.xz)?$", re.IGNORECASE)
+_QUOTED = re.compile(r'"[^"]*(""[^"]*)*"')
+
+
+def check_encoding(name: str) -> str:
+    """Python's own name for it."""
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError("Python knows no such encoding; examples are cp1252, gbk and utf-16") from None
+    return codecs.lookup(name).name
+
+
+class TextOptions(Options):
+    """Text files."""
+
+    encoding: str = Field(UTF_8, description="That of the input text, such as cp1252. Output is UTF-8.")
+    tsv_columns: list[Annotated[int, Field(gt=0)]] = Field(
+        [], description="The source's and the target's column in a tab-separated file with more than two."
+    )
+    tsv_header: bool = Field(False, description="Its first row names the columns, and counts as blank.")
+    tsv_quoted: bool | None = Field(
+        None, description="Its fields may be in double quotes, as spreadsheets write them."
+    )
+
+    _known_encoding = field_validator("encoding")(check_encoding)
+
+    @model_validator(mode="after")
+    def _two_columns(self) -> Self:
+        if len(self.tsv_columns) not in (0, 2):
+            raise ValueError("-tsv_columns takes two numbers, the source's and the target's, from 1")
+        return self
+
+    def file(self, path: str) -> "TextFile":
+        return TextFile(path, self)
+
+    def pair(self, src: str, tgt: str | None) -> tuple["TextFile", "TextFile"]:
+        """Without a target's file, the source's holds both."""
+        if tgt and not (tgt == src and (self.tsv_columns or _TABLE_NAME.search(src))):
+            return self.side(src, 0), self.side(tgt, 1)
+        if is_stream(src):
+            raise UserError(f"Tab-separated pairs are read twice, so {src} must be a file and not a pipe.")
+        return TextFile(src, self, 0, is_shared=True), TextFile(src, self, 1, is_shared=True)
+
+    def side(self, path: str, side: int) -> "TextFile":
+        """The sources (0) or the targets (1): the whole lines, unless the name ends in .tsv."""
+        return TextFile(path, self, side if _TABLE_NAME.search(path) else None)
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: str
+    options: TextOptions
+    side: int | None = None  # of a table: 0 for its sources and 1 for its targets
+    is_shared: bool = False  # with the other side, so it cannot be a table of one column
+
+    def __str__(self) -> str:
+        return self.path
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its bytes are its lines, in UTF-8."""
+        return self.side is None and self.options.encoding == UTF_8
+
+    def lines(self) -> Iterator[str]:
+        lines = read_lines(self.path, self.options.encoding)
+        return lines if self.side is None else self._column(lines, self.side)
+
+    def _column(self, lines: Iterator[str], side: int) -> Iterator[str]:
+        columns, width = self.options.tsv_columns, 0
+        for number, line in enumerate(lines, 1):
+            if not line.strip() or (number == 1 and self.options.tsv_header):
+                yield ""
+                continue
+            fields, filled = line.split("\t"), len(line.rstrip("\t").split("\t"))
+            width = width or (len(fields) if columns or len(fields) == 1 else 2)
+            if width == filled == 1 and not (self.is_shared or columns):
+                yield self._unquoted(fields[0], number)
+            elif problem := _misfit(len(fields), filled, width, columns):
+                raise UserError(f"{self.path}:{number}: {problem}")
+            else:
+                yield self._unquoted(fields[columns[side] - 1 if columns else side], number)
+
+    def _unquoted(self, field: str, number: int) -> str:
+        is_quoted = self.options.tsv_quoted
+        if is_quoted is False or not field.startswith('"'):
+            return field
+        if not _QUOTED.fullmatch(field):
+            if is_quoted:
+                raise UserError(
+                    f"{self.path}:{number}: a quoted field does not end before the next tab or line."
+                )
+            return field
+        if is_quoted is None and '""' in field[1:-1]:
+            raise UserError(
+                f"{self.path}:{number}: the quotes look like a spreadsheet's. If so, add -tsv_quoted; "
+                "if they are part of the text, -tsv_quoted false."
+            )
+        return field[1:-1].replace('""', '"') if is_quoted else field
+
+
+def idle_text_options(files: Iterable[TextFile]) -> set[str]:
+    has_table = any(file.side is not None for file in files)
+    return set() if has_table else {"tsv_columns", "tsv_header", "tsv_quoted"}
+
+
+def _misfit(fields: int, filled: int, width: int, columns: list[int]) -> str | None:
+    """Why a row with so many fields, of which the last ones may be empty, is not one of the table's."""
+    if fields == 1:
+        return "there is no tab between a source and a target. For two files, name the target's as well."
+    if fields < max(columns or [2]):
+        return f"there are only {fields} columns, fewer than -tsv_columns needs."
+    if filled > width:
+        hint = "" if columns or width == 1 else " Choose the source's and the target's with -tsv_columns."
+        return f"there are {filled} columns, and not {width}.{hint}"
+    return None
+
+
+def read_aligned(*files: TextFile) -> Iterator[tuple[str, ...]]:
+    """The same line of each file. They must be equally long."""
+    rows: Iterator[tuple[Any, ...]] = zip_longest(*(file.lines() for file in files))
+    for matched, row in enumerate(rows):
+        if None in row:
+            counts, has_text = [matched] * len(files), False
+            for rest in chain([row], rows):
+                counts = [count + (line is not None) for count, line in zip(counts, rest, strict=True)]
+                has_text |= any(line and line.strip() for line in rest)
+            other = next(number for number, count in enumerate(counts) if count != counts[0])
+            raise UserError(
+                f"{files[0]} has {counts[0]} lines but {files[other]} has {counts[other]}; "
+                f"the two files must match line by line.{'' if has_text else ' The extra lines are blank.'}"
+            )
+        yield row
