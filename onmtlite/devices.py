@@ -41,6 +41,14 @@ def numpy_has_one_thread() -> bool:
     return _tuned.is_set()
 
 
+def return_memory() -> None:
+    """Give the system what is no longer used, which a tuned process would keep."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def tune_process() -> None:
     """Process-wide settings that make the CPU faster. Only a command's own process should call this."""
     torch.set_flush_denormal(True)

@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 from onmtlite.errors import UserError
-from onmtlite.storage import is_url, local_path, uploading
+from onmtlite.storage import check_writable, file_name, is_url, local_path, plain_path, uploading
 
 STANDARD_STREAM = "-"
 MAX_LINE_BYTES = 1 << 20
@@ -32,11 +32,11 @@ _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, "
 
 
 def _open(name: str, path: str | Path, mode: str) -> IO[bytes]:
-    return _OPENERS.get(Path(name).suffix.lower(), open)(path, mode)
+    return _OPENERS.get(Path(file_name(name)).suffix.lower(), open)(path, mode)
 
 
 def is_compressed(path: str) -> bool:
-    return Path(path).suffix.lower() in _OPENERS
+    return Path(file_name(path)).suffix.lower() in _OPENERS
 
 
 def read_bytes(path: str, size: int) -> Iterator[bytes]:
@@ -67,6 +67,8 @@ def open_output(path: str) -> Iterator[IO[bytes]]:
     if path == STANDARD_STREAM:
         yield sys.stdout.buffer
         return
+    if is_url(path := plain_path(path)):
+        check_writable(path)
     with uploading(path) if is_url(path) else nullcontext(Path(path)) as file:
         file.parent.mkdir(parents=True, exist_ok=True)
         with _open(path, file, "wb") as stream:
@@ -119,7 +121,8 @@ def is_stream(path: str) -> bool:
 
 def atomic_path(path: str | Path) -> AbstractContextManager[Path]:
     """A temporary file to fill, which takes the name `path` only once it is whole and stored."""
-    return uploading(str(path)) if is_url(path) else _replacing(Path(path))
+    path = plain_path(str(path))
+    return uploading(path) if is_url(path) else _replacing(Path(path))
 
 
 @contextmanager

@@ -12,10 +12,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile, mkdtemp
 from threading import Lock
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from onmtlite.errors import UserError
 
 _URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
+_WITH_SECRETS = re.compile(r"(?<=\w://)(?:[^\s/@\"]*@)?([^\s?\"]*)(?:\?[^\s\"]*[^\s\".,:;])?")
 
 _copies: dict[str, tuple[str, Path]] = {}  # by URL: the version that was fetched, and where it lies
 _fetching = Lock()
@@ -23,6 +25,16 @@ _fetching = Lock()
 
 def is_url(path: str | Path) -> bool:
     return bool(_URL.match(str(path)))
+
+
+def file_name(path: str) -> str:
+    """Without the query that a signed address has."""
+    return urlsplit(path).path if path.lower().startswith(("http://", "https://")) else path
+
+
+def without_secrets(text: str) -> str:
+    """With no user, password or query in its URLs."""
+    return _WITH_SECRETS.sub(r"\1", text)
 
 
 def local_only(path: str, flag: str) -> Path:
@@ -33,17 +45,29 @@ def local_only(path: str, flag: str) -> Path:
 
 def local_path(path: str | Path) -> str:
     """The path itself, or a copy that lasts as long as this process and is fetched again when it changes."""
-    if not is_url(url := str(path)):
+    if not is_url(url := plain_path(str(path))):
         return url
     with _fetching, _remote(url, "read") as (store, key):
         version, (fetched, copy) = _version(store, key), _copies.get(url, ("", None))
         if copy is None or fetched != version:
             new = Path(mkdtemp(dir=_scratch()), "copy")
-            store.get_file(key, str(new))
+            try:
+                store.get_file(key, str(new))
+            except BaseException:
+                shutil.rmtree(new.parent)
+                raise
             if copy:
                 shutil.rmtree(copy.parent, ignore_errors=True)
             _copies[url] = version, new
         return str(_copies[url][1])
+
+
+def drop_copies() -> None:
+    """For a process that lives long, once it has read what it needs."""
+    with _fetching:
+        while _copies:
+            _, (_, copy) = _copies.popitem()
+            shutil.rmtree(copy.parent, ignore_errors=True)
 
 
 def read_all(path: str) -> bytes:
@@ -74,6 +98,7 @@ def is_file(path: str) -> bool:
 
 
 def is_same_file(path: str, other: str) -> bool:
+    path, other = plain_path(path), plain_path(other)
     if is_url(path) or is_url(other):
         return path == other
     return Path(path).is_file() and Path(other).is_file() and Path(path).samefile(other)
@@ -144,7 +169,7 @@ def _remote(url: str, verb: str) -> Iterator[tuple[Any, str]]:
     from fsspec.core import url_to_fs  # slow to import, and few runs need it
 
     try:
-        store, key = url_to_fs(url, **({"auto_mkdir": True} if url.startswith("file:") else {}))
+        store, key = url_to_fs(url) if is_url(plain := plain_path(url)) else url_to_fs(plain, auto_mkdir=True)
         store.invalidate_cache()
         yield store, key
     except UserError:
@@ -153,6 +178,11 @@ def _remote(url: str, verb: str) -> Iterator[tuple[Any, str]]:
         raise UserError(f"Cannot {verb} {url}: there is no such file or bucket.") from None
     except Exception as error:  # each store's client has error classes of its own
         raise UserError(f"Cannot {verb} {url}: {str(error).rstrip('.') or type(error).__name__}.") from None
+
+
+def plain_path(path: str) -> str:
+    """A file:// URL as a path; anything else as it is."""
+    return unquote(path[len("file://") :]) if path.lower().startswith("file://") else path
 
 
 def _version(store: Any, key: str) -> str:

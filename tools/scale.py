@@ -18,8 +18,8 @@ from benchmarking.peers import python_with
 ONMTLITE = [sys.executable, "-m", "onmtlite"]
 PARTS = ("preprocess", "peer", "train", "corpora", "translate")
 MODEL = (
-    "-encoder_type transformer -decoder_type transformer -layers 1 -hidden_size 32 -word_vec_size 32 -heads 2 "
-    "-transformer_ff 64 -position_encoding -optim adam -learning_rate 0.003 -seed 1"
+    "-encoder_type transformer -decoder_type transformer -layers 1 -hidden_size 32 -word_vec_size 32 "
+    "-heads 2 -transformer_ff 64 -position_encoding -optim adam -learning_rate 0.003 -seed 1"
 )
 VOCABULARIES = "-src_vocab_size 8000 -tgt_vocab_size 2000"
 

@@ -19,7 +19,7 @@ _MODULES = {"preprocess": "preprocessing", "train": "training", "translate": "tr
 
 def arguments_of(command: str, options: Mapping[str, Any]) -> Arguments:
     """A keyword is read as the flag of that name is. None leaves it out."""
-    entries = [Entry(name, _words(value)) for name, value in options.items() if value is not None]
+    entries = [Entry(name, _words(name, value)) for name, value in options.items() if value is not None]
 
     def schema_of(name: str, has_plugins: bool) -> Schema:
         if name not in _MODULES or not (name == command or has_plugins):
@@ -47,11 +47,24 @@ def our_errors() -> Iterator[None]:
         raise UserError(explain_os_error(error)) from error
 
 
-def _words(value: Any) -> tuple[str, ...]:
+def _words(name: str, value: Any) -> tuple[str, ...]:
+    plain = _plain(value)
+    if isinstance(plain, dict):
+        return (json.dumps(plain, ensure_ascii=False),)
+    words = tuple(map(str, plain if isinstance(plain, list) else [plain]))
+    if any("\0" in word for word in words):
+        raise UserError(f"-{name} holds a NUL character.")
+    return words
+
+
+def _plain(value: Any) -> Any:
+    """As JSON has it."""
+    if hasattr(value, "tolist"):  # NumPy's and torch's
+        return value.tolist()
+    if isinstance(value, str | bytes | os.PathLike):
+        return os.fsdecode(value)
     if isinstance(value, Mapping):
-        return (json.dumps(value, ensure_ascii=False, default=os.fspath),)
-    is_list = isinstance(value, Iterable) and not isinstance(value, str | bytes)
-    return tuple(
-        os.fsdecode(each) if isinstance(each, os.PathLike | bytes) else str(each)
-        for each in (value if is_list else [value])
-    )
+        return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, Iterable):
+        return list(map(_plain, value))
+    return value if value is None or isinstance(value, int | float) else str(value)

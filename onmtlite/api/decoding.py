@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Mapping, Sequence
 
+import torch
 from pydantic import Field
 
 from onmtlite import registry
@@ -67,6 +68,23 @@ OPTIONS: tuple[type[Options] | registry.Registry, ...] = (
 )
 
 
+def read_job(settings: Settings, phrases: dict[str, str]) -> Job:
+    output, mbr = settings.read(OutputOptions), settings.read(MbrOptions).mbr
+    engine = settings.read(EngineOptions).engine
+    return Job(
+        read_mbr_search(settings, mbr, engine) if mbr else settings.read(SearchOptions),
+        settings.read(DecodingBatchOptions),
+        attention=output.report_align,
+        replacements=phrases if output.replace_unk else None,
+        mbr=mbr,
+    )
+
+
+def read_device(settings: Settings) -> torch.device:
+    gpu = settings.read(LoadingOptions).gpu
+    return pick_device(None if gpu < 0 else gpu, "-gpu")
+
+
 class LoadedModel:
     """Loaded checkpoints, and the job that their settings ask for."""
 
@@ -78,8 +96,8 @@ class LoadedModel:
             raise UserError("-phrase_table needs -replace_unk.")
         encoding = source_file.options.encoding if source_file else None
         self._phrases = read_phrase_table(loading.phrase_table, encoding) if loading.phrase_table else {}
-        self._settings, self.job = settings, self._read_job(settings)
-        device = pick_device(None if loading.gpu < 0 else loading.gpu, "-gpu")
+        self._settings, self.job = settings, read_job(settings, self._phrases)
+        device = read_device(settings)
         self.checkpoints = list(map(find_checkpoint, models))
         if self.checkpoints != list(models):
             logger.info("Translating with %s.", ", ".join(self.checkpoints))
@@ -105,24 +123,21 @@ class LoadedModel:
         if fixed := [name for name in changes if name not in JOB_NAMES]:
             raise UserError(f"-{fixed[0]} cannot change once the model is loaded.")
         settings = Settings(changes, self._settings.preset | self._settings.given)
-        self._check(job := self._read_job(settings))
+        self._check(job := read_job(settings, self._phrases))
         settings.note_unread(["beam_size"] if job.mbr else [])
         return job
+
+    @property
+    def has_attention(self) -> bool:
+        try:
+            self.require_attention("")
+        except UserError:
+            return False
+        return True
 
     def require_attention(self, flag: str) -> None:
         for model in self.lines.models:
             model.decoder.require_attention(flag)
-
-    def _read_job(self, settings: Settings) -> Job:
-        output, mbr = settings.read(OutputOptions), settings.read(MbrOptions).mbr
-        engine = settings.read(EngineOptions).engine
-        return Job(
-            read_mbr_search(settings, mbr, engine) if mbr else settings.read(SearchOptions),
-            settings.read(DecodingBatchOptions),
-            attention=output.report_align,
-            replacements=self._phrases if output.replace_unk else None,
-            mbr=mbr,
-        )
 
     def _check(self, job: Job) -> None:
         if job.replacements is not None and self.lines.lexicon.data_type != "text":

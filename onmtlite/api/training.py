@@ -128,7 +128,12 @@ def train(config: PathLike | None = None, **options: Any) -> str:
     with our_errors():
         settings = settings_of("train", {"config": config, **options})
         try:
-            with _one_run, torch.random.fork_rng(devices=[]):
+            with (
+                _one_run,
+                torch.random.fork_rng(devices=[]),
+                torch.inference_mode(False),
+                torch.enable_grad(),
+            ):
                 has_trained = run(settings)
         except Stopped as stop:
             if stop.args[0] == signal.SIGINT:

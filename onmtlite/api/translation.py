@@ -33,8 +33,10 @@ class Translator:
 
         The keywords are the flags of `onmtlite translate`.
         """
+        if not model:
+            raise UserError("No checkpoint was named.")
         with our_errors():
-            settings = settings_of("translate", {"config": config, "model": model or [], **options})
+            settings = settings_of("translate", {"config": config, "model": model, **options})
             settings.excuse(["model"])
             loaded = LoadedModel(settings.given["model"], settings)
         loaded.note_unread()

@@ -10,7 +10,7 @@ from pydantic import Field
 from tqdm import tqdm
 
 from onmtlite.options import Options
-from onmtlite.storage import local_only
+from onmtlite.storage import local_only, without_secrets
 
 
 class LogOptions(Options):
@@ -25,6 +25,11 @@ class LogOptions(Options):
 
     def idle(self) -> set[str]:
         return set() if self.log_file else {"log_file_level"}
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return without_secrets(super().format(record))
 
 
 class _Console(logging.Handler):
@@ -69,6 +74,6 @@ class Logs:
                     handler.handle(record)
 
     def _add(self, handler: logging.Handler, level: str = "NOTSET") -> None:
-        handler.setFormatter(logging.Formatter("[%(asctime)s %(levelname)s] %(message)s"))
+        handler.setFormatter(_Formatter("[%(asctime)s %(levelname)s] %(message)s"))
         handler.setLevel(level)
         self._logger.addHandler(handler)

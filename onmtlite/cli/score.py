@@ -56,6 +56,12 @@ def run(settings: Settings) -> None:
     columns = list(zip(*read_aligned(*systems, *references), strict=True))
     if not columns:
         raise UserError(f"{options.hyp} has no lines to score.")
+    if blank := [
+        path
+        for path, lines in zip(options.ref, columns[len(systems) :], strict=True)
+        if not "".join(lines).strip()
+    ]:
+        raise UserError(f"{blank[0]} has only blank lines.")
     results = _results(columns[: len(systems)], columns[len(systems) :], options, bleu)
     if options.format == "json":
         print(json.dumps({"lines": len(columns[0]), "scores": list(map(asdict, results))}, indent=2))

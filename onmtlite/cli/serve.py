@@ -10,6 +10,7 @@ from onmtlite.errors import require_extra
 from onmtlite.options import Settings
 from onmtlite.serving.model_config import ModelEntry, read_model_config
 from onmtlite.serving.options import TOKEN_VARIABLE, HttpOptions, ServedOptions
+from onmtlite.storage import without_secrets
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -39,6 +40,9 @@ def application(settings: Settings) -> tuple["FastAPI", HttpOptions]:
     if served.model_config_file:
         entries = read_model_config(served.model_config_file, options)
     else:
-        listed = {"opt": options, "models": [os.path.basename(name) for name in served.model]}
+        listed = {
+            "opt": options,
+            "models": [os.path.basename(without_secrets(name)) for name in served.model],
+        }
         entries = [ModelEntry(served.model_id, served.model, options, listed=listed)]
     return translation_app(entries, http), http

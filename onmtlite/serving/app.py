@@ -56,6 +56,7 @@ def guarded_app(
 
     for path in sorted(health_paths):
         app.get(path)(health)
+        app.head(path, include_in_schema=False)(health)
 
     @app.get("/metrics", response_class=Response, dependencies=described)
     async def metrics() -> Response:

@@ -1,6 +1,7 @@
 """Merging concurrent requests into batches. Nothing waits for company: a free worker takes what is there."""
 
-from collections.abc import Callable, Sequence
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from threading import Condition, Thread
@@ -12,16 +13,37 @@ from onmtlite.inference.results import Result
 from onmtlite.inference.translator import Job, Line, LineTranslator
 from onmtlite.streams import stream_count, use_threads
 
-MOST_MERGED_LINES = 64
-MOST_MERGED_FILES = 8
+# A worker cannot be interrupted, so it takes little at a time: this many short lines, and fewer long ones.
+MOST_LINES = 64
+_SHORT_LINE = 100  # characters
+_LINES_A_FILE = 8
+
+Numbered = tuple[
+    int, Line
+]  # within its own request, so that neither its errors nor its samples depend on others
 
 
 @dataclass(eq=False)
 class _Ticket:
     translator: LineTranslator
     job: Job
-    lines: Sequence[Line]
+    lines: Sequence[Numbered]
+    weight: int
     answer: Future[list[Result]] = field(default_factory=Future)
+
+
+def _tickets(translator: LineTranslator, job: Job, lines: Sequence[Line]) -> Iterator[_Ticket]:
+    """Of lines of similar lengths."""
+    part: list[Numbered] = []
+    total = 0
+    for number, line in sorted(enumerate(lines, 1), key=lambda numbered: len(numbered[1].source)):
+        weight = 1 + len(line.source) // _SHORT_LINE if line.content is None else _LINES_A_FILE
+        if part and total + weight > MOST_LINES:
+            yield _Ticket(translator, job, part, total)
+            part, total = [], 0
+        part.append((number, line))
+        total += weight
+    yield _Ticket(translator, job, part, total)
 
 
 class Batcher:
@@ -48,9 +70,25 @@ class Batcher:
         for worker in self._workers:
             worker.join()
 
-    def submit(self, translator: LineTranslator, job: Job, lines: Sequence[Line]) -> Future[list[Result]]:
-        """Cancelling the future takes the lines out of the queue."""
-        ticket = _Ticket(translator, job, lines)
+    async def translate(self, translator: LineTranslator, job: Job, lines: Sequence[Line]) -> list[Result]:
+        """A large request queues a part at a time, so others get their turns, and cancelling it ends it."""
+        tickets = _tickets(translator, job, lines)
+        results: dict[int, Result] = {}
+
+        async def queue_in_turn() -> None:
+            for ticket in tickets:
+                answers = await asyncio.wrap_future(self._queue(ticket))
+                results.update(zip((number for number, _ in ticket.lines), answers, strict=True))
+
+        turns = [asyncio.create_task(queue_in_turn()) for _ in self._workers[: len(lines)]]
+        try:
+            await asyncio.gather(*turns)
+        finally:
+            for turn in turns:
+                turn.cancel()
+        return [results[number] for number in sorted(results)]
+
+    def _queue(self, ticket: _Ticket) -> Future[list[Result]]:
         with self._changed:
             self._waiting = [*(each for each in self._waiting if not each.answer.cancelled()), ticket]
             self._changed.notify()
@@ -69,16 +107,15 @@ class Batcher:
             if not self._waiting:
                 return None
             first, *others = self._waiting
-            is_text = first.translator.lexicon.data_type == "text"
-            taken, room = [first], (MOST_MERGED_LINES if is_text else MOST_MERGED_FILES) - len(first.lines)
+            taken, room = [first], MOST_LINES - first.weight
             for ticket in others:
                 if (
-                    len(ticket.lines) <= room
+                    ticket.weight <= room
                     and ticket.translator is first.translator
                     and ticket.job == first.job
                 ):
                     taken.append(ticket)
-                    room -= len(ticket.lines)
+                    room -= ticket.weight
             for ticket in taken:
                 self._waiting.remove(ticket)
             return taken
@@ -86,8 +123,7 @@ class Batcher:
     def _answer(self, tickets: Sequence[_Ticket]) -> None:
         if not tickets:
             return
-        # Each request numbers its own lines, so that neither its errors nor its samples depend on the others.
-        numbered = [pair for ticket in tickets for pair in enumerate(ticket.lines, 1)]
+        numbered = [pair for ticket in tickets for pair in ticket.lines]
         try:
             results = list(tickets[0].translator.translate_numbered(numbered, tickets[0].job))
         except Exception as error:

@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from onmtlite.errors import UserError
 from onmtlite.serving.meters import Meters
 from onmtlite.serving.options import BODY_SECONDS, HttpOptions, Refusal
+from onmtlite.storage import without_secrets
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ class Guard:
             logger.error("A request failed unexpectedly.", exc_info=error)
             return self._failure(500, "The server failed unexpectedly; its log says why.")
         status = error.status if isinstance(error, Refusal) else 400
-        reply = self._failure(status, str(error).encode(errors="backslashreplace").decode())
+        reply = self._failure(status, without_secrets(str(error)).encode(errors="backslashreplace").decode())
         reply.headers.update(_ADVICE.get(status, {}))
         return reply
 

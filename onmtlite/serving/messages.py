@@ -16,7 +16,7 @@ from onmtlite.inference.results import Output, Result
 class Input(BaseModel):
     src: str = Field(examples=["A dog runs."])
     id: int = Field(0, description="The model. The first input's counts for all.")
-    prefix: str = Field("", description="The output starts with this.")
+    prefix: str | None = Field(None, description="The output starts with this.")
     ref: str | None = Field(None, description="The same, for a model with `tgt_file_prefix` in its `opt`.")
 
 
@@ -34,7 +34,7 @@ class Answer(BaseModel):
 
 class Clone(BaseModel):
     opt: dict[str, Any] | None = Field(None, examples=[{"beam_size": 2}])
-    timeout: FiniteFloat = -1
+    timeout: FiniteFloat | None = None
 
 
 class Done(BaseModel):

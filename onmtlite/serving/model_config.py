@@ -109,9 +109,9 @@ def _explain(error: ValidationError | UserError) -> str:
 
 
 def _entry(raw: dict[str, Any], root: str, free_id: int, defaults: Mapping[str, Any]) -> ModelEntry:
-    for key in (key for key in _REFUSED if raw.get(key)):
+    if key := next(filter(raw.get, _REFUSED), None):
         raise UserError(f"{key} is not supported; {_REFUSED[key]}.")
-    for key in (key for key in _NO_EFFECT if raw.get(key)):
+    for key in filter(raw.get, _NO_EFFECT):
         logger.info("%s has no effect here; put translate's options under opt.", key)
     model = _Model.model_validate({k: v for k, v in raw.items() if k not in (*_REFUSED, *_NO_EFFECT)})
     names, root = model.models or model.model, model.model_root or root
@@ -123,7 +123,7 @@ def _entry(raw: dict[str, Any], root: str, free_id: int, defaults: Mapping[str, 
     if model.ct2_model:
         logger.info("%s is not read: the checkpoint is converted as it is loaded.", model.ct2_model)
         options["engine"] = "ctranslate2"
-    opt = {name: value for name, value in model.opt.items() if name not in ("src", "models")}
+    opt = without_file_names(model.opt)
     return ModelEntry(
         free_id if model.id is None else model.id,
         [_under(root, name) for name in names],
@@ -133,6 +133,11 @@ def _entry(raw: dict[str, Any], root: str, free_id: int, defaults: Mapping[str, 
         model.on_timeout,
         {"opt": opt, "models": names} | ({"tokenizer": model.tokenizer} if model.tokenizer else {}),
     )
+
+
+def without_file_names(opt: Mapping[str, Any]) -> dict[str, Any]:
+    """OpenNMT-py's server replaced these two, so configs hold anything there."""
+    return {name: value for name, value in opt.items() if name not in ("src", "models")}
 
 
 def _under(root: str, name: str) -> str:

@@ -27,7 +27,7 @@ def trial_page(root: str) -> APIRouter:
         f"script-src '{_digest(script)}'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
     )
 
-    @router.get("/")
+    @router.api_route("/", methods=["GET", "HEAD"])
     async def page() -> HTMLResponse:
         return HTMLResponse(html, headers={"Content-Security-Policy": policy, **_PRIVATE})
 

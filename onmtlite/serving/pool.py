@@ -1,7 +1,7 @@
 """The server's models, which are loaded when they are asked for and dropped when they are not."""
 
 import asyncio
-import gc
+import json
 import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,13 +13,14 @@ from typing import Any
 import torch
 
 from onmtlite.api.calls import our_errors, settings_of
-from onmtlite.api.decoding import JOB_NAMES, LoadedModel
+from onmtlite.api.decoding import JOB_NAMES, LoadedModel, read_device, read_job
 from onmtlite.checkpoint.saver import find_checkpoint
+from onmtlite.devices import return_memory
 from onmtlite.errors import UserError
 from onmtlite.options import Settings
-from onmtlite.serving.model_config import ModelEntry
+from onmtlite.serving.model_config import ModelEntry, without_file_names
 from onmtlite.serving.options import MOST_FROM_CLIENTS, MOST_MODELS, Refusal
-from onmtlite.storage import is_file
+from onmtlite.storage import drop_copies, is_file, without_secrets
 from onmtlite.streams import use_threads
 
 logger = logging.getLogger(__name__)
@@ -34,6 +35,7 @@ class ServedModel:
     def __init__(self, entry: ModelEntry, loader: ThreadPoolExecutor) -> None:
         self.entry, self._loader = entry, loader
         self._loading: Future[LoadedModel] | None = None
+        self._has_left_memory = False
         self._users, self._last_used = 0, time.monotonic()
 
     @property
@@ -60,8 +62,7 @@ class ServedModel:
     def unload(self) -> None:
         if self._loading:
             logger.info("Unloading model %d.", self.entry.id)
-            self._loading = None
-            self._loader.submit(_free_memory)
+            self._loading, self._has_left_memory = None, True
 
     def free_gpu(self) -> None:
         """The next request loads it again."""
@@ -76,21 +77,42 @@ class ServedModel:
         finally:
             self._users, self._last_used = self._users - 1, time.monotonic()
 
-    def check_timeout(self) -> None:
-        if self.loaded and not self._users and 0 <= self.entry.timeout < time.monotonic() - self._last_used:
+    def tidy(self) -> None:
+        if self._users:
+            return
+        if self.loaded and 0 <= self.entry.timeout < time.monotonic() - self._last_used:
             self.unload() if self.entry.on_timeout == "unload" else self.free_gpu()
+        if self._has_left_memory:
+            self._has_left_memory = False
+            self._loader.submit(return_memory)
 
     def describe(self) -> dict[str, Any]:
         entry, loaded = self.entry, self.loaded
-        about = {"model_id": entry.id, **entry.listed, "loaded": bool(loaded), "timeout": entry.timeout}
-        return about | ({"data_type": loaded.lines.lexicon.data_type} if loaded else {})
+        listed = json.loads(without_secrets(json.dumps(entry.listed)))
+        about = {"model_id": entry.id, **listed, "loaded": bool(loaded), "timeout": entry.timeout}
+        if loaded:
+            about |= {"data_type": loaded.lines.lexicon.data_type, "has_attention": loaded.has_attention}
+        return about
 
-    def _load(self) -> LoadedModel:
+    def check(self) -> None:
+        """What can be found without loading it."""
+        if missing := [name for name in self.entry.models if not is_file(find_checkpoint(name))]:
+            raise UserError(f"There is no checkpoint {missing[0]}.")
+        read_job(settings := self._settings(), {})
+        read_device(settings)
+
+    def _settings(self) -> Settings:
         options = self.entry.options
         settings = Settings(options, {} if options.keys() & _BATCHES.keys() else _BATCHES)
         settings.excuse(["tgt_file_prefix", "plugins"])
-        with our_errors():
-            model = LoadedModel(self.entry.models, settings)
+        return settings
+
+    def _load(self) -> LoadedModel:
+        try:
+            with our_errors():
+                model = LoadedModel(self.entry.models, self._settings())
+        finally:
+            drop_copies()
         model.note_unread()
         logger.info("Loaded model %d from %s.", self.entry.id, ", ".join(model.checkpoints))
         self._last_used = time.monotonic()
@@ -106,8 +128,7 @@ class Pool:
     def start(self) -> None:
         """What is wrong with a model is better found now than by the first client."""
         for model in self.models.values():
-            for name in (name for name in model.entry.models if not is_file(find_checkpoint(name))):
-                raise UserError(f"There is no checkpoint {name}.")
+            model.check()
         for model in self.models.values():
             if model.entry.loads_at_start:
                 model.start_loading().result()
@@ -121,14 +142,15 @@ class Pool:
         """Clients may change the search, but nothing that names a file or a device."""
         original = self[model_id].entry
         if len(self.models) >= MOST_MODELS:
-            raise Refusal(429, f"The server has {len(self.models)} models, and makes no more clones.")
-        opt = {name: value for name, value in opt.items() if name not in ("src", "models")}
+            raise Refusal(409, f"The server has {len(self.models)} models, and makes no more clones.")
+        opt = without_file_names(opt)
         changes = {name: value for name, value in opt.items() if original.listed["opt"].get(name) != value}
         if fixed := sorted(changes.keys() - JOB_NAMES):
             raise Refusal(400, f"A clone cannot change {fixed[0]}; it takes the options of the search.")
         given = settings_of("translate", changes).given
-        for name in (name for name, most in MOST_FROM_CLIENTS.items() if given.get(name, 0) > most):
-            raise Refusal(400, f"{name} can be at most {MOST_FROM_CLIENTS[name]}.")
+        for name, most in MOST_FROM_CLIENTS.items():
+            if given.get(name, 0) > most:
+                raise Refusal(400, f"{name} can be at most {most}.")
         entry = replace(
             original,
             id=max(self.models) + 1,
@@ -148,9 +170,4 @@ class Pool:
         while True:
             await asyncio.sleep(0.25)
             for model in self.models.values():
-                model.check_timeout()
-
-
-def _free_memory() -> None:
-    gc.collect()
-    torch.cuda.empty_cache()
+                model.tidy()

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, UploadFile
 from fastapi.responses import JSONResponse, Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from onmtlite.inference.translator import Line
 from onmtlite.serving.batcher import Batcher
@@ -23,10 +23,13 @@ _FAILURES: dict[int | str, dict[str, Any]] = {"4XX": {"model": Failed}, "5XX": {
 class Wishes(BaseModel):
     """What one request may change of its model's options."""
 
+    model_config = ConfigDict(extra="forbid")
+
     n_best: int | None = Field(None, gt=0, le=MOST_FROM_CLIENTS["n_best"])
     beam_size: int | None = Field(None, gt=0, le=MOST_FROM_CLIENTS["beam_size"])
     max_length: int | None = Field(None, gt=0, le=MOST_FROM_CLIENTS["max_length"])
     attention: bool = Field(False, description="Add the tokens and their weights; for a single input.")
+    token: str | None = Field(None, description="The server's, if it is not in a header.")
 
 
 class FileWishes(Wishes):
@@ -64,7 +67,7 @@ def translation_routes(pool: Pool, batcher: Batcher, options: HttpOptions) -> AP
     async def clone_model(model_id: int, request: Request) -> Done:
         """A new model with the same checkpoint and other options for the search."""
         wanted, started = await _CLONE.read(request), time.perf_counter()
-        clone = await pool.clone(model_id, wanted.opt or {}, wanted.timeout)
+        clone = await pool.clone(model_id, wanted.opt or {}, -1 if wanted.timeout is None else wanted.timeout)
         return Done(model_id=clone.entry.id, load_time=time.perf_counter() - started)
 
     @router.get("/load_model/{model_id}", response_model_exclude_none=True)
@@ -99,7 +102,7 @@ def _check_sizes(inputs: Sequence[Input], options: HttpOptions) -> None:
     if len(inputs) > options.max_lines:
         raise Refusal(413, f"There are more than {options.max_lines} inputs.")
     for number, each in enumerate(inputs, 1):
-        if max(len(each.src), len(each.prefix), len(each.ref or "")) > options.max_line_length:
+        if max(len(each.src), len(each.prefix or ""), len(each.ref or "")) > options.max_line_length:
             raise Refusal(413, f"input:{number}: longer than {options.max_line_length} characters.")
 
 
@@ -113,11 +116,15 @@ async def _answer(served: ServedModel, lines: Sequence[Line], wishes: Wishes, ba
             raise Refusal(415, f"Model {served.entry.id} reads files; upload one to translate_file.")
         if lexicon.data_type == "text" and lines[0].content is not None:
             raise Refusal(415, f"Model {served.entry.id} reads text; send it as JSON to translate.")
+        if wishes.beam_size and model.job.mbr:
+            raise Refusal(400, f"Model {served.entry.id} chooses among samples, so it has no beam_size.")
+        if wishes.attention and not model.has_attention:
+            raise Refusal(400, f"Model {served.entry.id} has no attention.")
         changes = wishes.model_dump(include={"n_best", "beam_size", "max_length"}, exclude_none=True)
         job = model.job_with(changes | ({"report_align": True} if wishes.attention else {}))
-        results = await asyncio.wrap_future(batcher.submit(model.lines, job, lines))
-    for number in (number for number, result in enumerate(results, 1) if not result.fits):
-        raise Refusal(413, f"input:{number}: too large for {model.lines.size_limit}.")
+        results = await batcher.translate(model.lines, job, lines)
+    if unfit := [number for number, result in enumerate(results, 1) if not result.fits]:
+        raise Refusal(413, f"input:{unfit[0]}: too large for {model.lines.size_limit}.")
 
     def reply() -> Response:
         sources = [line.source for line in lines]

@@ -1,5 +1,6 @@
 """Every option of a training run, read and checked before any work starts."""
 
+import json
 import logging
 import secrets
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from onmtlite.models.builder import ModelSpec
 from onmtlite.models.initialization import InitOptions
 from onmtlite.options import Options, Settings
 from onmtlite.registry import Choice, objectives
+from onmtlite.storage import without_secrets
 from onmtlite.training.average import AverageOptions
 from onmtlite.training.compilation import CompileOptions
 from onmtlite.training.duration import DurationOptions
@@ -107,7 +109,7 @@ class Plan:
             stopping=settings.read(StoppingOptions),
             saver=settings.read(SaverOptions),
             report=settings.read(ReportOptions),
-            given=dict(settings.given),
+            given=json.loads(without_secrets(json.dumps(settings.given, default=str))),
         )
         for name in plan.stopping.early_stopping_criteria:
             if name not in ("ppl", "accuracy", *validation.valid_metrics):

@@ -9,6 +9,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -74,8 +75,15 @@ def test_keywords_train_the_model_that_flags_do(toy):
         f"train -config c.yaml -data {toy}/data -rnn_size 8 -word_vec_size 8 -layers 1 -train_steps 2 -bridge"
     )
     before = torch.get_rng_state()
-    options = {"data": toy / "data", "train_steps": 2, "bridge": True, "train_from": None, "gpu_ranks": []}
-    path = onmtlite.train("c.yaml", save_model=Path("api"), **options, **SMALL)
+    options = {
+        "data": toy / "data",
+        "train_steps": torch.tensor(2),
+        "bridge": True,
+        "train_from": None,
+        "gpu_ranks": [],
+    }
+    with torch.inference_mode():
+        path = onmtlite.train("c.yaml", save_model=Path("api"), **options, **SMALL)
     assert path == "api_step_2.pt"
     assert torch.get_rng_state().equal(before)
     weights = [Checkpoint.open(name).tensors("model.") for name in (path, "model_step_2.pt")]
@@ -85,7 +93,7 @@ def test_keywords_train_the_model_that_flags_do(toy):
 
 def test_corpora_may_be_a_mapping(toy):
     write_lines("vocab", "abcdefgh")
-    data = {"toy": {"path_src": toy / "train.src", "path_tgt": toy / "train.tgt"}}
+    data = {"toy": {"path_src": toy / "train.src", "path_tgt": toy / "train.tgt", "weight": np.int64(2)}}
     options = {"src_vocab": "vocab", "share_vocab": True, "num_workers": 0, "train_steps": 1, **SMALL}
     assert Checkpoint.open(onmtlite.train(data=data, **options)).step == 1
     assert onmtlite.train(data=data, keep_checkpoint=0, **options) == ""
@@ -176,7 +184,7 @@ def test_media_are_paths_or_bytes():
         (lambda t: t.score(["a", "b"], ["a"]), "2 sources but 1 targets"),
         (lambda t: t.score([""], ["a"]), "source is empty"),
         (lambda t: Translator.load("absent.pt"), "Cannot read absent.pt"),
-        (lambda t: Translator.load([]), "at least 1 item"),
+        (lambda t: Translator.load([]), "No checkpoint"),
         (lambda t: onmtlite.train(), "Missing -data"),
         (lambda t: onmtlite.train(data="d", save_config="c.yaml"), "for the command line"),
         (lambda t: onmtlite.preprocess(train_src="a", train_tgt="b", save_data="d"), "a: No such file"),

@@ -93,6 +93,8 @@ def test_what_cannot_be_scored(files):
     write_lines("short", ["a"])
     write_lines("empty", [])
     assert "60 lines but short has 1" in refused("score good -ref ref1 short")
+    write_lines("blank", [" "])
+    assert "blank has only blank lines" in refused("score short -ref blank -metrics WER")
     assert "no lines" in refused("score empty -ref empty")
     assert "BLEU, chrF and TER only" in refused("score good -ref ref1 -baseline poor -metrics ROUGE")
 

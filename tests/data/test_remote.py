@@ -136,3 +136,16 @@ def test_a_checkpoint_that_cannot_be_sent_is_kept(toy, s3, monkeypatch):
     kept = re.search(r"kept as (\S+)\.", message)[1]
     assert Checkpoint.open(kept).step == 1
     shutil.rmtree(Path(kept).parent)
+
+
+def test_a_file_url_is_that_file(toy, half_trained):
+    source = Path(shutil.copy(toy / "test.src", "my source")).resolve()
+    command = f"translate -model {half_trained.as_uri()} -src {source.as_uri()}"
+    assert "would overwrite" in refused(f"{command} -output 'my source'")
+    run(f"{command} -output {source.as_uri()}.out")
+    assert len(read_lines("my source.out")) == 40
+
+
+def test_secrets_are_cut_from_urls():
+    text = 'Cannot read https://me:pw@host/m.pt?sig=a.b: no. Is "s3://b/k?x=1" there? a@b.'
+    assert storage.without_secrets(text) == 'Cannot read https://host/m.pt: no. Is "s3://b/k" there? a@b.'

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -106,6 +107,35 @@ def test_a_full_queue_is_refused_at_once_and_a_client_that_leaves_frees_its_plac
         gate.opened.set()
         assert (first.result().status_code, last.result().status_code) == (200, 200)
     assert gate.batches == [["a"], ["d"]]
+
+
+def test_a_large_request_takes_turns_and_ends_when_its_client_leaves(toy, half_trained, monkeypatch):
+    lines = read_lines(toy / "train.src")[:150]
+    write_lines("src", lines)
+    expected, body = translate(f"-model {half_trained} -src src"), json.dumps([{"src": "a"}] * 500).encode()
+    with held_server(f"-model {half_trained}", monkeypatch) as (client, gate, queue):
+        with connect(client, f"Content-Length: {len(body)}", body):
+            wait_until(lambda: gate.batches)
+        wait_until(lambda: depth(client) == 0)
+        large, small = queue(lines), queue(["h"], beam_size=1)
+        gate.opened.set()
+        assert (texts(large.result()), small.result().status_code) == (expected, 200)
+    assert list(map(len, gate.batches)) == [64, 64, 1, 64, 22]
+
+
+def test_an_unloaded_model_is_freed(half_trained, monkeypatch):
+    loaded, real = [], LineTranslator.load
+    monkeypatch.setattr(LineTranslator, "load", lambda *arguments: noted(real(*arguments)))
+
+    def noted(translator):
+        loaded.append(weakref.ref(translator.models[0]))
+        return translator
+
+    with serving(f"-model {half_trained}") as client:
+        post(client, ["a b"])
+        assert loaded[0]()
+        client.get("/translator/unload_model/0")
+        wait_until(lambda: loaded[0]() is None)
 
 
 def test_a_large_or_stalled_body_is_refused_before_it_ends(half_trained, monkeypatch):

@@ -121,6 +121,23 @@ def test_choosing_an_image_model_and_a_picture(page, half_trained):
     assert page.get_by_alt_text("t 0.png").evaluate("image => image.naturalHeight") == 16
 
 
+def test_the_heat_map_is_of_the_output_shown_and_only_where_there_is_attention(page):
+    sampling = "-random_sampling_topk -1 -random_sampling_temp 9 -min_length 9 -max_length 9"
+    for attention in ("general", "none"):
+        with serving(f"-model {random_checkpoint(global_attention=attention)} {sampling}") as client:
+            visit(page, client)
+            page.get_by_label("Text, one").fill("a b")
+            page.get_by_role("button", name="Translate").click()
+            if attention == "none":
+                expect(page.get_by_role("status")).to_have_text("Done.")
+                expect(page.locator("li button").first).to_be_disabled()
+            else:
+                expect(page.locator("tbody th")).to_have_count(9)
+                expect(page.locator("tbody th")).to_have_text(
+                    page.locator(".output").first.inner_text().split()
+                )
+
+
 def test_the_openapi_page_needs_no_other_host(page, client):
     visit(page, client)
     page.get_by_role("link", name="API").click()

@@ -1,5 +1,6 @@
 """The server as its clients see it."""
 
+import gzip
 import json
 import shutil
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 import sentencepiece
 import soundfile
 
+from onmtlite import storage
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.vocab import Vocab
@@ -85,6 +87,7 @@ def test_a_request_may_change_the_search_and_ask_for_attention(client):
         (b'{"src": "a"}', "", 400, "valid array"),
         (b'[{"src": "a"}, {"src": 1}]', "", 400, "body.1.src"),
         (b'[{"src": "a", "id": 7}]', "", 404, "No such model '7'"),
+        (b'[{"src": "a"}]', "nbest=3", 400, "query.nbest"),
         (b'[{"src": "a"}]', "n_best=33", 400, "query.n_best"),
         (b'[{"src": "a"}, {"src": "b"}]', "attention=true", 413, "one input"),
         (json.dumps([{"src": "a"}] * 51), "", 413, "more than 50 inputs"),
@@ -97,6 +100,7 @@ def test_bad_requests_say_why(client, body, query, status, message):
 
 
 def test_other_failures_keep_the_same_json(client):
+    assert client.head("/translator/health").status_code == 200
     assert_fails(client.get("/nowhere"), 404, "Not Found")
     assert_fails(client.get("/translator/translate"), 405, "Not Allowed")
     assert_fails(client.get("/translator/unload_model/x"), 400, "model_id")
@@ -269,6 +273,10 @@ def test_metrics_count_by_route_and_status(half_trained):
         ),
         ('{"models": [{"model": "m.pt", "opt": {"beem_size": 2}}]}', "Did you mean beam_size"),
         ('{"models": [{"model": "m.pt", "preprocess": ["mine.clean"]}]}', "runs no code"),
+        (
+            '{"models_root": ".", "models": [{"model": "conf.json", "opt": {"min_length": 300}}]}',
+            "above -max_length",
+        ),
         ('{"models": [{"model": "m.pt"}]}', "no checkpoint ./available_models/m.pt"),
     ],
     ids=lambda value: value[-24:],
@@ -290,3 +298,16 @@ def test_a_remote_checkpoint_is_fetched_again_after_unloading(s3, s3_store):
         assert texts(post(client, ["a b c"])) == first != second
         client.get("/translator/unload_model/0")
         assert texts(post(client, ["a b c"])) == second
+    assert not list(Path(storage._scratch()).iterdir())
+
+
+def test_a_signed_address_works_and_is_not_shown(half_trained, s3, s3_store):
+    s3_store.put_file(half_trained, f"{s3}/m.pt")
+    s3_store.pipe(f"{s3}/src.gz", gzip.compress(b"a b c"))
+    model, source = (s3_store.sign(f"{s3}/{name}") for name in ("m.pt", "src.gz"))
+    expected = translate(f"-model {model} -src {source}")
+    assert "?" not in refused(f"translate -model {source} -src {source}")
+    write_config({"model": model})
+    with serving("-config conf.json") as client:
+        assert texts(post(client, ["a b c"])) == expected
+        assert client.get("/translator/models").json()[0]["models"] == [model.partition("?")[0]]

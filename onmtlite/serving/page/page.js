@@ -6,7 +6,7 @@ const MOST_CELLS = 100000;
 const [form, model, nBest, text, file, status, error, results] =
   ["form", "model", "n-best", "text", "file", "status", "error", "results"].map(id => document.getElementById(id));
 const token = new URLSearchParams(location.search).get("token");
-const kinds = new Map();
+const models = new Map();
 let current = new AbortController();
 
 function element(tag, properties = {}, ...children) {
@@ -38,7 +38,7 @@ function reporting(action) {
 
 async function listModels() {
   for (const about of await ask("models")) {
-    kinds.set(`${about.model_id}`, about.data_type);
+    models.set(`${about.model_id}`, about);
     if (![...model.options].some(option => option.value === `${about.model_id}`)) {
       model.append(element("option", {value: about.model_id}, `${about.model_id}: ${about.models.join(" + ")}`));
     }
@@ -48,13 +48,13 @@ async function listModels() {
 // Only a loaded model says what it reads.
 async function readsText() {
   const id = model.value;
-  if (!kinds.get(id)) {
+  if (!models.get(id)?.data_type) {
     status.textContent = "Loading the model…";
     await ask(`load_model/${id}`);
     await listModels();
     status.textContent = "";
   }
-  const kind = kinds.get(id);
+  const kind = models.get(id).data_type;
   const name = {text: "Or choose or drop a text file", img: "Choose or drop an image", audio: "Choose or drop a recording"};
   document.getElementById("file-label").textContent = name[kind];
   document.getElementById("text-label").hidden = document.getElementById("hint").hidden = kind !== "text";
@@ -78,6 +78,7 @@ async function run() {
   current = new AbortController();
   const job = {id: Number(model.value), nBest: nBest.value, signal: current.signal};
   const isText = await readsText();
+  job.attends = models.get(`${job.id}`).has_attention;
   const inputs = isText ? text.value.split("\n").filter(line => line.trim()) : [...file.files];
   if (!inputs.length) throw new Error(isText ? "Type some text first." : "Choose a file first.");
   if (inputs.length > MOST_LINES) throw new Error(`This page takes ${MOST_LINES} lines; use onmtlite translate for more.`);
@@ -88,7 +89,7 @@ async function run() {
     const answers = await translate(job, part);
     results.append(...part.map((input, place) => resultOf(job, input, answers[place])));
   }
-  status.textContent = "Done. Choose an output to see its attention.";
+  status.textContent = job.attends ? "Done. Choose an output to see its attention." : "Done.";
   results.querySelector("button")?.click();
 }
 
@@ -99,14 +100,16 @@ function resultOf(job, input, answers) {
     const src = URL.createObjectURL(input);
     list.before(element("img", {src, alt: input.name, onload: () => URL.revokeObjectURL(src)}));
   }
-  answers.forEach((answer, rank) => {
-    if (answer.pred_score === null) return;
-    const button = element(
-      "button",
-      {type: "button", ariaPressed: "false"},
+  const buttons = answers.map(() => element("button", {type: "button", ariaPressed: "false", disabled: !job.attends}));
+  const show = (answer, rank) => {
+    buttons[rank].hidden = answer.pred_score === null;
+    buttons[rank].replaceChildren(
       element("span", {className: "output", dir: "auto"}, answer.tgt || "(empty)"),
-      element("span", {className: "score", title: "Score"}, answer.pred_score.toFixed(3)),
+      element("span", {className: "score", title: "Score"}, answer.pred_score?.toFixed(3)),
     );
+  };
+  answers.forEach(show);
+  buttons.forEach((button, rank) => {
     button.onclick = reporting(async () => {
       for (const each of results.querySelectorAll("[aria-pressed=true]")) each.ariaPressed = "false";
       button.ariaPressed = "true";
@@ -114,6 +117,7 @@ function resultOf(job, input, answers) {
       const [attended] = await translate(job, [input], {attention: true});
       if (button.ariaPressed !== "true") return;
       document.getElementById("attention")?.remove();
+      attended.forEach(show);  // a model that samples gives other outputs each time
       section.append(heatMap(attended[rank]));
     });
     list.append(element("li", {}, button));
