@@ -19,6 +19,7 @@ __all__ = [
     "embeddings",
     "encoders",
     "generators",
+    "nlu_components",
     "objectives",
     "optimizers",
     "schedules",
@@ -93,6 +94,7 @@ objectives = Registry("objective", "onmtlite.training.objectives")
 optimizers = Registry("optim", "onmtlite.training.optimizers")
 schedules = Registry("decay_method", "onmtlite.training.schedules")
 transforms = Registry("transforms", "onmtlite.data.transforms")
+nlu_components = Registry("pipeline", "onmtlite.nlu.components")
 
 
 def load_plugins(names: Iterable[str]) -> bool:

@@ -1,0 +1,1 @@
+"""Intent and entity pipelines, trained from Rasa's config and data files."""
