@@ -105,7 +105,10 @@ class Component:
         return None
 
     def process(self, message: Message, **context: Any) -> None:
-        """Change the message, whose text is never blank, but not the component: threads share it."""
+        """Change the message, whose text is never blank, but not the component: threads share it.
+
+        `context["responses"]` has the responses, which may have been edited since training.
+        """
 
     def process_batch(self, messages: Sequence[Message], **context: Any) -> None:
         """What the interpreter calls, with at least one message. Override this or `process`."""

@@ -1,0 +1,67 @@
+"""Finding data files, and telling their formats apart."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from onmtlite.errors import UserError
+from onmtlite.nlu.formats import json_format, markdown_format, yaml_format
+from onmtlite.nlu.formats.collector import Collector
+from onmtlite.nlu.formats.text import read_text
+from onmtlite.nlu.training_data import TrainingData
+
+PathLike = str | os.PathLike[str]
+
+FORMAT_OF_SUFFIX = {".yml": "yaml", ".yaml": "yaml", ".json": "json", ".md": "md"}
+READERS: dict[str, Callable[[str, str, Collector], None]] = {
+    "yaml": yaml_format.read,
+    "json": json_format.read,
+    "md": markdown_format.read,
+}
+_YAML_SECTION = re.compile(r"^[\"']?(nlu|responses|stories|rules)[\"']? *:", re.IGNORECASE | re.MULTILINE)
+_JSON_START = re.compile(r"\s*\{")
+
+
+def load_data(paths: PathLike | Iterable[PathLike]) -> TrainingData:
+    """Merge files, and the YAML, JSON and Markdown files at any depth of folders."""
+    names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    collector = Collector()
+    for file in files_in(names):
+        read_into(collector, read_text(file), file)
+    return not_empty(collector.data(), " or ".join(names))
+
+
+def not_empty(data: TrainingData, source: str) -> TrainingData:
+    if data == TrainingData():
+        raise UserError(
+            f"There is no NLU data in {source}. It is YAML with `nlu:`, Markdown with `## intent:NAME`, "
+            'or JSON with "rasa_nlu_data".'
+        )
+    return data
+
+
+def files_in(paths: Iterable[str]) -> Iterator[str]:
+    for path in paths:
+        if not os.path.isdir(path):
+            yield path
+            continue
+        for file in sorted(Path(path).rglob("*")):
+            is_hidden = any(part.startswith(".") for part in file.relative_to(path).parts)
+            if file.suffix.lower() in FORMAT_OF_SUFFIX and file.is_file() and not is_hidden:
+                yield str(file)
+
+
+def read_into(collector: Collector, text: str, name: str) -> None:
+    if text.strip():
+        READERS[format_of(text, name)](text, name, collector)
+
+
+def format_of(text: str, name: str) -> str:
+    """The content decides; the suffix only says how to pass over a file that holds no NLU data."""
+    suffix = FORMAT_OF_SUFFIX.get(Path(name).suffix.lower(), "yaml")
+    if _JSON_START.match(text) and (suffix == "json" or '"rasa_nlu_data"' in text):
+        return "json"
+    if _YAML_SECTION.search(text):
+        return "yaml"
+    return "md" if suffix == "md" or markdown_format.HEADING.search(text) else "yaml"

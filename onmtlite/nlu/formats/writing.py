@@ -1,0 +1,64 @@
+"""Writing data files that are known to read back."""
+
+import json
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from onmtlite.errors import UserError
+from onmtlite.nlu.formats import json_format, markdown_format, yaml_format
+from onmtlite.nlu.formats.collector import Collector
+from onmtlite.nlu.formats.reading import FORMAT_OF_SUFFIX, READERS, PathLike
+from onmtlite.nlu.formats.text import write_text
+from onmtlite.nlu.training_data import TrainingData
+
+logger = logging.getLogger(__name__)
+
+SUFFIXES = {"yaml": ".yml", "json": ".json", "md": ".md"}
+_WRITERS: dict[str, Callable[[TrainingData], str]] = {
+    "yaml": yaml_format.write,
+    "json": json_format.write,
+    "md": markdown_format.write,
+}
+
+
+def write_data(data: TrainingData, path: PathLike, format: str | None = None) -> None:
+    """`format` is `yaml`, `json` or `md`, by default after the suffix."""
+    format = format or FORMAT_OF_SUFFIX.get(Path(path).suffix.lower(), "yaml")
+    write_text(str(path), render(data, format))
+    if data.responses and format != "yaml":
+        logger.warning("%s lacks the responses, which only YAML holds.", path)
+    if format == "md" and any(example.get("metadata") for example in data.training_examples):
+        logger.warning("%s lacks the metadata, which Markdown does not hold.", path)
+
+
+def render(data: TrainingData, format: str) -> str:
+    text = _WRITERS[format](data)
+    if format == "json":
+        return text
+    # Annotations have no escapes and cannot overlap, so some examples have no spelling.
+    collector = Collector(opens_files=False, quiet=True)
+    advice = f"cannot be written in the format {format}; JSON can hold it"
+    try:
+        READERS[format](text, "line", collector)
+    except UserError as error:
+        raise UserError(f"Some of the data {advice}. It would fail at {error}") from None
+    kept = _contents(collector.data())
+    for content, place in _contents(data).items():
+        if content not in kept:
+            raise UserError(f"{place}{': ' if place else ''}{' '.join(content)} {advice}.")
+    return text
+
+
+def _contents(data: TrainingData) -> dict[tuple[str, ...], str]:
+    """Each thing in the data, with its place if that is known."""
+    found: dict[tuple[str, ...], str] = {}
+    for example in data.training_examples:
+        fields = json_format.example_as_json(example)
+        fields.pop("metadata", None)
+        found["the example", json.dumps(fields, ensure_ascii=False, sort_keys=True)] = example.place
+    found |= {("the synonym", text, "of", value): "" for text, value in data.entity_synonyms.items()}
+    found |= {("the regex", regex["pattern"], "of", regex["name"]): "" for regex in data.regex_features}
+    for table in data.lookup_tables:
+        found |= {("the entry", entry, "of", table["name"]): "" for entry in table["elements"]}
+    return found

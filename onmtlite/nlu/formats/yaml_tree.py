@@ -1,0 +1,162 @@
+"""YAML 1.2 as nodes that know their lines. A scalar stays text until its typed value is asked for."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from onmtlite.errors import UserError
+from onmtlite.nlu.formats.text import MAX_DEPTH
+
+MAX_ALIASED = 1_000_000  # the nodes and characters that a file's aliases may stand for
+
+_CONSTANTS = {
+    **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
+    **dict.fromkeys(["true", "True", "TRUE"], True),
+    **dict.fromkeys(["false", "False", "FALSE"], False),
+}
+_INTEGER = re.compile(r"[-+]?[0-9]{1,100}\Z|(?P<based>0o[0-7]{1,100}|0x[0-9a-fA-F]{1,100})\Z")
+FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]{1,100}(\.[0-9]*)?)([eE][-+]?[0-9]{1,3})?\Z")
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@dataclass(slots=True)
+class Node:
+    content: Any  # text, a list of nodes, or a dict from text to nodes
+    file: str
+    line: int  # a list or mapping that is the value of a key has that key's line
+    style: str = ""  # a scalar's: a quote, `|`, `>`, or nothing if plain
+    size: int = 1  # with aliases expanded
+    depth: int = 0
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    @property
+    def is_null(self) -> bool:
+        return isinstance(self.content, str) and self.value() is None
+
+    def error(self, problem: str) -> UserError:
+        return UserError(f"{self.place}: {problem}")
+
+    def text(self, what: str) -> str:
+        if not isinstance(self.content, str):
+            raise self.error(f"{what} must be text; put it in quotes if it holds `: ` or brackets.")
+        return self.content
+
+    def items(self, what: str) -> list["Node"]:
+        if not isinstance(self.content, list) and not self.is_null:
+            raise self.error(f"{what} must be a list, with `- ` before each item.")
+        return [] if self.is_null else [item for item in self.content if not item.is_null]
+
+    def mapping(self, what: str) -> dict[str, "Node"]:
+        if not isinstance(self.content, dict) and not self.is_null:
+            raise self.error(f"{what} must be lines of the form `key: value`.")
+        return {} if self.is_null else self.content
+
+    def keywords(self, what: str) -> dict[str, "Node"]:
+        """A mapping whose keys belong to the format, so that their case does not matter."""
+        found: dict[str, Node] = {}
+        for key, node in self.mapping(what).items():
+            if found.setdefault(key.lower(), node) is not node:
+                raise node.error(f"{key} is given twice.")
+        return found
+
+    def value(self) -> Any:
+        if isinstance(self.content, list):
+            return [item.value() for item in self.content]
+        if isinstance(self.content, dict):
+            return {key: node.value() for key, node in self.content.items()}
+        return self.content if self.style else plain_value(self.content)
+
+
+def plain_value(text: str) -> Any:
+    """By YAML 1.2, in which `yes`, `no` and `12:30` are text and `1e-3` is a number."""
+    if text in _CONSTANTS:
+        return _CONSTANTS[text]
+    if integer := _INTEGER.match(text):
+        return int(text, 0 if integer["based"] else 10)
+    return float(text) if FLOAT.match(text) and abs(float(text)) != float("inf") else text
+
+
+def parse(text: str, file: str) -> Node:
+    try:
+        return _Composer(yaml.parse(text, _LOADER), file).document()
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UserError(f"{file}:{line}: not valid YAML: {error.problem}.") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, text.find(chr(error.character))) + 1
+        raise UserError(f"{file}:{line}: YAML forbids the character U+{error.character:04X}.") from None
+
+
+class _Composer:
+    """PyYAML's own has no limits, and in C it overflows the stack."""
+
+    def __init__(self, events: Iterator[Any], file: str) -> None:
+        self._events, self._file = events, file
+        self._anchors: dict[str, Node] = {}
+        self._aliased = 0
+
+    def document(self) -> Node:
+        roots = [self._node(event, 0) for event in self._events if isinstance(event, yaml.NodeEvent)]
+        roots = [root for root in roots if not root.is_null]
+        if len(roots) > 1:
+            raise roots[1].error("a second YAML document starts here; remove the `---` above.")
+        return roots[0] if roots else Node("", self._file, 1)
+
+    def _node(self, event: Any, level: int) -> Node:
+        node = Node("", self._file, event.start_mark.line + 1)
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event.anchor, node, level)
+        if event.tag and event.tag != "tag:yaml.org,2002:str":
+            raise node.error(f"the YAML tag {event.tag} is not supported; put the value in quotes.")
+        if isinstance(event, yaml.ScalarEvent):
+            node.content, node.size = event.value, 1 + len(event.value)
+            node.style = event.style or ('"' if event.tag else "")
+        else:
+            self._check_depth(node, level + 1)
+            children = []
+            while not isinstance(inner := next(self._events), yaml.CollectionEndEvent):
+                children.append(self._node(inner, level + 1))
+            node.content = _mapping(children) if isinstance(event, yaml.MappingStartEvent) else children
+            node.size += sum(child.size for child in children)
+            node.depth = 1 + max((child.depth for child in children), default=0)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _alias(self, anchor: str, here: Node, level: int) -> Node:
+        if anchor not in self._anchors:
+            raise here.error(f"*{anchor} names no earlier &{anchor}; put text that starts with * in quotes.")
+        node = self._anchors[anchor]
+        self._check_depth(here, level + node.depth)
+        self._aliased += node.size
+        if self._aliased > MAX_ALIASED:
+            raise here.error(f"the aliases stand for more than {MAX_ALIASED} characters.")
+        return node
+
+    @staticmethod
+    def _check_depth(node: Node, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise node.error(f"nested more than {MAX_DEPTH} levels deep.")
+
+
+def _mapping(children: list[Node]) -> dict[str, Node]:
+    merged: dict[str, Node] = {}
+    own: dict[str, Node] = {}
+    for key, value in zip(children[::2], children[1::2], strict=True):
+        name = key.text("a key")
+        if name == "<<" and not key.style:
+            for source in value.content if isinstance(value.content, list) else [value]:
+                merged = source.mapping("what `<<` merges") | merged
+        elif name in own:
+            raise key.error(f"{name} is given twice; it was already on line {own[name].line}.")
+        else:
+            own[name] = value
+            if not isinstance(value.content, str):
+                value.line = min(value.line, key.line)
+    return merged | own
