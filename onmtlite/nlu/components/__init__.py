@@ -1,0 +1,1 @@
+"""The built-in components. The registry imports every module here, so none imports torch at the top."""

@@ -1,0 +1,132 @@
+"""Entities from a linear CRF over the spelling of each word and its neighbours."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from pydantic import Field, field_validator
+from scipy.sparse import csr_matrix, hstack
+
+from onmtlite.nlu import kinds
+from onmtlite.nlu.component import Arrays, Component, DataPart, Json
+from onmtlite.nlu.components.lexical import SPELLINGS, Window, around, checked_window, warn_of_parts_of_speech
+from onmtlite.nlu.components.regex_featurizer import TOKEN_PATTERNS
+from onmtlite.nlu.components.tagging import TaggingOptions, add_entities
+from onmtlite.nlu.learning.blocks import token_blocks
+from onmtlite.nlu.learning.linear_crf import TaggedPieces, fit_linear_crf
+from onmtlite.nlu.learning.pieces import Cutter, Piece
+from onmtlite.nlu.learning.sparse import Columns, is_dense, stack
+from onmtlite.nlu.learning.tags import Scheme
+from onmtlite.nlu.message import Message
+from onmtlite.nlu.pipeline_config import PipelineConfig
+from onmtlite.nlu.training_data import TrainingData
+from onmtlite.registry import nlu_components
+
+_DENSE = "text_dense_features"
+_SPELLINGS = SPELLINGS | {"low": str.lower, "bias": lambda word: True}
+
+
+@nlu_components.register("CRFEntityExtractor")
+class CRFEntityExtractor(kinds.EntityExtractor):
+    class Options(kinds.EntityExtractor.Options, TaggingOptions):
+        features: Window = Field(
+            [
+                ["low", "title", "upper"],
+                ["low", "bias", "prefix5", "prefix2", "suffix5", "suffix3", "suffix2", "upper", "title", "digit", "pattern"],
+                ["low", "title", "upper"],
+            ],
+            description="What to note at each position of a window around the word.",
+        )  # fmt: skip
+        max_iterations: int = Field(50, gt=0, description="Of L-BFGS.")
+        L1_c: float = Field(0.1, ge=0, description="The weight of the L1 penalty.")
+        L2_c: float = Field(0.1, ge=0, description="The weight of the L2 penalty.")
+        featurizers: list[str] = Field([], description=f"Aliases of those that give {_DENSE}; empty is all.")
+
+        @field_validator("features")
+        @classmethod
+        def _are_known(cls, window: Window) -> Window:
+            return checked_window(window, ("bias", "pattern", _DENSE))
+
+    _weights: csr_matrix | None = None
+
+    @classmethod
+    def required_components(cls) -> list[type[Component]]:
+        return [kinds.Tokenizer]
+
+    def uses(self) -> set[DataPart]:
+        return {"entities", "roles"}
+
+    def train(self, training_data: TrainingData, config: PipelineConfig, **context: Any) -> None:
+        options, examples = self.options, training_data.training_examples
+        warn_of_parts_of_speech(self)
+        if not training_data.entity_examples:
+            return
+        self._cutter, self._scheme = Cutter(), Scheme.of(examples, options.BILOU_flag)
+        self._cutter.learn(examples)
+        pairs = [(example, self._cutter.cut(example)) for example in examples]
+        self._columns = Columns(chain.from_iterable(row for pair in pairs for row in self._describe(*pair)))
+        targets = [self._scheme.targets(self._scheme.spans(*pair), len(pair[1])) for pair in pairs]
+        features = stack([self._features(*pair) for pair in pairs])
+        data = TaggedPieces(features, np.concatenate(targets), np.array(list(map(len, targets))))
+        settings = options.L1_c, options.L2_c, options.max_iterations
+        self._weights, self._transitions = fit_linear_crf(data, self._scheme, *settings)
+
+    def process(self, message: Message, **context: Any) -> None:
+        if self._weights is not None:
+            pieces, by_comma = self._cutter.cut(message), self.options.split_entities_by_comma
+            scores = (self._features(message, pieces) @ self._weights).toarray()
+            add_entities(
+                message,
+                self._scheme.entities(message.text, pieces, scores, self._transitions, by_comma),
+                self.name,
+            )
+
+    def _features(self, message: Message, pieces: Sequence[Piece]) -> csr_matrix:
+        named, window = self._columns.count(self._describe(message, pieces)), self.options.features
+        offsets = [offset for offset, names in enumerate(window, -(len(window) // 2)) if _DENSE in names]
+        blocks = list(filter(is_dense, token_blocks([message], self.options.featurizers))) if offsets else []
+        if not blocks:
+            return named
+        vectors = np.pad(np.hstack(blocks), ((0, 1), (0, 0)))  # row -1 is for what lies outside any token
+        rows = np.pad([piece.token for piece in pieces], len(window), constant_values=-1)
+        shifted = [vectors[rows[len(window) + offset :][: len(pieces)]] for offset in offsets]
+        return hstack([named, *map(csr_matrix, shifted)], "csr", np.float32)
+
+    def _describe(self, message: Message, pieces: Sequence[Piece]) -> Iterator[list[str]]:
+        patterns = message.get(TOKEN_PATTERNS)
+        for centre, piece in enumerate(pieces):
+            row = [name for name, place in (("BOS", 0), ("EOS", len(pieces) - 1)) if centre == place]
+            for offset, place, names in around(self.options.features, centre, len(pieces)):
+                text, token = pieces[place].text, pieces[place].token
+                row += (
+                    f"{offset} {name} {own}"
+                    for name in names
+                    if name in _SPELLINGS and (own := _SPELLINGS[name](text))
+                )
+                if "pattern" in names and patterns and token >= 0:
+                    row += (f"{offset} pattern {name}" for name in patterns[token])
+            if piece.token >= 0 and (whole := message.tokens[piece.token]).text != piece.text:
+                row += (
+                    f"in {whole.text.lower()}",
+                    f"edges {piece.start == whole.start} {piece.end == whole.end}",
+                )
+            yield row
+
+    def state(self) -> tuple[Json, Arrays]:
+        if (weights := self._weights) is None:
+            return {}, {}
+        state = {
+            "cutter": self._cutter.to_json(),
+            "scheme": self._scheme.to_json(),
+            "columns": self._columns.names,
+        }
+        arrays = {"values": weights.data, "scores": weights.indices, "starts": weights.indptr}
+        return state, arrays | {"transitions": self._transitions}
+
+    def restore(self, state: Json, arrays: Arrays) -> None:
+        if state:
+            self._cutter, self._scheme = Cutter.from_json(state["cutter"]), Scheme.from_json(state["scheme"])
+            self._columns, self._transitions = Columns(state["columns"]), arrays["transitions"]
+            shape = len(arrays["starts"]) - 1, sum(self._scheme.sizes)
+            self._weights = csr_matrix((arrays["values"], arrays["scores"], arrays["starts"]), shape=shape)

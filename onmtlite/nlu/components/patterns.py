@@ -1,0 +1,136 @@
+"""Finding the user's regular expressions and lookup entries in a text, in bounded time."""
+
+import logging
+from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
+from typing import Any, Self
+
+import regex
+from pydantic import Field
+
+from onmtlite import options
+from onmtlite.errors import UserError
+from onmtlite.nlu.component import DataPart
+from onmtlite.nlu.learning.scripts import kind_of
+from onmtlite.nlu.training_data import TrainingData
+
+logger = logging.getLogger(__name__)
+
+MOST_SECONDS = 0.25  # for one expression on one text
+
+Span = tuple[int, int]
+
+
+class PatternOptions(options.Options):
+    case_sensitive: bool = Field(True, description="Whether case must match.")
+    use_regexes: bool = Field(True, description="Use the data's regular expressions.")
+    use_lookup_tables: bool = Field(True, description="Use the data's lookup tables.")
+    use_word_boundaries: bool = Field(True, description="A lookup entry may not start or end inside a word.")
+
+    def data_parts(self) -> set[DataPart]:
+        parts: dict[DataPart, bool] = {"regexes": self.use_regexes, "lookups": self.use_lookup_tables}
+        return {part for part, is_used in parts.items() if is_used}
+
+
+@lru_cache(maxsize=256)
+def compiled(pattern: str, case_sensitive: bool = True) -> regex.Pattern:
+    return regex.compile(pattern, 0 if case_sensitive else regex.IGNORECASE)
+
+
+def spans_in_time(pattern: regex.Pattern, text: str, by_group: bool = False) -> list[Span]:
+    """The matches that are not empty, or with `by_group` their groups. None, if the search takes too long."""
+    groups = range(1, pattern.groups + 1) if by_group and pattern.groups else [0]
+    try:
+        spans = [
+            match.span(group) for match in pattern.finditer(text, timeout=MOST_SECONDS) for group in groups
+        ]
+    except TimeoutError:
+        logger.warning(
+            "The pattern %s takes too long on %.60r, so it is skipped there.", pattern.pattern, text
+        )
+        return []
+    found: list[Span] = []
+    for start, end in spans:
+        if (found[-1][1] if found else 0) <= start < end:  # groups may nest
+            found.append((start, end))
+    return found
+
+
+class Expression:
+    def __init__(self, name: str, pattern: str, options: PatternOptions) -> None:
+        self.name = name
+        try:
+            self.pattern = compiled(pattern, options.case_sensitive)
+        except regex.error as error:
+            raise UserError(f"The regex {name}, {pattern}, does not compile: {error}.") from None
+
+    def find(self, text: str) -> list[Span]:
+        return spans_in_time(self.pattern, text)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "pattern": self.pattern.pattern}
+
+
+class Lookup:
+    """A set of entries. A search costs a few probes for each place in the text, however many there are."""
+
+    def __init__(self, name: str, elements: Iterable[str], options: PatternOptions) -> None:
+        self.name, self._options = name, options
+        self._entries = dict.fromkeys(self.folded(element.strip()) for element in elements if element.strip())
+        self._lengths = sorted(set(map(len, self._entries)), reverse=True)
+
+    def find(self, text: str) -> Iterator[Span]:
+        """From left to right, the longest entry at each place."""
+        done = 0
+        for start, end in self._occurrences(self.folded(text)):
+            if start >= done:
+                yield start, (done := end)
+
+    def entries_in(self, text: str) -> list[str]:
+        """Those that overlap too."""
+        folded = self.folded(text)
+        return [folded[start:end] for start, end in self._occurrences(folded)]
+
+    def _occurrences(self, text: str) -> Iterator[Span]:
+        edges = _word_edges(text) if self._options.use_word_boundaries else range(len(text) + 1)
+        ends = set(edges)
+        for start in edges:
+            for length in self._lengths:
+                if start + length in ends and text[start : start + length] in self._entries:
+                    yield start, start + length
+
+    def folded(self, text: str) -> str:
+        """İ is the one letter whose lower case is longer, and only ς depends on its neighbours."""
+        return text if self._options.case_sensitive else text.replace("İ", "i").lower().replace("ς", "σ")
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "elements": list(self._entries)}
+
+
+def _word_edges(text: str) -> list[int]:
+    """Every place but those between two letters or digits of a script with spaces."""
+    in_word = [False, *(kind_of(character) in ("letter", "digit") for character in text), False]
+    return [place for place in range(len(text) + 1) if not (in_word[place] and in_word[place + 1])]
+
+
+class Patterns:
+    def __init__(self, stored: Iterable[dict[str, Any]], options: PatternOptions) -> None:
+        self.finders = [
+            Expression(own["name"], own["pattern"], options)
+            if "pattern" in own
+            else Lookup(own["name"], own["elements"], options)
+            for own in stored
+        ]
+
+    @classmethod
+    def of(cls, data: TrainingData, options: PatternOptions, names: Collection[str] | None = None) -> Self:
+        """Those with one of the `names`, or all. Lookup tables of one name become one."""
+        tables: dict[str, list[str]] = {}
+        for table in data.lookup_tables if options.use_lookup_tables else ():
+            tables.setdefault(table["name"], []).extend(table["elements"])
+        stored: list[dict[str, Any]] = list(data.regex_features) if options.use_regexes else []
+        stored += ({"name": name, "elements": elements} for name, elements in tables.items())
+        return cls((own for own in stored if names is None or own["name"] in names), options)
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return [finder.to_json() for finder in self.finders]

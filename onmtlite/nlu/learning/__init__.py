@@ -1,0 +1,1 @@
+"""The models behind the trainable components. Only `network` and `fitting` import torch."""

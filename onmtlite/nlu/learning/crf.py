@@ -1,0 +1,82 @@
+"""A linear-chain conditional random field, in NumPy.
+
+Shapes: N positions of all sequences laid end to end, T tags. `transitions` is [T + 1, T + 1], from row to
+column; its last row scores the first tag and its last column the final one. Minus infinity forbids a move.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# No tag falls further than this below the best at its position, or allowed paths could underflow to zero.
+_LOWEST_SCORE = -50.0
+
+
+@dataclass(frozen=True)
+class Posterior:
+    log_partition: float  # summed over the sequences
+    marginals: np.ndarray  # [N, T]
+    moves: np.ndarray | None  # [T + 1, T + 1]: how often each transition is expected
+
+
+def forward_backward(
+    emissions: np.ndarray, transitions: np.ndarray, lengths: np.ndarray, count_moves: bool = True
+) -> Posterior:
+    """Works on probabilities, rescaled at each position, so that a step is one matrix product."""
+    peaks = emissions.max(axis=1, keepdims=True)
+    potentials = np.exp(np.maximum(emissions - peaks, _LOWEST_SCORE), dtype=np.float64)
+    factors = np.exp(transitions, dtype=np.float64)
+    between, opening, closing = factors[:-1, :-1], factors[-1, :-1], factors[:-1, -1]
+    lasts = lengths.cumsum() - 1
+    firsts = lasts - lengths + 1
+    steps = [firsts[lengths > position] + position for position in range(lengths.max())]
+
+    alphas, scales = np.empty_like(potentials), np.empty((len(potentials), 1))
+    for position, rows in enumerate(steps):
+        alpha = potentials[rows] * (alphas[rows - 1] @ between if position else opening)
+        scales[rows] = scale = alpha.sum(axis=1, keepdims=True)
+        alphas[rows] = alpha / scale
+    endings = alphas[lasts] @ closing
+
+    betas = np.empty_like(potentials)
+    betas[lasts] = closing / endings[:, None]
+    potentials /= scales
+    for rows in reversed(steps[1:]):
+        betas[rows - 1] = (potentials[rows] * betas[rows]) @ between.T
+
+    marginals, moves = alphas * betas, None
+    if count_moves:
+        potentials[firsts] = 0  # no move leads from one sequence into the next
+        moves = np.zeros_like(factors)
+        moves[:-1, :-1] = between * (alphas[:-1].T @ (potentials[1:] * betas[1:]))
+        moves[-1, :-1], moves[:-1, -1] = marginals[firsts].sum(axis=0), marginals[lasts].sum(axis=0)
+    log_partition = np.log(scales).sum() + np.log(endings).sum() + peaks.sum(dtype=np.float64)
+    return Posterior(float(log_partition), marginals, moves)
+
+
+def negative_log_likelihood(
+    emissions: np.ndarray, transitions: np.ndarray, lengths: np.ndarray, tags: np.ndarray
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """Of the right `tags` [N], summed; then its gradients for the emissions and for the transitions."""
+    posterior = forward_backward(emissions, transitions, lengths)
+    assert posterior.moves is not None
+    ends, edge = lengths.cumsum(), emissions.shape[1]
+    chosen = np.arange(len(tags)), tags
+    moves = np.insert(tags, ends - lengths, edge), np.insert(tags, ends, edge)
+    score = emissions[chosen].sum(dtype=np.float64) + transitions[moves].sum(dtype=np.float64)
+    posterior.marginals[chosen] -= 1
+    np.subtract.at(posterior.moves, moves, 1)
+    gradients = posterior.marginals.astype(emissions.dtype), posterior.moves.astype(emissions.dtype)
+    return posterior.log_partition - float(score), *gradients
+
+
+def viterbi(emissions: np.ndarray, transitions: np.ndarray) -> list[int]:
+    """The best tags for one sequence."""
+    between = transitions[:-1, :-1]
+    bests = [transitions[-1, :-1] + emissions[0]]
+    for emission in emissions[1:]:
+        bests.append((bests[-1][:, None] + between).max(axis=0) + emission)
+    path = [len(between)]
+    for best in reversed(bests):
+        path.append(int((best + transitions[:-1, path[-1]]).argmax()))
+    return path[:0:-1]

@@ -1,0 +1,94 @@
+"""What the network reads of a piece: its own description, and the features of the token around it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_matrix, hstack
+
+from onmtlite.nlu.learning import words
+from onmtlite.nlu.learning.pieces import Piece
+from onmtlite.nlu.learning.sparse import Columns, is_dense, stack
+from onmtlite.nlu.message import Matrix
+
+DENSE_LENGTH = 1.0
+
+
+@dataclass(frozen=True)
+class Block:
+    """One featurizer's share of the input."""
+
+    is_dense: bool
+    width: int
+    scale: float  # gives a typical row the length 1
+
+    @classmethod
+    def of(cls, matrix: Matrix, previous: Self | None) -> Self:
+        if previous:
+            return cls(previous.is_dense, matrix.shape[1], previous.scale)
+        if is_dense(matrix):
+            squares, rows = np.vdot(matrix, matrix) / DENSE_LENGTH**2, len(matrix)
+        else:
+            squares, rows = np.vdot(matrix.data, matrix.data), np.count_nonzero(np.diff(matrix.indptr))
+        return cls(is_dense(matrix), matrix.shape[1], float(np.sqrt(rows / squares)) if squares else 1.0)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    descriptions: Columns
+    blocks: list[Block]  # the descriptions', then each featurizer's
+
+    @classmethod
+    def fit(cls, sentences: Sequence[Sequence[Piece]], tokens: list[Matrix], previous: Self | None) -> Self:
+        known = previous.descriptions if previous else Columns()
+        descriptions = known.extended(chain.from_iterable(_descriptions(sentences)))
+        olds: Sequence[Block | None] = previous.blocks[1:] if previous else [None] * len(tokens)
+        return cls(descriptions, [Block(False, len(descriptions), 1.0), *map(Block.of, tokens, olds)])
+
+    def widths(self, dense: bool) -> list[int]:
+        return [block.width for block in self.blocks if block.is_dense == dense]
+
+    def matrices(
+        self, sentences: Sequence[Sequence[Piece]], tokens: list[Matrix], token_counts: Sequence[int]
+    ) -> tuple[csr_matrix, np.ndarray]:
+        """The sparse and the dense features of all pieces, for training."""
+        firsts = accumulate(token_counts, initial=0)
+        rows = [
+            first + piece.token if piece.token >= 0 else -1
+            for first, pieces in zip(firsts, sentences, strict=False)
+            for piece in pieces
+        ]
+        sparse, dense = [self.descriptions.count(_descriptions(sentences))], [np.zeros((len(rows), 0), "f")]
+        for block, matrix in zip(self.blocks[1:], tokens, strict=True):
+            nothing = np.zeros((1, block.width), np.float32)  # row -1, for pieces outside any token
+            own = stack([matrix, nothing if block.is_dense else csr_matrix(nothing)])[rows]
+            own *= block.scale
+            (dense if block.is_dense else sparse).append(own)
+        return csr_matrix(hstack(sparse), dtype=np.float32), np.hstack(dense, dtype=np.float32)
+
+    def embed(
+        self, pieces: Sequence[Piece], tokens: list[Matrix], sparse: np.ndarray, dense: np.ndarray
+    ) -> np.ndarray:
+        """One sentence's `matrices` times those two weights, without building the matrices."""
+        weights, done = {False: sparse, True: dense}, {False: len(self.descriptions), True: 0}
+        x = self.descriptions.count(words.descriptions(pieces)) @ sparse[: len(self.descriptions)]
+        rows = np.array([piece.token for piece in pieces])
+        for block, matrix in zip(self.blocks[1:], tokens, strict=True):
+            first = done[block.is_dense]
+            done[block.is_dense] += block.width
+            own = matrix @ weights[block.is_dense][first : first + block.width]
+            x[rows >= 0] += block.scale * own[rows[rows >= 0]]
+        return x
+
+    def to_json(self) -> dict[str, Any]:
+        return {"descriptions": self.descriptions.names, "blocks": [vars(block) for block in self.blocks]}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(Columns(stored["descriptions"]), [Block(**block) for block in stored["blocks"]])
+
+
+def _descriptions(sentences: Sequence[Sequence[Piece]]) -> "chain[list[str]]":
+    return chain.from_iterable(map(words.descriptions, sentences))

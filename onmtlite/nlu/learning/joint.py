@@ -1,0 +1,86 @@
+"""The wide and deep model of labels and entities behind DIETClassifier and ResponseSelector."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from onmtlite.nlu.learning.blocks import sentence_blocks, token_blocks
+from onmtlite.nlu.learning.confidence import intent_probabilities
+from onmtlite.nlu.learning.deep import DeepModel, Lessons
+from onmtlite.nlu.learning.pieces import Cutter
+from onmtlite.nlu.learning.recipe import Plan, Shape
+from onmtlite.nlu.learning.storage import Arrays, prefixed, under
+from onmtlite.nlu.learning.tags import NO_TARGET, Scheme
+from onmtlite.nlu.learning.wide import WideClassifier
+from onmtlite.nlu.message import Entity, Message
+
+
+@dataclass(frozen=True)
+class Task:
+    examples: Sequence[Message]
+    labels: Sequence[str | None]  # of each example
+    finds_entities: bool
+    bilou: bool
+    featurizers: Collection[str]
+
+
+@dataclass(frozen=True)
+class JointModel:
+    labels: list[str]
+    cutter: Cutter
+    wide: WideClassifier | None
+    deep: DeepModel
+
+    @classmethod
+    def fit(cls, task: Task, shape: Shape, plan: Plan, previous: Self | None = None) -> Self:
+        """With `previous`, the network goes on from its weights. The SVM has one optimum, so it starts anew."""
+        names = list(dict.fromkeys([*(previous.labels if previous else ()), *filter(None, task.labels)]))
+        numbers = {name: number for number, name in enumerate(names)}
+        labels = np.array([numbers[label] if label else NO_TARGET for label in task.labels])
+        annotated = task.examples if task.finds_entities else ()
+        cutter = Cutter.from_json(previous.cutter.to_json()) if previous else Cutter()
+        cutter.learn(annotated)
+        sentences = [cutter.cut(example) for example in task.examples]
+
+        wide = None
+        if len(labelled := np.flatnonzero(labels != NO_TARGET)):
+            blocks = sentence_blocks([task.examples[number] for number in labelled], task.featurizers)
+            own = [sentences[number] for number in labelled]
+            wide = WideClassifier.fit(blocks, own, labels[labelled], len(names))
+
+        scheme = Scheme.of(annotated, task.bilou, previous.deep.scheme if previous else None)
+        tokens = token_blocks(task.examples, task.featurizers)
+        lessons = Lessons(task.examples, sentences, tokens, labels, len(names), scheme)
+        return cls(
+            names, cutter, wide, DeepModel.fit(lessons, shape, plan, previous.deep if previous else None)
+        )
+
+    def predict(
+        self, message: Message, featurizers: Collection[str], split_by_comma: bool | Mapping[str, bool] = True
+    ) -> tuple[np.ndarray, list[Entity]]:
+        """The confidence of each label, and the entities."""
+        pieces, network, scheme = self.cutter.cut(message), self.deep.network, self.deep.scheme
+        states = self.deep.states(pieces, token_blocks([message], featurizers))
+        probabilities, entities = np.zeros(len(self.labels)), []
+        if self.wide:
+            margins = self.wide.margins(sentence_blocks([message], featurizers), [pieces])[0]
+            probabilities = intent_probabilities(margins, network.intent_scores(states))
+        if scheme.types:
+            scores = network.piece_scores(states, probabilities.astype(np.float32))
+            transitions = self.deep.weights["transitions"]
+            entities = scheme.entities(message.text, pieces, scores, transitions, split_by_comma)
+        return probabilities, entities
+
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        wide, wide_arrays = self.wide.state() if self.wide else (None, {})
+        deep, deep_arrays = self.deep.state()
+        state = {"labels": self.labels, "cutter": self.cutter.to_json(), "wide": wide, "deep": deep}
+        return state, prefixed("wide", wide_arrays) | prefixed("deep", deep_arrays)
+
+    @classmethod
+    def restore(cls, state: dict[str, Any], arrays: Arrays) -> Self:
+        wide = WideClassifier.restore(state["wide"], under("wide", arrays)) if state["wide"] else None
+        deep = DeepModel.restore(state["deep"], under("deep", arrays))
+        return cls(list(state["labels"]), Cutter.from_json(state["cutter"]), wide, deep)

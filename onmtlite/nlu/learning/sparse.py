@@ -1,0 +1,69 @@
+"""Sparse rows of named features."""
+
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, chain
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from onmtlite.nlu.message import Matrix
+
+
+class Columns:
+    """A column for each name. New names go last, so that a fine-tuned model's old weights stay in place."""
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self._numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._numbers
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._numbers)
+
+    def extended(self, names: Iterable[str]) -> "Columns":
+        return Columns(chain(self._numbers, names))
+
+    def find(self, names: Iterable[str]) -> list[int]:
+        """The columns of the known ones."""
+        return [number for number in map(self._numbers.get, names) if number is not None]
+
+    def count(self, rows: Iterable[Iterable[str]]) -> csr_matrix:
+        return counts([self.find(names) for names in rows], len(self))
+
+
+def counts(rows: Sequence[Sequence[int]], width: int) -> csr_matrix:
+    """How often each row lists each column."""
+    starts = np.fromiter(accumulate(map(len, rows), initial=0), np.int32)
+    columns = np.fromiter(chain.from_iterable(rows), np.int32)
+    matrix = csr_matrix((np.ones(len(columns), np.float32), columns, starts), shape=(len(rows), width))
+    matrix.sum_duplicates()
+    return matrix
+
+
+def is_dense(matrix: Matrix) -> bool:
+    return isinstance(matrix, np.ndarray)
+
+
+def stack(matrices: Sequence[Matrix]) -> Matrix:
+    """One below the other. SciPy's `vstack` takes far longer over thousands of small matrices."""
+    if len(matrices) == 1:
+        return matrices[0]
+    if is_dense(matrices[0]):
+        return np.concatenate(matrices)
+    values = np.concatenate([matrix.data for matrix in matrices])
+    columns = np.concatenate([matrix.indices for matrix in matrices])
+    ends = np.concatenate([[0], *(matrix.indptr[1:] - matrix.indptr[:-1] for matrix in matrices)]).cumsum()
+    return csr_matrix((values, columns, ends), shape=(len(ends) - 1, matrices[0].shape[1]))
+
+
+def row_of_each_value(matrix: csr_matrix) -> np.ndarray:
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+
+
+def with_values(matrix: csr_matrix, values: np.ndarray) -> csr_matrix:
+    return csr_matrix((values.astype(np.float32), matrix.indices, matrix.indptr), shape=matrix.shape)

@@ -1,0 +1,187 @@
+"""From annotations to a tag for each piece, and from scores back to entities."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from onmtlite.nlu.learning.crf import forward_backward, viterbi
+from onmtlite.nlu.learning.pieces import Piece, trimmed
+from onmtlite.nlu.learning.probabilities import softmax
+from onmtlite.nlu.message import Entity, Message
+
+logger = logging.getLogger(__name__)
+
+OUTSIDE = 0
+NO_TARGET = -100  # of a role or group, outside entities
+ATTRIBUTES = ("role", "group")
+
+_BEGIN, _INSIDE, _LAST, _UNIT = range(4)
+
+
+class Span(NamedTuple):
+    """An annotation over the pieces from `first` up to `stop`, by the numbers of its labels."""
+
+    first: int
+    stop: int
+    type: int
+    role: int
+    group: int
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """A piece's scores are those of its tags, then of its roles, then of its groups.
+
+    Roles and groups are chosen for whole entities, among those seen with the entity's type.
+    """
+
+    types: list[str]
+    attributes: dict[str, list[tuple[str, str | None]]]  # for `role` and `group`: (type, value or None)
+    bilou: bool
+
+    @classmethod
+    def of(cls, examples: Iterable[Message], bilou: bool, previous: Self | None = None) -> Self:
+        """The labels of `previous` keep their numbers."""
+        entities = [entity for example in examples for entity in example.get("entities") or ()]
+        types = [*(previous.types if previous else ()), *(entity["entity"] for entity in entities)]
+        attributes = {}
+        for key in ATTRIBUTES:
+            pairs = [(entity["entity"], entity.get(key)) for entity in entities]
+            pairs = [*(previous.attributes[key] if previous else ()), *pairs]
+            having = {kind for kind, value in pairs if value is not None}
+            attributes[key] = list(dict.fromkeys(pair for pair in pairs if pair[0] in having))
+        return cls(list(dict.fromkeys(types)), attributes, bilou)
+
+    def to_json(self) -> dict[str, Any]:
+        attributes = {key: [list(pair) for pair in pairs] for key, pairs in self.attributes.items()}
+        return {"types": self.types, "attributes": attributes, "bilou": self.bilou}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        attributes = {key: [(kind, value) for kind, value in stored["attributes"][key]] for key in ATTRIBUTES}
+        return cls(list(stored["types"]), attributes, stored["bilou"])
+
+    @property
+    def places(self) -> int:
+        """Tags for each type: begin and inside, and with BILOU also last and unit."""
+        return 4 if self.bilou else 2
+
+    @property
+    def tag_count(self) -> int:
+        return 1 + self.places * len(self.types)
+
+    @property
+    def sizes(self) -> list[int]:
+        return [self.tag_count, *(len(self.attributes[key]) for key in ATTRIBUTES)]
+
+    @cached_property
+    def forbidden(self) -> np.ndarray:
+        """Added to the transitions, it leaves only well-formed sequences."""
+        tags = np.append(np.arange(self.tag_count), OUTSIDE)  # a sentence's edge behaves like an outside tag
+        kind, place = np.divmod(tags - 1, self.places)
+        is_open = (tags != OUTSIDE) & (place <= _INSIDE)
+        goes_on = (tags != OUTSIDE) & ((place == _INSIDE) | (place == _LAST))
+        may_stop = ~is_open | (not self.bilou)
+        allowed = np.where(goes_on, is_open[:, None] & (kind[:, None] == kind), may_stop[:, None])
+        return np.where(allowed, 0, -np.inf).astype(np.float32)
+
+    def spans(self, example: Message, pieces: Sequence[Piece]) -> list[Span]:
+        """In the order of the text. Of annotations that overlap, the longest is learned."""
+        firsts = {piece.start: number for number, piece in enumerate(pieces)}
+        stops = {piece.end: number + 1 for number, piece in enumerate(pieces)}
+        spans: list[Span] = []
+        for entity in sorted(example.get("entities") or (), key=lambda own: own["start"] - own["end"]):
+            start, end = trimmed(example.text, entity["start"], entity["end"])
+            if start >= end or start not in firsts or end not in stops:
+                _warn(example, entity, "covers no part of a token")
+            elif any(firsts[start] < span.stop and span.first < stops[end] for span in spans):
+                _warn(example, entity, "overlaps another, and a word can have only one learned entity")
+            else:
+                labels = (self._attribute(key, entity) for key in ATTRIBUTES)
+                spans.append(Span(firsts[start], stops[end], self.types.index(entity["entity"]), *labels))
+        return sorted(spans)
+
+    def _attribute(self, key: str, entity: Entity) -> int:
+        pair = entity["entity"], entity.get(key)
+        return self.attributes[key].index(pair) if pair in self.attributes[key] else NO_TARGET
+
+    def targets(self, spans: Iterable[Span], length: int) -> np.ndarray:
+        """[length, 3]: each piece's tag, role and group."""
+        targets = np.full((length, 3), (OUTSIDE, NO_TARGET, NO_TARGET))
+        for first, stop, kind, role, group in spans:
+            base = 1 + kind * self.places
+            targets[first:stop] = base + _INSIDE, role, group
+            targets[first, 0] = base + _BEGIN
+            if self.bilou:
+                targets[stop - 1, 0] = base + (_UNIT if stop - first == 1 else _LAST)
+        return targets
+
+    def entities(
+        self,
+        text: str,
+        pieces: Sequence[Piece],
+        scores: np.ndarray,
+        transitions: np.ndarray,
+        split_by_comma: bool | Mapping[str, bool],
+    ) -> list[Entity]:
+        emissions, *attribute_scores = np.split(scores, np.cumsum(self.sizes[:-1]), axis=1)
+        transitions = transitions + self.forbidden
+        found = self._runs(viterbi(emissions, transitions))
+        if not found:
+            return []
+        marginals = forward_backward(emissions, transitions, np.array([len(pieces)]), False).marginals
+        by_type = marginals[:, 1:].reshape(len(pieces), -1, self.places).sum(axis=2)
+        entities = []
+        for kind, run in found:
+            name = self.types[kind]
+            splits = split_by_comma if isinstance(split_by_comma, bool) else split_by_comma.get(name, True)
+            for part in _between_commas(text, pieces, run) if splits else [run]:
+                start, end = pieces[part[0]].start, pieces[part[-1]].end
+                entity = {"entity": name, "start": start, "end": end}
+                entity["confidence_entity"] = min(float(by_type[part, kind].min()), 1.0)
+                for key, own_scores in zip(ATTRIBUTES, attribute_scores, strict=True):
+                    entity |= self._choose(key, name, own_scores[part])
+                entities.append(entity | {"value": text[start:end]})
+        return entities
+
+    def _runs(self, tags: list[int]) -> list[tuple[int, list[int]]]:
+        """The type and the pieces of each entity."""
+        runs: list[tuple[int, list[int]]] = []
+        for number, tag in enumerate(tags):
+            if tag != OUTSIDE:
+                kind, place = divmod(tag - 1, self.places)
+                if place in (_BEGIN, _UNIT):
+                    runs.append((kind, []))
+                runs[-1][1].append(number)
+        return runs
+
+    def _choose(self, key: str, name: str, scores: np.ndarray) -> Entity:
+        choices = [number for number, (kind, _) in enumerate(self.attributes[key]) if kind == name]
+        if not choices:
+            return {}
+        confidences = softmax(scores[:, choices].mean(axis=0))
+        value = self.attributes[key][choices[confidences.argmax()]][1]
+        return {} if value is None else {key: value, f"confidence_{key}": float(confidences.max())}
+
+
+def _between_commas(text: str, pieces: Sequence[Piece], run: list[int]) -> list[list[int]]:
+    parts: list[list[int]] = [[]]
+    for number in run:
+        is_comma = pieces[number].text in (",", "，")
+        if is_comma or (parts[-1] and "," in text[pieces[number - 1].end : pieces[number].start]):
+            parts.append([])
+        if not is_comma:
+            parts[-1].append(number)
+    return [part for part in parts if part]
+
+
+def _warn(example: Message, entity: Entity, reason: str) -> None:
+    covered = example.text[entity["start"] : entity["end"]]
+    where = example.place or repr(example.text)
+    logger.warning(
+        "%s: The entity [%s](%s) is not learned, as it %s.", where, covered, entity["entity"], reason
+    )
