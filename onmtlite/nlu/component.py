@@ -74,7 +74,7 @@ class Component:
         return []
 
     def uses(self) -> set[DataPart]:
-        """What it learns from, so that users are told of data that nothing uses.
+        """What it learns from, so that users are told of data that nothing uses, and tests score it.
 
         `entities` and `roles` (which covers groups) mean that it learns to find them from annotations.
         """

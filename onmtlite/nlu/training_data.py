@@ -1,16 +1,20 @@
 """Examples, with the synonyms, regexes, lookup tables and responses that go with them."""
 
+import logging
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from onmtlite.nlu.message import Message
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass
 class TrainingData:
     training_examples: list[Message] = field(default_factory=list)
-    # Text → value, from synonym blocks and from annotations whose value differs from their text.
+    # Text → value, from synonym blocks and from inline annotations whose value differs from their text.
     entity_synonyms: dict[str, str] = field(default_factory=dict)
     # Each has `name` and `pattern`, which compiles. A name may have several.
     regex_features: list[dict[str, str]] = field(default_factory=list)
@@ -57,6 +61,44 @@ class TrainingData:
     def entity_groups(self) -> Counter[str]:
         return self._annotated("group")
 
+    def validate(self) -> None:
+        """Warn of labels that are too rare to learn, and of retrieval intents without an answer."""
+        intents, entities = self.intents, self.entities
+        unanswered = {key for key in self.response_keys if not self.responses.get(f"utter_{key}")}
+        for example in self.training_examples:
+            where = f"{example.place}: " if example.place else ""
+            if intents[example.get("intent")] == 1:
+                logger.warning("%sthe intent %s has only this example.", where, example.get("intent"))
+            for entity in example.get("entities", []):
+                if entities[entity["entity"]] == 1:
+                    logger.warning("%sthe entity %s has only this example.", where, entity["entity"])
+            if (key := example.get("intent_response_key")) in unanswered:
+                unanswered.remove(key)
+                logger.warning("%sneither the data nor the domain has the response utter_%s.", where, key)
+
+    def print_stats(self) -> None:
+        """To the log."""
+        counts = {
+            "examples": len(self.training_examples),
+            "intents": len(self.intents),
+            "retrieval keys": len(self.response_keys),
+            "responses": len(self.responses),
+            "entities": self.entities.total(),
+            "synonyms": len(self.entity_synonyms),
+            "regexes": len(self.regex_features),
+            "lookup entries": sum(len(table["elements"]) for table in self.lookup_tables),
+        }
+        logger.info("Data: %s.", ", ".join(f"{name} {count}" for name, count in counts.items() if count))
+        kinds = {"Intents": self.intents, "Entity types": self.entities}
+        for kind, labels in (kinds | {"Roles": self.entity_roles, "Groups": self.entity_groups}).items():
+            if labels:
+                logger.info("%s (%d): %s.", kind, len(labels), listed(labels))
+
     def _annotated(self, key: str) -> Counter[str]:
         annotations = (entity for example in self.entity_examples for entity in example.get("entities"))
         return Counter(entity[key] for entity in annotations if key in entity)
+
+
+def listed(names: Iterable[str], limit: int = 10) -> str:
+    ordered = sorted(names)
+    return ", ".join(ordered[:limit]) + (f" and {len(ordered) - limit} more" if ordered[limit:] else "")

@@ -59,6 +59,10 @@ class Collector:
             if excerpt := annotations.near_miss(text):
                 self.warn(place, f"`{excerpt}` is read as plain text; an annotation is [text](entity).")
             self.add_example(place, text, name, entities, metadata)
+            for entity in entities:
+                covered, value = text[entity["start"] : entity["end"]].strip(), entity["value"]
+                if isinstance(value, str) and value.strip() not in (covered, ""):
+                    self.add_synonym(place, covered, value.strip())
 
     def add_example(
         self, place: str, text: str, intent: str | None, entities: Iterable[Entity], metadata: Any = None
@@ -108,7 +112,9 @@ class Collector:
         """Offsets become those of the trimmed text, and leave out white space at the span's edges."""
         start, end = given["start"], given["end"]
         if not 0 <= start < end <= len(text) or not text[start:end].strip():
-            raise UserError(f"{place}: the entity from {start} to {end} covers none of the text, or too much.")
+            raise UserError(
+                f"{place}: the entity from {start} to {end} covers none of the text, or too much."
+            )
         span = text[start:end]
         covered = span.strip()
         start += len(span) - len(span.lstrip()) - (len(text) - len(text.lstrip()))
@@ -119,8 +125,6 @@ class Collector:
         for key in ("entity", "role", "group"):
             if key == "entity" or given.get(key) not in (None, ""):
                 entity[key] = self._label(place, key, given.get(key))
-        if str(value).strip() not in (covered, ""):
-            self.add_synonym(place, covered, str(value).strip())
         return entity
 
     def _label(self, place: str, key: str, label: Any) -> str:

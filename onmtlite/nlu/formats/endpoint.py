@@ -1,8 +1,11 @@
 """Training data from an HTTP server."""
 
+from base64 import b64encode
 from collections.abc import Mapping
+from http.client import HTTPException
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
+from urllib.request import Request, urlopen
 
 from pydantic import Field, ValidationError
 
@@ -24,38 +27,46 @@ class _BasicAuth(Options):
 class Endpoint(Options):
     """The keys of an endpoint in Rasa."""
 
-    url: str = Field(pattern="^https?://")
-    params: dict[str, str | int] = {}
-    headers: dict[str, str] = {}
+    url: str = Field(pattern="^https?://[^/@]+(/|$)")
+    params: dict[str, str | int] = Field({})
+    headers: dict[str, str] = Field({})
     basic_auth: _BasicAuth | None = None
     token: str | None = None
     token_name: str = "token"
 
+    @property
+    def name(self) -> str:
+        """Without the query, which may hold a token."""
+        return self.url.partition("?")[0]
+
+    def request(self) -> Request:
+        address = urlsplit(self.url)
+        added = urlencode(self.params | ({self.token_name: self.token} if self.token else {}))
+        request = Request(address._replace(query="&".join(filter(None, [address.query, added]))).geturl())
+        headers = dict(self.headers)
+        if self.basic_auth:
+            login = f"{self.basic_auth.username}:{self.basic_auth.password}"
+            headers["Authorization"] = f"Basic {b64encode(login.encode()).decode()}"
+        for key, value in headers.items():
+            request.add_unredirected_header(key, value)  # they may be secrets, meant for this server
+        return request
+
 
 def fetch_data(given: str | Mapping[str, Any]) -> TrainingData:
-    """One GET, whose body is read like a data file. Messages leave out the query and passwords."""
-    import requests
-
+    """One GET, whose body is read like a data file."""
     try:
         endpoint = Endpoint.model_validate({"url": given} if isinstance(given, str) else given)
     except ValidationError as error:
         first = error.errors()[0]
-        raise UserError(f"The training data endpoint's {first['loc'][0]} is wrong: {first['msg']}.") from None
-    name, auth = "the training data endpoint", endpoint.basic_auth
+        problem = "write it as http(s)://HOST/PATH" if first["loc"] == ("url",) else first["msg"]
+        raise UserError(f"The training data endpoint's {first['loc'][0]} is wrong: {problem}.") from None
     try:
-        address = urlsplit(endpoint.url)
-        name = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}"
-        reply = requests.get(
-            endpoint.url,
-            params=endpoint.params | ({endpoint.token_name: endpoint.token} if endpoint.token else {}),
-            headers=endpoint.headers,
-            auth=(auth.username, auth.password) if auth else None,
-            timeout=TIMEOUT_SECONDS,
-        )
-    except (requests.RequestException, ValueError) as error:
-        raise UserError(f"Cannot get training data from {name}: {type(error).__name__}.") from None
-    if not reply.ok:
-        raise UserError(f"Cannot get training data from {name}: {reply.status_code} {reply.reason}.")
+        with urlopen(endpoint.request(), timeout=TIMEOUT_SECONDS) as reply:
+            body = reply.read()
+    except (OSError, HTTPException, ValueError) as error:
+        # The others' own messages may quote the token.
+        cause = error if isinstance(error, OSError) else type(error).__name__
+        raise UserError(f"Cannot get training data from {endpoint.name}: {cause}.") from None
     collector = Collector(opens_files=False)  # a server has no say in which local files are read
-    read_into(collector, decode(reply.content, name), name)
-    return not_empty(collector.data(), name)
+    read_into(collector, decode(body, endpoint.name), endpoint.name)
+    return not_empty(collector.data(), endpoint.name)

@@ -16,7 +16,17 @@ from onmtlite.nlu.training_data import TrainingData
 
 VERSION = (3, 1)
 # Stories, rules, domains and configs, which often lie beside the data.
-_OTHER_FILES = {"stories", "rules", "intents", "slots", "actions", "forms", "pipeline", "policies", "language"}
+_OTHER_FILES = {
+    "stories",
+    "rules",
+    "intents",
+    "slots",
+    "actions",
+    "forms",
+    "pipeline",
+    "policies",
+    "language",
+}
 _BLOCK_KEYS = (*KINDS, "examples", "metadata")
 
 
@@ -75,7 +85,9 @@ def _items(examples: Node, collector: Collector) -> Iterator[tuple[str, str, dic
         for item in examples.items("examples"):
             keys = {"text": item} if isinstance(item.content, str) else item.keywords("an example")
             if "text" not in keys or keys.keys() - {"text", "metadata"}:
-                raise item.error("an example has only `text` and `metadata`. Is `|` missing after `examples:`?")
+                raise item.error(
+                    "an example has only `text` and `metadata`. Is `|` missing after `examples:`?"
+                )
             if text := keys["text"].text("an example").strip():
                 yield item.place, text, _metadata("example", keys)
         return
@@ -97,6 +109,8 @@ def read_responses(section: Node) -> dict[str, list[dict[str, Any]]]:
 
 
 def _variant(variant: Node, name: str) -> dict[str, Any]:
+    if isinstance(variant.content, str):  # as in Rasa 1
+        return {"text": variant.content}
     return {
         key: node.content if key == "text" and isinstance(node.content, str) else node.value()
         for key, node in variant.mapping(f"each variant of {name}").items()

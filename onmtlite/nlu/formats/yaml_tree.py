@@ -1,7 +1,8 @@
 """YAML 1.2 as nodes that know their lines. A scalar stays text until its typed value is asked for."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +19,7 @@ _CONSTANTS = {
     **dict.fromkeys(["false", "False", "FALSE"], False),
 }
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}\Z|(?P<based>0o[0-7]{1,100}|0x[0-9a-fA-F]{1,100})\Z")
-FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]{1,100}(\.[0-9]*)?)([eE][-+]?[0-9]{1,3})?\Z")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]{1,100}(\.[0-9]*)?)([eE][-+]?[0-9]{1,3})?\Z")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -33,7 +34,7 @@ class Node:
 
     @property
     def place(self) -> str:
-        return f"{self.file}:{self.line}"
+        return f"{self.file}:{self.line}" if self.line else self.file
 
     @property
     def is_null(self) -> bool:
@@ -79,7 +80,18 @@ def plain_value(text: str) -> Any:
         return _CONSTANTS[text]
     if integer := _INTEGER.match(text):
         return int(text, 0 if integer["based"] else 10)
-    return float(text) if FLOAT.match(text) and abs(float(text)) != float("inf") else text
+    return float(text) if _FLOAT.match(text) and abs(float(text)) != float("inf") else text
+
+
+def of(value: Any, name: str) -> Node:
+    """Python's values as nodes without lines."""
+    if isinstance(value, Mapping):
+        return Node({str(key): of(inner, name) for key, inner in value.items()}, name, 0)
+    if isinstance(value, list | tuple):
+        return Node([of(inner, name) for inner in value], name, 0)
+    if value is None or isinstance(value, int | float):
+        return Node(json.dumps(value), name, 0)
+    return Node(str(value), name, 0, '"')
 
 
 def parse(text: str, file: str) -> Node:
@@ -111,7 +123,7 @@ class _Composer:
     def _node(self, event: Any, level: int) -> Node:
         node = Node("", self._file, event.start_mark.line + 1)
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(event.anchor, node, level)
+            return self._alias(str(event.anchor), node, level)
         if event.tag and event.tag != "tag:yaml.org,2002:str":
             raise node.error(f"the YAML tag {event.tag} is not supported; put the value in quotes.")
         if isinstance(event, yaml.ScalarEvent):

@@ -1,0 +1,1 @@
+"""From Rasa's config.yml to components."""

@@ -1,0 +1,87 @@
+"""The keys of config.yml."""
+
+import logging
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from onmtlite.errors import suggestion
+from onmtlite.nlu.config import legacy
+from onmtlite.nlu.formats import yaml_tree
+from onmtlite.nlu.formats.reading import PathLike
+from onmtlite.nlu.formats.text import read_text
+from onmtlite.nlu.formats.yaml_tree import Node
+from onmtlite.nlu.pipeline_config import PipelineConfig, Step
+
+logger = logging.getLogger(__name__)
+
+ConfigLike = PathLike | Mapping[str, Any] | PipelineConfig
+
+_KEYS = ("language", "pipeline", "recipe")
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+
+
+def load_config(source: ConfigLike) -> PipelineConfig:
+    """From a file or a dict, with today's components in place of older and missing ones."""
+    if isinstance(source, PipelineConfig):
+        return source
+    if isinstance(source, Mapping):
+        root = yaml_tree.of(source, "config")
+    else:
+        root = yaml_tree.parse(read_text(os.fspath(source)), os.fspath(source))
+    keys = {key: node for key, node in root.keywords("a config").items() if node.value() not in (None, [])}
+    if "recipe" in keys and (recipe := keys["recipe"].text("recipe")) != "default.v1":
+        raise keys["recipe"].error(
+            f"the recipe {recipe} is not supported. List the components under `pipeline`, in order, "
+            "with `recipe: default.v1`."
+        )
+    _report_unused(keys)
+    language = _filled(keys["language"], keys["language"].text("language")) if "language" in keys else "en"
+    return PipelineConfig(language.lower(), tuple(_steps(keys.get("pipeline"), language.lower())))
+
+
+def _report_unused(keys: dict[str, Node]) -> None:
+    for key, node in keys.items():
+        if key == "nlu":
+            raise node.error("this is a data file, but a config is needed here.")
+        if key in ("policies", "assistant_id"):
+            logger.info("%s: %s is for dialogue, and has no effect here.", node.place, key)
+        elif key not in _KEYS:
+            if hint := suggestion(key, set(_KEYS) - keys.keys()):
+                raise node.error(f"a config has no key {key}.{hint}")
+            logger.warning("%s: %s has no effect.", node.place, key)
+
+
+def _steps(pipeline: Node | None, language: str) -> list[Step]:
+    if pipeline is None:
+        steps = legacy.default_steps(language)
+        logger.info("Using the default pipeline: %s.", ", ".join(step.name for step in steps))
+        return steps
+    if isinstance(pipeline.content, str):
+        return legacy.template(Step(_filled(pipeline, pipeline.content), place=pipeline.place), language)
+    return legacy.modernize([_step(item) for item in pipeline.items("pipeline")], language)
+
+
+def _step(item: Node) -> Step:
+    parameters = dict(item.mapping("each component, starting with `- name: ...`,"))
+    key = next((key for key in parameters if key.lower() == "name"), None)
+    if key is None or parameters[key].is_null:
+        raise item.error("the component has no name.")
+    name = _filled(item, parameters.pop(key).text("name"))
+    return Step(name, {key: _filled(node, node.value()) for key, node in parameters.items()}, item.place)
+
+
+def _filled(node: Node, value: Any) -> Any:
+    """With each `${VAR}` from the environment."""
+
+    def variable(found: re.Match[str]) -> str:
+        if found[1] not in os.environ:
+            raise node.error(f"the environment variable {found[1]} is not set.")
+        return os.environ[found[1]]
+
+    if isinstance(value, list):
+        return [_filled(node, inner) for inner in value]
+    if isinstance(value, dict):
+        return {key: _filled(node, inner) for key, inner in value.items()}
+    return _VARIABLE.sub(variable, value) if isinstance(value, str) else value

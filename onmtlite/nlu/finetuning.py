@@ -1,0 +1,69 @@
+"""Going on from an earlier model without losing what it knew."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from onmtlite.errors import UserError
+from onmtlite.nlu.component import Component
+from onmtlite.nlu.config.classes import module_of
+from onmtlite.nlu.pipeline_config import PipelineConfig
+from onmtlite.nlu.store.model_file import StoredModel, labels_of
+from onmtlite.nlu.training_data import TrainingData, listed
+
+logger = logging.getLogger(__name__)
+
+
+def check_config(old: StoredModel, config: PipelineConfig, components: Sequence[Component]) -> None:
+    refusal = f"{old.path} cannot be fine-tuned with this config, in which only `epochs` may change"
+    if old.config.language != config.language:
+        raise UserError(f"{refusal}: its language is {old.config.language}, not {config.language}.")
+    if (names := [step.name for step in old.config.pipeline]) != [step.name for step in config.pipeline]:
+        raise UserError(f"{refusal}: its pipeline is {', '.join(names)}.")
+    for before, now, component in zip(old.config.pipeline, config.pipeline, components, strict=True):
+        for key, value in before.parameters.items():
+            if key != "epochs" and now.parameters.get(key) != value:
+                change = f"{component.name}'s {key} was {value}, and is now {now.parameters.get(key)}"
+                raise UserError(f"{now.where}{refusal}: {change}.")
+
+
+def with_old_intents(old: StoredModel, data: TrainingData) -> TrainingData:
+    """A label without examples would be forgotten, so it gets the model's own, if it has kept them."""
+    labels = labels_of(data)
+    missing = {kind: set(names) - set(labels[kind]) for kind, names in old.labels.items()}
+    if not any(missing.values()):
+        return replace(data, responses=old.responses | data.responses)
+    if not (kept := old.training_data()):
+        kind, names = next((kind, names) for kind, names in missing.items() if names)
+        raise UserError(
+            f"The data has no examples of {len(names)} of the {kind} that {old.path} knows "
+            f"({listed(names)}), so fine-tuning would lose them. Add their examples, or start from a model "
+            "trained with --persist-nlu-data."
+        )
+    texts = {example.text for example in data.training_examples}
+    added = [
+        example
+        for example in kept.training_examples
+        if example.text not in texts
+        and (
+            example.full_intent in missing["intents"]
+            or any(entity["entity"] in missing["entities"] for entity in example.get("entities", []))
+        )
+    ]
+    logger.info("Adding %d examples from %s, for the labels that the data lacks.", len(added), old.path)
+    regexes = {regex["name"] for regex in data.regex_features}
+    tables = {table["name"] for table in data.lookup_tables}
+    return TrainingData(
+        data.training_examples + added,
+        kept.entity_synonyms | data.entity_synonyms,
+        [regex for regex in kept.regex_features if regex["name"] not in regexes] + data.regex_features,
+        [table for table in kept.lookup_tables if table["name"] not in tables] + data.lookup_tables,
+        old.responses | data.responses,
+    )
+
+
+def hand_over(old: StoredModel, components: Sequence[Component], epoch_fraction: float) -> None:
+    # The config names the same modules as the model, so the user has allowed them.
+    restored = old.components([module_of(step.name) for step in old.config.pipeline])
+    for component, previous in zip(components, restored, strict=True):
+        component.previous, component.epoch_fraction = previous, epoch_fraction

@@ -1,0 +1,124 @@
+"""A whole pipeline as one file in the format of `container`."""
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from onmtlite import container
+from onmtlite.errors import UserError
+from onmtlite.nlu.component import Component
+from onmtlite.nlu.config.building import build
+from onmtlite.nlu.config.classes import module_of
+from onmtlite.nlu.formats import json_format
+from onmtlite.nlu.formats.collector import Collector
+from onmtlite.nlu.pipeline_config import PipelineConfig, Step
+from onmtlite.nlu.store import own_files
+from onmtlite.nlu.store.fingerprint import Fingerprint
+from onmtlite.nlu.training_data import TrainingData
+
+NLU_MODEL = container.Format("pipeline", 1)
+
+
+def labels_of(data: TrainingData) -> dict[str, list[str]]:
+    intents = {example.full_intent or "" for example in data.intent_examples}
+    return {"intents": sorted(intents), "entities": sorted(data.entities)}
+
+
+def write(
+    path: str,
+    config: PipelineConfig,
+    components: Sequence[Component],
+    data: TrainingData,
+    fingerprint: Fingerprint,
+    keeps_data: bool,
+) -> None:
+    # JSON of any size goes into arrays, as safetensors limits its header.
+    arrays = {"training_data.json": _bytes(json_format.write(data))} if keeps_data else {}
+    for position, component in enumerate(components):
+        state, own = own_files.state(component) if own_files.has_them(component) else component.state()
+        arrays[f"{position}.json"] = _bytes(json.dumps(state, separators=(",", ":")))
+        arrays |= {f"{position}.arrays.{name}": np.asarray(array, order="C") for name, array in own.items()}
+    header = {
+        "language": config.language,
+        "pipeline": [{"name": step.name, "parameters": step.parameters} for step in config.pipeline],
+        "labels": labels_of(data),
+        "responses": data.responses,
+        "fingerprint": asdict(fingerprint),
+        "has_training_data": keeps_data,
+    }
+    container.write(path, NLU_MODEL.stamp(header), arrays)
+
+
+def _bytes(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode(), np.uint8)
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """Opening one reads only the header."""
+
+    path: str
+    config: PipelineConfig
+    labels: dict[str, list[str]]
+    responses: dict[str, list[dict[str, Any]]]
+    fingerprint: Fingerprint
+    has_training_data: bool
+
+    @classmethod
+    def open(cls, path: str) -> Self:
+        if path.endswith(".tar.gz"):
+            raise UserError(f"{path} is a model of Rasa's; train again from its config and data.")
+        header = container.read_header(path)
+        NLU_MODEL.check(path, header)
+        with container.intact(path):
+            steps = [Step(str(step["name"]), dict(step["parameters"]), path) for step in header["pipeline"]]
+            return cls(
+                path,
+                PipelineConfig(str(header["language"]), tuple(steps)),
+                {kind: list(header["labels"][kind]) for kind in ("intents", "entities")},
+                dict(header["responses"]),
+                Fingerprint(**header["fingerprint"]),
+                bool(header["has_training_data"]),
+            )
+
+    def components(self, allow: Collection[str]) -> list[Component]:
+        """`allow` has the modules, or their packages, that the model may import."""
+        for step in self.config.pipeline:
+            module = module_of(step.name)
+            if module and not any(f"{module}.".startswith(f"{allowed}.") for allowed in allow):
+                raise UserError(
+                    f"{self.path} needs the component {step.name}, and loading it runs that module's code. "
+                    f"If you trust it, pass --allow {module}, or allow=[...] in Python."
+                )
+        arrays = container.read_arrays(self.path, "")
+        return [self._restored(position, arrays) for position in range(len(self.config.pipeline))]
+
+    def _restored(self, position: int, arrays: dict[str, np.ndarray]) -> Component:
+        component, prefix = build(self.config.pipeline[position], self.config), f"{position}.arrays."
+        own = {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+        with container.intact(self.path):
+            state = json.loads(arrays[f"{position}.json"].tobytes())
+            if own_files.has_them(component):
+                return own_files.restored(component, state, own)
+            component.restore(state, own)
+        return component
+
+    def training_data(self) -> TrainingData | None:
+        if not self.has_training_data:
+            return None
+        with container.intact(self.path):
+            text = container.read_arrays(self.path, "training_data.")["json"].tobytes().decode()
+        collector = Collector(opens_files=False, quiet=True)
+        json_format.read(text, self.path, collector)
+        collector.add_responses(self.responses)
+        return collector.data()
+
+    def write_with_responses(self, path: str, responses: dict[str, Any], fingerprint: Fingerprint) -> None:
+        header = container.read_header(self.path) | {
+            "responses": responses,
+            "fingerprint": asdict(fingerprint),
+        }
+        container.write(path, header, container.read_arrays(self.path, ""))
