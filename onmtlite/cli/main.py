@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from onmtlite import __version__
+from onmtlite.cli import nlu
 from onmtlite.cli.command import COMMANDS, Command, CommonOptions
 from onmtlite.cli.logs import LogOptions, Logs
 from onmtlite.errors import Stopped, UserError, WorkerCrash, suggestion
@@ -15,6 +16,7 @@ from onmtlite.options.config_file import write_config
 logger = logging.getLogger(__name__)
 
 _HELP_FLAGS = ("-h", "-help", "--help")
+_SUMMARIES = COMMANDS | {"nlu": nlu.SUMMARY}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,10 +28,10 @@ def run_tool(tool: Callable[[], None]) -> int:
     return _guarded(lambda _: tool())
 
 
-def _guarded(action: Callable[[Logs], None]) -> int:
+def _guarded(action: Callable[[Logs], int | None]) -> int:
     with Logs() as logs:
         try:
-            action(logs)
+            return action(logs) or 0
         except BrokenPipeError:
             os.dup2(
                 os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
@@ -53,27 +55,29 @@ def _guarded(action: Callable[[Logs], None]) -> int:
         except Exception:
             logger.critical("onmtlite failed unexpectedly.", exc_info=True)
             return 70
-    return 0
 
 
-def _dispatch(argv: list[str], logs: Logs) -> None:
+def _dispatch(argv: list[str], logs: Logs) -> int | None:
+    if argv[:1] == ["nlu"]:
+        return nlu.dispatch(argv[1:], logs)
     if not argv or argv[0] in _HELP_FLAGS:
-        commands = "\n".join(f"  {name:<16}{summary}" for name, summary in COMMANDS.items())
+        commands = "\n".join(f"  {name:<16}{summary}" for name, summary in _SUMMARIES.items())
         print(f"usage: onmtlite COMMAND [options]\n\n{commands}\n\n`onmtlite COMMAND -h` lists the options.")
-        return
+        return None
     if argv[0] in ("-version", "--version"):
         print(f"onmtlite {__version__}")
-        return
+        return None
     if argv[0] not in COMMANDS:
-        raise UserError(f"There is no command {argv[0]}.{suggestion(argv[0], COMMANDS)} Run onmtlite -h.")
+        raise UserError(f"There is no command {argv[0]}.{suggestion(argv[0], _SUMMARIES)} Run onmtlite -h.")
     command = Command(argv[0], [word for word in argv[1:] if word not in _HELP_FLAGS])
     if any(word in _HELP_FLAGS for word in argv):
         print(command.help())
-        return
+        return None
     settings = command.settings()
     logs.configure(settings.read(LogOptions))
     if path := settings.read(CommonOptions).save_config:
         write_config(path, {name: value for name, value in settings.given.items() if name != "save_config"})
         logger.info("Wrote the options to %s; use them with -config.", path)
-        return
+        return None
     command.run(settings)
+    return None

@@ -1,0 +1,34 @@
+"""`onmtlite nlu convert`."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from onmtlite.cli.nlu.shared import DATA_ALIASES, DataFlags, refuse_to_replace
+from onmtlite.nlu import load_data, write_data
+from onmtlite.nlu.formats.writing import SUFFIXES
+
+logger = logging.getLogger(__name__)
+
+ALIASES = {"f": "format", **DATA_ALIASES}
+
+
+class Flags(DataFlags):
+    """Converting."""
+
+    out: str = Field("converted_data", description="A file, or a folder for nlu.yml, nlu.json or nlu.md.")
+    format: Literal["yaml", "json", "md"] | None = Field(
+        None, description="By default that of -out, or yaml."
+    )
+
+
+def run(flags: Flags) -> None:
+    path = flags.out
+    if os.path.isdir(path) or not Path(path).suffix:
+        path = os.path.join(path, f"nlu{SUFFIXES[flags.format or 'yaml']}")
+    refuse_to_replace(flags.nlu, path)
+    write_data(data := load_data(flags.nlu), path, flags.format)
+    logger.info("Wrote %d examples to %s.", len(data.training_examples), path)

@@ -1,0 +1,40 @@
+"""`onmtlite nlu parse`."""
+
+import json
+from collections.abc import Iterator
+
+from pydantic import Field
+
+from onmtlite.cli.nlu.shared import ModelFlags
+from onmtlite.errors import UserError
+from onmtlite.files import STANDARD_STREAM, is_stream, open_output, read_lines
+from onmtlite.storage import is_same_file
+
+ALIASES = {"m": "model"}
+
+
+class Flags(ModelFlags):
+    """Parsing."""
+
+    text: list[str] = Field([], min_length=1, description="Messages, each in quotes, in place of -input.")
+    input: str = Field(
+        STANDARD_STREAM, description="A file with a message on each line; - is standard input."
+    )
+    output: str = Field(STANDARD_STREAM, description="The file for the results; - is standard output.")
+
+    def idle(self) -> set[str]:
+        return {"input"} if self.text else set()
+
+
+def run(flags: Flags) -> None:
+    if is_same_file(flags.input, flags.output):
+        raise UserError(f"--output would replace the input {flags.input}; name another file.")
+    interpreter = flags.interpreter()
+    if not flags.text and is_stream(flags.input):  # a program at the other end may wait for each answer
+        results: Iterator[object] = map(interpreter.parse, read_lines(flags.input))
+    else:  # read first, so that a bad input leaves the output alone
+        results = interpreter.parse_many(flags.text or list(read_lines(flags.input)))
+    with open_output(flags.output) as output:
+        for result in results:
+            output.write(f"{json.dumps(result, ensure_ascii=False)}\n".encode(errors="backslashreplace"))
+            output.flush()

@@ -1,0 +1,55 @@
+"""The flags that several subcommands take."""
+
+import logging
+import os
+from typing import Annotated
+
+from pydantic import Field
+
+from onmtlite.errors import UserError
+from onmtlite.nlu import Interpreter
+from onmtlite.nlu.formats.reading import files_in
+from onmtlite.options import Options
+from onmtlite.storage import is_same_file
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_CONFIG = "config.yml"
+DATA_ALIASES = {"u": "nlu", "data": "nlu"}
+Threads = Annotated[int | None, Field(gt=0, description="Threads for training.")]
+
+
+class DataFlags(Options):
+    """Data."""
+
+    nlu: list[str] = Field(["data"], min_length=1, description="Data files, or folders of them.")
+
+
+class DomainFlags(Options):
+    """Data."""
+
+    domain: str | None = Field(
+        None, description="A domain's file or folder; by default domain.yml, if it exists."
+    )
+
+    def domain_path(self) -> str | None:
+        return self.domain or ("domain.yml" if os.path.isfile("domain.yml") else None)
+
+
+class ModelFlags(Options):
+    """Model."""
+
+    model: str = Field("models", description="A model's file or URL, or a folder for its newest model.")
+    allow: list[str] = Field([], description="Modules or packages whose components the model may run.")
+    remote_storage: str | None = Field(None, description="Where -model lies: a URL, aws, gcs or azure.")
+
+    def interpreter(self) -> Interpreter:
+        is_root = self.remote_storage and "model" not in self.model_fields_set
+        interpreter = Interpreter.load("" if is_root else self.model, self.allow, self.remote_storage)
+        logger.info("Loaded %s.", interpreter.path)
+        return interpreter
+
+
+def refuse_to_replace(data: list[str], output: str) -> None:
+    if any(is_same_file(file, output) for file in files_in(data)):
+        raise UserError(f"{output} is one of the data files; give --out another path.")

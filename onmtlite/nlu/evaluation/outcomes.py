@@ -1,0 +1,164 @@
+"""A pipeline's predictions beside the right answers, for each thing that is scored."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from typing import Any, Literal
+
+from onmtlite.errors import UserError
+from onmtlite.nlu import kinds
+from onmtlite.nlu.evaluation.scores import Pair, report
+from onmtlite.nlu.interpreter import Interpreter
+from onmtlite.nlu.message import Entity, Message, Token
+from onmtlite.nlu.parse_result import distinct
+from onmtlite.nlu.training_data import TrainingData
+
+FALLBACK = "nlu_fallback"
+Unit = Literal["example", "token", "span"]
+
+
+@dataclass
+class Outcome:
+    """Of one task, such as intents, or one extractor's tokens."""
+
+    unit: Unit
+    pairs: list[Pair] = field(default_factory=list)
+    successes: list[dict[str, Any]] = field(default_factory=list)
+    errors: list[dict[str, Any]] = field(default_factory=list)
+    confidences: list[tuple[float, bool]] = field(default_factory=list)  # each with whether it was right
+
+    def add(self, pairs: Sequence[Pair], record: dict[str, Any]) -> None:
+        self.pairs += pairs
+        if any(label != prediction for label, prediction in pairs):
+            self.errors.append(record)
+        elif any(label for label, _ in pairs):
+            self.successes.append(record)
+
+    def extend(self, other: "Outcome") -> None:
+        self.pairs += other.pairs
+        self.successes += other.successes
+        self.errors += other.errors
+        self.confidences += other.confidences
+
+    def summary(self) -> dict[str, float]:
+        """Entities get the micro average, as papers give it, and the rest the weighted one, as Rasa does."""
+        scores = report(self.pairs)
+        average = scores["weighted avg" if self.unit == "example" else "micro avg"]
+        measures = {"F1": average["f1-score"], "precision": average["precision"], "recall": average["recall"]}
+        return measures if self.unit == "span" else {"accuracy": scores["accuracy"], **measures}
+
+
+@dataclass
+class Evaluation:
+    outcomes: dict[str, Outcome] = field(default_factory=dict)  # by the start of their files' names
+    fallbacks: int = 0
+
+    def outcome(self, name: str, unit: Unit) -> Outcome:
+        return self.outcomes.setdefault(name, Outcome(unit))
+
+    def extend(self, other: "Evaluation") -> None:
+        self.fallbacks += other.fallbacks
+        for name, outcome in other.outcomes.items():
+            self.outcome(name, outcome.unit).extend(outcome)
+
+
+def evaluate(
+    interpreter: Interpreter, data: TrainingData, labelled_like: TrainingData | None = None
+) -> Evaluation:
+    """Entities are scored if the data has any, or else if the whole that it is a part of has."""
+    whole = labelled_like or data
+    evaluation, examples, pipeline = Evaluation(), data.training_examples, interpreter.pipeline
+    classifies = any("intents" in one.uses() for one in pipeline)
+    # An extractor that learns nothing from the data, such as Duckling, finds what the data does not annotate.
+    learners = (
+        one for one in pipeline if isinstance(one, kinds.EntityExtractor) and one.uses() - {"intents"}
+    )
+    extractors = list(dict.fromkeys(one.name for one in learners)) if whole.entity_examples else []
+    has_roles = bool(whole.entity_roles or whole.entity_groups)
+    for example, message in zip(examples, interpreter.process(one.text for one in examples), strict=True):
+        if example.get("intent") and classifies:
+            _add_intent(evaluation, example, message)
+        if example.get("intent_response_key") and message.get("response_selector"):
+            _add_response(evaluation.outcome("response_selection", "example"), example, message)
+        found = [entity for entity in message.get("entities") if entity.get("extractor") in extractors]
+        for name in extractors:
+            own = [entity for entity in found if entity["extractor"] == name]
+            _add_tokens(evaluation.outcome(name, "token"), example, message, own)
+        if extractors:
+            _add_spans(evaluation.outcome("entity_span", "span"), example, found, ("entity",))
+        if extractors and has_roles:
+            _add_spans(evaluation.outcome("role_span", "span"), example, found, ("entity", "role", "group"))
+    if not evaluation.outcomes:
+        raise UserError(
+            "There is nothing to score: the pipeline predicts none of what the data is labelled with."
+        )
+    return evaluation
+
+
+def _add_intent(evaluation: Evaluation, example: Message, message: Message) -> None:
+    intent, ranking = message.get("intent"), message.get("intent_ranking", [])
+    if intent["name"] == FALLBACK:
+        evaluation.fallbacks += 1
+        if example.get("intent") != FALLBACK and ranking[1:]:
+            intent = ranking[1]
+    _add_choice(
+        evaluation.outcome("intent", "example"), example, "intent", intent["name"], intent["confidence"]
+    )
+
+
+def _add_response(outcome: Outcome, example: Message, message: Message) -> None:
+    selections = message.get("response_selector")
+    if selection := selections.get(example.get("intent")) or selections.get("default"):
+        chosen = selection["response"]
+        _add_choice(
+            outcome, example, "intent_response_key", chosen["intent_response_key"], chosen["confidence"]
+        )
+
+
+def _add_choice(outcome: Outcome, example: Message, key: str, name: str | None, confidence: float) -> None:
+    label, prediction = example.get(key), {"name": name, "confidence": confidence}
+    target = key if key == "intent" else f"{key}_target"
+    outcome.add([(label, name)], {"text": example.text, target: label, f"{key}_prediction": prediction})
+    outcome.confidences.append((confidence, label == name))
+
+
+def _add_tokens(outcome: Outcome, example: Message, message: Message, found: list[Entity]) -> None:
+    tokens = message.tokens or [Token(word[0], *word.span()) for word in re.finditer(r"\S+", example.text)]
+    pairs: list[Pair] = []
+    for token in tokens:
+        label, predicted = (
+            _covering(token, example.get("entities", [])).get("entity"),
+            _covering(token, found),
+        )
+        pairs.append((label, predicted.get("entity")))
+        if "confidence_entity" in predicted:
+            outcome.confidences.append((predicted["confidence_entity"], label == predicted["entity"]))
+    outcome.add(pairs, _entity_record(example, found))
+
+
+def _covering(token: Token, entities: Sequence[Entity]) -> Entity:
+    """The one that overlaps it most, or an empty one."""
+
+    def overlap(entity: Entity) -> int:
+        return min(entity["end"], token.end) - max(entity["start"], token.start)
+
+    return max((entity for entity in entities if overlap(entity) > 0), key=overlap, default={})
+
+
+def _add_spans(outcome: Outcome, example: Message, found: list[Entity], keys: Sequence[str]) -> None:
+    labels: dict[tuple[int, int], tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
+    for side, entities in enumerate([example.get("entities", []), found]):
+        for entity in entities:
+            label = ".".join(entity[key] for key in keys if key in entity)
+            labels[entity["start"], entity["end"]][side].add(label)
+    pairs: list[Pair] = []
+    for right, predicted in labels.values():
+        pairs += [(label, label) for label in right & predicted]
+        pairs += zip_longest(sorted(right - predicted), sorted(predicted - right))
+    outcome.add(pairs, _entity_record(example, distinct(found)))
+
+
+def _entity_record(example: Message, found: list[Entity]) -> dict[str, Any]:
+    return {"text": example.text, "entities": example.get("entities", []), "predicted_entities": found}

@@ -1,0 +1,61 @@
+"""An evaluation as log lines and as Rasa's files."""
+
+import json
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from onmtlite.nlu.evaluation import plots
+from onmtlite.nlu.evaluation.outcomes import FALLBACK, Evaluation, Outcome
+from onmtlite.nlu.evaluation.scores import report
+from onmtlite.nlu.formats.text import write_text
+
+logger = logging.getLogger(__name__)
+
+_TITLES = {
+    "intent": "Intents",
+    "response_selection": "Responses",
+    "entity_span": "Entities by exact span",
+    "role_span": "Entities by exact span, role and group",
+}
+
+
+def log_line(name: str, measures: Mapping[str, str], prefix: str = "") -> None:
+    scores = ", ".join(f"{measure} {value}" for measure, value in measures.items())
+    logger.info("%s%s: %s.", prefix, _TITLES.get(name, f"{name}'s entities by token"), scores)
+
+
+def log_scores(evaluation: Evaluation) -> None:
+    for name, outcome in evaluation.outcomes.items():
+        log_line(name, {measure: f"{100 * value:.1f}" for measure, value in outcome.summary().items()})
+    if evaluation.fallbacks:
+        total = len(evaluation.outcomes["intent"].pairs)
+        logger.info(
+            "%d of %d examples got %s, which was undone for scoring.", evaluation.fallbacks, total, FALLBACK
+        )
+
+
+def write_reports(evaluation: Evaluation, folder: Path, *, successes: bool, errors: bool, plot: bool) -> None:
+    for name, outcome in evaluation.outcomes.items():
+        write_json(folder / f"{name}_report.json", report(outcome.pairs))
+        lists = {"successes": successes and outcome.successes, "errors": errors and outcome.errors}
+        for kind, records in lists.items():
+            path = folder / f"{name}_{kind}.json"
+            if records:
+                write_json(path, records)
+            else:
+                path.unlink(missing_ok=True)  # an earlier run's would pass for this one's
+        if plot and outcome.unit != "span":
+            _plot(name, outcome, folder)
+    logger.info("Wrote the reports to %s.", folder)
+
+
+def _plot(name: str, outcome: Outcome, folder: Path) -> None:
+    plots.confusion_matrix(outcome, folder / f"{name}_confusion_matrix.png")
+    if outcome.confidences:
+        plots.histogram(outcome, folder / f"{name}_histogram.png")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(str(path), json.dumps(value, ensure_ascii=False, indent=2) + "\n")
