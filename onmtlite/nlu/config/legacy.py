@@ -101,7 +101,7 @@ def _stand_ins(step: Step, given: list[Step], earlier: list[Step], language: str
         tokenizer = replace(step, name=default_steps(language)[0].name)
         return _replaced(step, [tokenizer], "text may be split at other places")
     if step.name in _VECTORS:
-        alias = step.parameters.get("alias", step.name)
+        alias = str(step.parameters.get("alias") or step.name)
         if any(alias in str(other.parameters.get("featurizers")) for other in given):
             return _replaced(step, _counts(step, language, alias=alias), _NO_VECTORS)
         return _replaced(

@@ -34,8 +34,9 @@ def fingerprint_of(
         [step.name, step.parameters, list(_file_hashes(step, component))]
         for step, component in zip(config.pipeline, components, strict=True)
     ]
+    # The built-in selector learns only the keys; a user's own may learn from the texts.
     learns_responses = bool(start) or any(
-        step.parameters.get("use_text_as_label") or (module_of(step.name) and "responses" in component.uses())
+        module_of(step.name) and "responses" in component.uses()
         for step, component in zip(config.pipeline, components, strict=True)
     )
     responses = _hash(data.responses)
