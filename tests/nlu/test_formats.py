@@ -68,6 +68,8 @@ JSON = json.dumps({"rasa_nlu_data": LISTS}, indent=1)
 SAVED_AS = {
     "clean": lambda text: text,
     "bom and crlf": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "offsets with a point": lambda text: text.replace('"start": 3,', '"start": 3.0,'),
     "blank rows": lambda text: text.replace("\n", " \n\n"),
     "capitals": lambda text: text.replace("intent:", "Intent:").replace("nlu:", "NLU:"),
 }
@@ -169,7 +171,7 @@ BAD = [
     ("a.yml", block("- x") + "nlu: []\n", 5, "given twice"),
     ("a.yml", block("- x") + "---\n" + block("- y"), 6, "second YAML document"),
     ("a.yml", block("- x", "- \x01"), 5, "U+0001"),
-    ("a.yml", "nlu:\n\t- intent: a\n", 2, "not valid YAML"),
+    ("a.yml", "nlu:\n\t- intent: a\n", 2, "not tabs"),
     ("a.yml", "nlu: !!python/object/apply:os.getcwd []\n", 1, "tag"),
     ("a.yml", "nlu: " + "[" * 100_000, 1, "nest"),
     ("a.yml", "nlu: " + "[" * 60 + "]" * 60, 1, "nested more than"),

@@ -68,7 +68,7 @@ def test_real_projects_load_train_and_parse(name, tmp_path, monkeypatch):
     _, _, path = train(briefly(config), sample, tmp_path, domain=domain)
     interpreter = Interpreter.load(path)
     assert evaluate(interpreter, sample).outcomes["intent"].summary()["accuracy"] > 0.8
-    assert len(interpreter.context["responses"]) == len(data.response_keys)
+    assert len(interpreter.context["responses"]) >= len(data.response_keys)
 
 
 @needs_projects

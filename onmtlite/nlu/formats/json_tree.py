@@ -21,6 +21,8 @@ class Record(dict[str, Any]):
         value = self.get(key)
         if value is None and default is not ...:
             return default
+        if kind is int and isinstance(value, float) and value.is_integer():  # as data frames write offsets
+            return int(value)
         if not isinstance(value, kind) or isinstance(value, bool):
             raise self.error(f'"{key}" must be {_KINDS[kind]}.' if key in self else f'"{key}" is missing.')
         return value

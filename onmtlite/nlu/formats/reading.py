@@ -60,8 +60,10 @@ def read_into(collector: Collector, text: str, name: str) -> None:
 def format_of(text: str, name: str) -> str:
     """The content decides; the suffix only says how to pass over a file that holds no NLU data."""
     suffix = FORMAT_OF_SUFFIX.get(Path(name).suffix.lower(), "yaml")
-    if _JSON_START.match(text) and (suffix == "json" or '"rasa_nlu_data"' in text):
+    if suffix == "json" and _JSON_START.match(text):
         return "json"
     if _YAML_SECTION.search(text):
         return "yaml"
+    if suffix != "md" and '"rasa_nlu_data"' in text:
+        return "json"
     return "md" if suffix == "md" or markdown_format.HEADING.search(text) else "yaml"

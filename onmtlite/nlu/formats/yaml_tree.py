@@ -99,7 +99,9 @@ def parse(text: str, file: str) -> Node:
         return _Composer(yaml.parse(text, _LOADER), file).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise UserError(f"{file}:{line}: not valid YAML: {error.problem}.") from None
+        has_tab = any("\t" in row for row in text.split("\n")[line - 1 : line])
+        hint = " Indent with spaces, not tabs." if has_tab else ""
+        raise UserError(f"{file}:{line}: not valid YAML: {error.problem}.{hint}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, text.find(chr(error.character))) + 1
         raise UserError(f"{file}:{line}: YAML forbids the character U+{error.character:04X}.") from None
