@@ -76,6 +76,7 @@ def test_the_onmtlite_command_lists_its_commands():
         "average_models",
         "release_model",
         "import",
+        "nlu",
     ]
 
 
