@@ -1,16 +1,18 @@
-"""The training loop: update, report, validate, save, stop."""
+"""The training of a sequence-to-sequence model: update, report, validate, save, stop."""
 
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 from onmtlite.checkpoint.saver import Saver
 from onmtlite.data.prepared import Examples
 from onmtlite.errors import Stopped, UserError
 from onmtlite.training.duration import DurationOptions
 from onmtlite.training.gradients import Gradients
+from onmtlite.training.loop import Loop
 from onmtlite.training.parallel.team import Team
 from onmtlite.training.report import Reporter
 from onmtlite.training.signals import StopRequest
@@ -20,12 +22,16 @@ from onmtlite.training.validation import Validator
 
 logger = logging.getLogger(__name__)
 
-MOST_SKIPPED_UPDATES = 10
-MOST_SKIPPED_WITH_SCALING = 40  # fp16 finds its loss scale by overflowing
+
+class Update(NamedTuple):
+    batches: list[Examples]  # of all ranks
+    ends_data_or_steps: bool
+    time_is_up: bool
+    stop: StopRequest
 
 
 @dataclass
-class Trainer:
+class Trainer(Loop[Update]):
     duration: DurationOptions
     stages: StageOptions
     state: TrainingState
@@ -34,7 +40,6 @@ class Trainer:
     saver: Saver
     reporter: Reporter
     team: Team
-    _skips_noted: int = 0
 
     def train(self) -> None:
         state = self.state
@@ -45,30 +50,12 @@ class Trainer:
             closing(state.batches),
             StopRequest() as stop,
         ):
-            for batches, ends_data_or_steps in self._updates():
-                time_is_up = state.clock.tick(self.team)
-                state.step += 1
-                self._update(batches)
-                rate = state.updater.learning_rate(state.step, state.clock.spent)
-                if time_is_up:
-                    state.clock.run_out()
-                is_last = ends_data_or_steps or time_is_up
-                self.reporter.step(state.step, rate, is_last)
-                signal = self.team.highest(0 if is_last else stop.signal)
-                with self.reporter.paused():
-                    if self._validate_and_save(is_last, must_save=bool(signal)):
-                        logger.info("Stopping early at step %d: validation no longer improves.", state.step)
-                        break
-                if signal:
-                    raise Stopped(signal)
-                if is_last:
-                    break
+            self.run(self._updates(stop), state.updater, state.step, state.scaler.is_enabled())
         if state.best_saved:
             best = self.saver.path(state.best_saved["step"])
             logger.info("Best saved checkpoint: %s, perplexity %g", best, state.best_saved["ppl"])
 
-    def _updates(self) -> Iterator[tuple[list[Examples], bool]]:
-        """All ranks' batches of each update, and whether it is the run's last."""
+    def _updates(self, stop: StopRequest) -> Iterator[Update]:
         source, single_pass = self.state.batches, self.duration.single_pass
         first_epoch = source.position.epoch
         batches = source.rest_of_epoch() if single_pass else source.forever()
@@ -78,7 +65,7 @@ class Trainer:
                 if single_pass
                 else self.state.step + 1 == self.duration.train_steps
             )
-            yield group, is_last
+            yield Update(group, is_last, self.state.clock.tick(self.team), stop)
 
     def _next_group(self, batches: Iterator[Examples]) -> list[Examples]:
         state, position = self.state, self.state.batches.position
@@ -91,29 +78,35 @@ class Trainer:
                 self._save(None, is_final=True)
             raise
 
-    def _update(self, batches: list[Examples]) -> None:
+    def update(self, work: Update, step: int) -> None:
         state = self.state
+        state.step = step
         self.stages.set_dropout(state.model, state.step)
-        self.reporter.window.merge(self.gradients.compute(batches, state.step))
+        self.reporter.window.merge(self.gradients.compute(work.batches, state.step))
         if any(weight.grad is not None for weight in state.model.parameters()):  # none, if nothing fitted
             state.objective.update(state.step, state.scaler)
             state.updater.update(state.step, state.scaler, spent=state.clock.spent)
             state.scaler.update()
         state.average.update(state.step)
-        if self.team.device.type == "cpu" or self.reporter.is_due(state.step):  # reading it waits for a GPU
-            self._check_skips()
 
-    def _check_skips(self) -> None:
-        skips, in_a_row = self.state.updater.skips.tolist()
-        scales_loss = self.state.scaler.is_enabled()
-        if skips > self._skips_noted and not scales_loss:
-            new = skips - self._skips_noted
-            logger.warning(
-                "By step %d, %d more updates were not finite, and were skipped.", self.state.step, new
-            )
-        self._skips_noted = skips
-        if in_a_row >= (MOST_SKIPPED_WITH_SCALING if scales_loss else MOST_SKIPPED_UPDATES):
-            raise self._diverged(f"{in_a_row} updates in a row were not finite")
+    def watches(self, step: int) -> bool:
+        return self.team.device.type == "cpu" or self.reporter.is_due(step)  # looking waits for a GPU
+
+    def ends_after(self, work: Update) -> bool:
+        state = self.state
+        rate = state.updater.learning_rate(state.step, state.clock.spent)
+        if work.time_is_up:
+            state.clock.run_out()
+        is_last = work.ends_data_or_steps or work.time_is_up
+        self.reporter.step(state.step, rate, is_last)
+        signal = self.team.highest(0 if is_last else work.stop.signal)
+        with self.reporter.paused():
+            if self._validate_and_save(is_last, must_save=bool(signal)):
+                logger.info("Stopping early at step %d: validation no longer improves.", state.step)
+                return True
+        if signal:
+            raise Stopped(signal)
+        return is_last
 
     def _validate_and_save(self, is_last: bool, must_save: bool) -> bool:
         """Whatever is due after this step. True if patience has run out."""
@@ -138,7 +131,7 @@ class Trainer:
     def _save(self, scores: Mapping[str, float] | None, is_final: bool) -> None:
         state = self.state
         if not all(weight.isfinite().all() for weight in state.model.parameters()):
-            raise self._diverged("the weights are not finite, so they are not saved")
+            raise self.diverged("the weights are not finite, so they are not saved")
         if not self.saver.saves:
             return
         # Weights that no longer give finite gradients must not push good ones out.
@@ -165,7 +158,7 @@ class Trainer:
         model.train()
         return scores
 
-    def _diverged(self, sign: str) -> UserError:
+    def diverged(self, sign: str) -> UserError:
         saved = self.state.saved
         last_good = (
             f"The last good checkpoint is {self.saver.path(saved[-1])}" if saved else "Nothing was saved"
