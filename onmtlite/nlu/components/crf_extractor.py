@@ -33,7 +33,8 @@ class CRFEntityExtractor(kinds.EntityExtractor):
         features: Window = Field(
             [
                 ["low", "title", "upper"],
-                ["low", "bias", "prefix5", "prefix2", "suffix5", "suffix3", "suffix2", "upper", "title", "digit", "pattern"],
+                ["low", "bias", "prefix5", "prefix2", "suffix5", "suffix3", "suffix2",
+                 "upper", "title", "digit", "pattern"],
                 ["low", "title", "upper"],
             ],
             description="What to note at each position of a window around the word.",

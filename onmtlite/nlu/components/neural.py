@@ -1,14 +1,16 @@
 """What DIETClassifier and ResponseSelector share: their parameters, and the model that they keep."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from pydantic import Field
 
-from onmtlite.errors import UserError
+from onmtlite.errors import UserError, suggestion
 from onmtlite.nlu import kinds
 from onmtlite.nlu.component import Arrays, Component, Json
 from onmtlite.nlu.learning.joint import JointModel, Task
 from onmtlite.nlu.learning.recipe import Plan, Shape
+from onmtlite.registry import encoders
 
 _USUAL_RATE = 0.001
 _INPUT_SIZE = 128
@@ -22,7 +24,7 @@ class NeuralComponent(Component):
         featurizers: list[str] = Field([], description="Aliases of the featurizers to read; empty is all.")
         epochs: int = Field(300, gt=0, description="At most; training stops when the data has had enough.")
         learning_rate: float = Field(_USUAL_RATE, gt=0, description="The schedule peaks at a multiple of it.")
-        drop_rate: float = Field(0.2, ge=0, lt=1, description="Dropout around the encoder.")
+        drop_rate: float = Field(0.3, ge=0, lt=1, description="Dropout around the encoder.")
         random_seed: int | None = Field(None, ge=0, lt=1 << 63, description="None is 0.")
         ranking_length: int = Field(10, ge=0, description="Labels in the ranking; 0 is all.")
         renormalize_confidences: bool = Field(False, description="Make the ranking sum to 1.")
@@ -73,6 +75,7 @@ class NeuralComponent(Component):
 
     def fit(self, task: Task, threads: int | None) -> None:
         options = self.options
+        _check_encoder_options(options.encoder_type, options.encoder_options, self.name)
         rate_factor, seed = options.learning_rate / _USUAL_RATE, options.random_seed or 0
         plan = Plan(self.name, options.epochs, self.epoch_fraction, rate_factor, seed, threads or 1)
         try:
@@ -86,3 +89,9 @@ class NeuralComponent(Component):
 
     def restore(self, state: Json, arrays: Arrays) -> None:
         self.model = JointModel.restore(state["model"], arrays) if state["model"] else None
+
+
+def _check_encoder_options(encoder_type: str, given: Iterable[str], name: str) -> None:
+    known = encoders.get(encoder_type).Options.model_fields
+    for key in (key for key in given if key not in known):
+        raise UserError(f"{name}: The encoder {encoder_type} has no option {key}.{suggestion(key, known)}")

@@ -1,13 +1,70 @@
-"""From the two halves' scores to confidences."""
+"""From the two halves' scores to confidences. The constants were fitted on held-out training data."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, Self
 
 import numpy as np
 
+from onmtlite.nlu.learning.pieces import Piece
 from onmtlite.nlu.learning.probabilities import softmax
+from onmtlite.nlu.learning.words import word
+from onmtlite.nlu.message import Entity
 
-WIDE_WEIGHT = 3.0
-DEEP_WEIGHT = 0.5
+_SHARPNESS = 4.0
+_STEEPNESS = 10.0
+_MARGIN_FOR_NEW_WORDS = 0.3  # a text of nothing but new words needs this much more
+_NEW_IN_ENTITY = 0.4  # what such a word counts for inside an entity, where it is to be expected
 
 
-def intent_probabilities(margins: np.ndarray, deep_scores: np.ndarray) -> np.ndarray:
-    """Given that the text has one of the intents."""
-    return softmax(WIDE_WEIGHT * margins.astype(np.float64) + DEEP_WEIGHT * deep_scores)
+@dataclass(frozen=True)
+class Judge:
+    """Knows how much training there was, and which words and spellings it saw."""
+
+    examples: int
+    words: frozenset[str]
+    trigrams: frozenset[str]
+
+    @classmethod
+    def of(cls, sentences: Sequence[Iterable[Piece]]) -> Self:
+        words = frozenset(map(word, chain.from_iterable(sentences)))
+        return cls(len(sentences), words, frozenset(chain.from_iterable(map(_trigrams, words))))
+
+    def probabilities(self, margins: np.ndarray, deep_scores: np.ndarray) -> np.ndarray:
+        """Given that the text has one of the labels. The network earns its say with data."""
+        deep_weight = min(0.006 * math.sqrt(self.examples), 0.3)
+        return softmax(_SHARPNESS * (margins.astype(np.float64) + deep_weight * deep_scores))
+
+    def in_scope(self, margins: np.ndarray, pieces: Sequence[Piece], entities: Iterable[Entity]) -> float:
+        """The chance that the text has any of the labels."""
+        named = {at for entity in entities for at in range(entity["start"], entity["end"])}
+        new = [piece for piece in pieces if word(piece) not in self.words]
+        new_share = sum(_NEW_IN_ENTITY if piece.start in named else 1 for piece in new) / len(pieces)
+        excess = (
+            float(margins.max()) - self._doubtful_margin(len(margins)) - _MARGIN_FOR_NEW_WORDS * new_share
+        )
+        strangeness = sum(self._strangeness(word(piece)) for piece in new) / len(pieces)
+        return (1 + math.tanh(_STEEPNESS * excess / 2)) / 2 * (1 - 0.99 * strangeness**3)
+
+    def _doubtful_margin(self, labels: int) -> float:
+        """Margins grow with the examples of each label, and shrink with the number of rivals."""
+        return min(-0.52 + 0.08 * math.log(self.examples / labels) - 0.07 * math.log(labels), 0.1)
+
+    def _strangeness(self, new_word: str) -> float:
+        """Low for a slip of the finger or a new form of a known word, high for gibberish."""
+        trigrams = _trigrams(new_word)
+        return sum(trigram not in self.trigrams for trigram in trigrams) / max(len(trigrams), 1)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"examples": self.examples, "words": sorted(self.words), "trigrams": sorted(self.trigrams)}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(stored["examples"], frozenset(stored["words"]), frozenset(stored["trigrams"]))
+
+
+def _trigrams(text: str) -> list[str]:
+    padded = f" {text} "
+    return [padded[start : start + 3] for start in range(len(text))]

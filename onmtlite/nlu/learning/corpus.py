@@ -10,7 +10,7 @@ from onmtlite.nlu.learning.network import Batch
 from onmtlite.nlu.learning.sparse import row_of_each_value
 from onmtlite.nlu.learning.tags import NO_TARGET, Scheme, Span
 
-SWAP_RATE = 0.3  # an entity gives way to another of its type
+SWAP_RATE = 0.5  # an entity gives way to another of its type
 NOVELTY = 0.5  # a feature seen n times is hidden with probability NOVELTY / (NOVELTY + n)
 FEATURE_DROPOUT = 0.2
 WORD_DROPOUT = 0.05

@@ -1,9 +1,10 @@
-"""Training a network with the toolkit's optimiser, schedule and clipping."""
+"""Training a network with the toolkit's loop, optimiser, schedule and clipping."""
 
 import logging
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,32 +12,51 @@ from threadpoolctl import threadpool_limits
 
 from onmtlite.errors import UserError
 from onmtlite.nlu.learning.corpus import Corpus
-from onmtlite.nlu.learning.network import Network
+from onmtlite.nlu.learning.network import Batch, Network
 from onmtlite.nlu.learning.progress import with_progress
 from onmtlite.nlu.learning.recipe import Plan, Shape
 from onmtlite.options import Settings
+from onmtlite.training.loop import Loop
 from onmtlite.training.updater import Updater, UpdaterSpec
 
 logger = logging.getLogger(__name__)
 
 PEAK_RATE = 0.01
 WEIGHT_DECAY = 0.05
-PASSES = 15
-FEWEST_STEPS = 200
-MOST_STEPS = 6000
-MOST_SKIPPED_UPDATES = 10
+STEPS = 12
+FEWEST_STEPS = 100
+MOST_STEPS = 3000
+FEWEST_EPOCHS = 5
+
+
+@dataclass
+class _Fitting(Loop[Batch]):
+    network: Network
+    updater: Updater
+
+    def update(self, work: Batch, step: int) -> None:
+        (self.network.loss(work) / len(work.lengths)).backward()
+        self.updater.update(step)
+
+    def diverged(self, sign: str) -> UserError:
+        return UserError(f"Training has diverged: {sign}. Lower learning_rate.")
 
 
 def batch_size_for(examples: int) -> int:
     return 16 if examples < 400 else 32 if examples < 4000 else 64
 
 
+def enough_epochs(examples: int) -> int:
+    """Few examples need many passes and many need few, so the steps grow more slowly than the data."""
+    steps = min(max(STEPS * examples**0.6, FEWEST_STEPS), MOST_STEPS)
+    return max(math.ceil(steps / math.ceil(examples / batch_size_for(examples))), FEWEST_EPOCHS)
+
+
 def fit(corpus: Corpus, shape: Shape, plan: Plan, start: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The trained weights. Those in `start` replace the random ones, except where they are NaN."""
     batch_size = batch_size_for(len(corpus))
     batches = math.ceil(len(corpus) / batch_size)
-    enough = math.ceil(min(max(PASSES * batches, FEWEST_STEPS), MOST_STEPS) / batches)
-    epochs = math.ceil(min(enough, plan.most_epochs) * plan.epoch_fraction)
+    epochs = math.ceil(min(enough_epochs(len(corpus)), plan.most_epochs) * plan.epoch_fraction)
     logger.info("%s: %d epochs over %d examples.", plan.title, epochs, len(corpus))
     with _repeatable(plan):
         widths = corpus.sparse.shape[1], corpus.dense.shape[1]
@@ -47,11 +67,8 @@ def fit(corpus: Corpus, shape: Shape, plan: Plan, start: Mapping[str, np.ndarray
         rng, steps = np.random.default_rng(plan.seed), epochs * batches
         updater = _updater(network, steps, plan)
         all_batches = (batch for _ in range(epochs) for batch in corpus.epoch(batch_size, rng))
-        for step, batch in enumerate(with_progress(all_batches, plan.title, steps), 1):
-            (network.loss(batch) / len(batch.lengths)).backward()
-            updater.update(step)
-            if updater.skips[1] >= MOST_SKIPPED_UPDATES:
-                raise UserError("Training has diverged; lower the learning_rate.")
+        with np.errstate(all="ignore"):  # the loop deals with what is not finite
+            _Fitting(network, updater).run(with_progress(all_batches, plan.title, steps), updater)
     return weights
 
 

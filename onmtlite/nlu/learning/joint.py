@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from onmtlite.nlu.learning.blocks import sentence_blocks, token_blocks
-from onmtlite.nlu.learning.confidence import intent_probabilities
+from onmtlite.nlu.learning.confidence import Judge
 from onmtlite.nlu.learning.deep import DeepModel, Lessons
 from onmtlite.nlu.learning.pieces import Cutter
 from onmtlite.nlu.learning.recipe import Plan, Shape
@@ -32,10 +32,11 @@ class JointModel:
     cutter: Cutter
     wide: WideClassifier | None
     deep: DeepModel
+    judge: Judge
 
     @classmethod
     def fit(cls, task: Task, shape: Shape, plan: Plan, previous: Self | None = None) -> Self:
-        """With `previous`, the network goes on from its weights. The SVM has one optimum, so it starts anew."""
+        """The network goes on from `previous`. The SVM has only one optimum, so it starts anew."""
         names = list(dict.fromkeys([*(previous.labels if previous else ()), *filter(None, task.labels)]))
         numbers = {name: number for number, name in enumerate(names)}
         labels = np.array([numbers[label] if label else NO_TARGET for label in task.labels])
@@ -53,9 +54,8 @@ class JointModel:
         scheme = Scheme.of(annotated, task.bilou, previous.deep.scheme if previous else None)
         tokens = token_blocks(task.examples, task.featurizers)
         lessons = Lessons(task.examples, sentences, tokens, labels, len(names), scheme)
-        return cls(
-            names, cutter, wide, DeepModel.fit(lessons, shape, plan, previous.deep if previous else None)
-        )
+        deep = DeepModel.fit(lessons, shape, plan, previous.deep if previous else None)
+        return cls(names, cutter, wide, deep, Judge.of(sentences))
 
     def predict(
         self, message: Message, featurizers: Collection[str], split_by_comma: bool | Mapping[str, bool] = True
@@ -66,21 +66,35 @@ class JointModel:
         probabilities, entities = np.zeros(len(self.labels)), []
         if self.wide:
             margins = self.wide.margins(sentence_blocks([message], featurizers), [pieces])[0]
-            probabilities = intent_probabilities(margins, network.intent_scores(states))
+            probabilities = self.judge.probabilities(margins, network.intent_scores(states))
         if scheme.types:
             scores = network.piece_scores(states, probabilities.astype(np.float32))
             transitions = self.deep.weights["transitions"]
             entities = scheme.entities(message.text, pieces, scores, transitions, split_by_comma)
+        if self.wide:
+            probabilities *= self.judge.in_scope(margins, pieces, entities)
         return probabilities, entities
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         wide, wide_arrays = self.wide.state() if self.wide else (None, {})
         deep, deep_arrays = self.deep.state()
-        state = {"labels": self.labels, "cutter": self.cutter.to_json(), "wide": wide, "deep": deep}
+        state: dict[str, Any] = {
+            "labels": self.labels,
+            "cutter": self.cutter.to_json(),
+            "wide": wide,
+            "deep": deep,
+        }
+        state["judge"] = self.judge.to_json()
         return state, prefixed("wide", wide_arrays) | prefixed("deep", deep_arrays)
 
     @classmethod
     def restore(cls, state: dict[str, Any], arrays: Arrays) -> Self:
         wide = WideClassifier.restore(state["wide"], under("wide", arrays)) if state["wide"] else None
         deep = DeepModel.restore(state["deep"], under("deep", arrays))
-        return cls(list(state["labels"]), Cutter.from_json(state["cutter"]), wide, deep)
+        return cls(
+            list(state["labels"]),
+            Cutter.from_json(state["cutter"]),
+            wide,
+            deep,
+            Judge.from_json(state["judge"]),
+        )

@@ -22,8 +22,9 @@ from onmtlite.nlu.learning.tags import NO_TARGET, Scheme
 from onmtlite.options import Settings
 from onmtlite.registry import encoders
 
+INTENT_WEIGHT = 3.0  # a sentence has one intent but many tags
 LABEL_SMOOTHING = 0.1
-EMBEDDING_SPREAD = 0.1
+EMBEDDING_SPREAD = 0.03
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,9 @@ class Network(nn.Module):
     def loss(self, batch: Batch) -> Tensor:
         """Summed over the batch."""
         intents, pieces = self(batch)
-        total = _cross_entropy(intents, batch.intents) if self.has_intents else torch.zeros(())
+        total = (
+            INTENT_WEIGHT * _cross_entropy(intents, batch.intents) if self.has_intents else torch.zeros(())
+        )
         if pieces is not None:
             emissions, *attributes = pieces.split(self.scheme.sizes, dim=1)
             transitions = self.transitions + torch.from_numpy(self.scheme.forbidden)

@@ -1,6 +1,7 @@
 """What the classifier reads from the pieces themselves, whatever the featurizers give it."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from onmtlite.nlu.learning.pieces import Piece
 from onmtlite.nlu.learning.scripts import kind_of
@@ -26,7 +27,7 @@ def descriptions(pieces: Sequence[Piece]) -> Iterator[list[str]]:
     """Of each piece: its word and shape, and where it stands in its token."""
     for number, piece in enumerate(pieces):
         before, after = pieces[max(number - 1, 0) : number], pieces[number + 1 : number + 2]
-        joins = [any(other.token == piece.token for other in side) for side in (before, after)]
+        joins = [bool(side) and side[0].token == piece.token for side in (before, after)]
         names = [f"word {word(piece)}", f"shape {_shape(piece.text)}", f"joins {joins[0]:d}{joins[1]:d}"]
         if kind_of(piece.text[:1] or " ") == "unspaced":  # one character says too little
             names += (f"after {other.text}{piece.text}" for other in before)
@@ -34,6 +35,7 @@ def descriptions(pieces: Sequence[Piece]) -> Iterator[list[str]]:
         yield names
 
 
+@lru_cache(maxsize=1 << 14)
 def _shape(text: str) -> str:
     if text.isdecimal():
         return f"digits {min(len(text), 8)}"
