@@ -1,10 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint reference
+.PHONY: demo test lint check-install reference
 
 demo: .venv/demo.installed
-	$(BIN)/python tools/demo.py
+	$(BIN)/onmtlite demo
 
 test: .venv/dev.installed
 	$(BIN)/python -m pytest
@@ -14,6 +14,9 @@ lint: .venv/dev.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+check-install: .venv/dev.installed
+	$(BIN)/python tools/check_install.py
 
 reference: .venv/dev.installed
 	$(BIN)/python tools/option_reference.py > docs/options.md

@@ -1,4 +1,4 @@
-# Spelling to pronunciation: the model of `make demo`. tools/demo.py writes the data.
+# Spelling to pronunciation: the model of `onmtlite demo`, which writes the data.
 preprocess:
   train_src: data/cmudict/train.src
   train_tgt: data/cmudict/train.tgt

@@ -15,6 +15,9 @@ from onmtlite.errors import UserError
 from onmtlite.files import atomic_path
 from onmtlite.storage import local_path
 
+MAX_HEADER_BYTES = 100_000_000  # the most that safetensors reads
+_ROOM_FOR_OURS = MAX_HEADER_BYTES * 9 // 10  # the rest describes the tensors
+
 _HEADER_KEY = "onmtlite"
 _TORCH_SAVE_MAGIC = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")
 
@@ -56,9 +59,14 @@ def intact(path: str | Path) -> Iterator[None]:
 
 
 def write(path: str | Path, header: Header, arrays: Mapping[str, np.ndarray]) -> None:
+    text = json.dumps(header, ensure_ascii=False)
+    if len(json.dumps(text, ensure_ascii=False).encode()) > _ROOM_FOR_OURS:
+        raise UserError(
+            f"Cannot write {path}: its header would be over {_ROOM_FOR_OURS} bytes. Use a smaller vocabulary."
+        )
     try:
         with atomic_path(path) as temporary:
-            save_file(dict(arrays), temporary, {_HEADER_KEY: json.dumps(header, ensure_ascii=False)})
+            save_file(dict(arrays), temporary, {_HEADER_KEY: text})
     except (OSError, SafetensorError) as error:
         raise UserError(f"Cannot write {path}: {error}.") from None
 

@@ -30,9 +30,7 @@ def explain_os_error(error: OSError) -> str:
 
 def require_extra(module: str, extra: str) -> None:
     if not find_spec(module):
-        raise UserError(
-            f"This needs onmtlite's `{extra}` extra; in its folder, run pip install '.[{extra}]'."
-        )
+        raise UserError(f"This needs onmtlite's `{extra}` extra; run pip install 'onmtlite[{extra}]'.")
 
 
 def suggestion(typed: str, choices: Iterable[str]) -> str:

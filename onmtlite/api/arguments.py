@@ -32,6 +32,7 @@ COMMANDS = {
     "average_models": "Write a checkpoint whose weights are the mean of several checkpoints' weights.",
     "release_model": "Write a checkpoint without its training state.",
     "import": "Convert a checkpoint of OpenNMT-py.",
+    "examples": "Copy the example configs and NLU projects into a new folder.",
 }
 CATALOG = Path(__file__).with_name("catalog.json")
 

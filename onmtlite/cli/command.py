@@ -33,10 +33,8 @@ def _quickest_schema(command: str, has_plugins: bool) -> Schema:
 
 def _as_server_config(entry: Entry) -> Entry:
     """OpenNMT-py's server took its JSON file as -config, and later as -model_config."""
-    is_json = entry.name in ("config", "c") and "".join(entry.words).lower().endswith(".json")
-    return (
-        replace(entry, name="model_config_file") if is_json or entry.name in ("model_config", "m") else entry
-    )
+    is_json = entry.name in ("config", "c", "m") and "".join(entry.words).lower().endswith(".json")
+    return replace(entry, name="model_config_file") if is_json or entry.name == "model_config" else entry
 
 
 class Command(Arguments):

@@ -13,6 +13,7 @@ from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.checkpoint.saver import find_checkpoint
 from onmtlite.checkpoint.summary import summarise, summarise_lexicon
 from onmtlite.data.lexicon import VOCABULARY, Lexicon
+from onmtlite.nlu.store.model_file import NLU_MODEL, StoredModel
 from onmtlite.options import Options, Settings
 from onmtlite.storage import local_path
 
@@ -20,7 +21,9 @@ from onmtlite.storage import local_path
 class InspectOptions(Options):
     """File."""
 
-    model: str = Field(description="A checkpoint, a -save_model prefix for its newest, or a .vocab.pt file.")
+    model: str = Field(
+        description="A checkpoint, a -save_model prefix for its newest, a .vocab.pt file or an NLU model."
+    )
     format: Literal["text", "json"] = Field("text", description="Of the report, on standard output.")
 
 
@@ -51,6 +54,10 @@ def run(settings: Settings) -> None:
     report |= {name: header[name] for name in ("kind", "version", "written_by") if name in header}
     if header.get("kind") == VOCABULARY.kind:
         report |= summarise_lexicon(Lexicon.load(path))
+    elif header.get("kind") == NLU_MODEL.kind:
+        model = StoredModel.open(path)
+        report |= {"model_id": model.fingerprint.model_id, "has_training_data": model.has_training_data}
+        report |= {"language": model.config.language, "pipeline": header["pipeline"], **model.labels}
     else:
         report |= summarise(Checkpoint.open(path))
     as_json = json.dumps(report, indent=2)

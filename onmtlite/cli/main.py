@@ -17,7 +17,8 @@ from onmtlite.options.config_file import write_config
 logger = logging.getLogger(__name__)
 
 _HELP_FLAGS = ("-h", "-help", "--help")
-_SUMMARIES = COMMANDS | {"nlu": nlu.SUMMARY}
+_DEMO = "Teach a small model to pronounce English words, in data/ and runs/. Flags go to train."
+_SUMMARIES = COMMANDS | {"nlu": nlu.SUMMARY, "demo": _DEMO}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -61,7 +62,12 @@ def _guarded(action: Callable[[Logs], int | None]) -> int:
 def _dispatch(argv: list[str], logs: Logs) -> int | None:
     if argv[:1] == ["nlu"]:
         return nlu.dispatch(argv[1:], logs)
-    if not argv or argv[0] in _HELP_FLAGS:
+    if argv[:1] == ["demo"] and not {*argv} & {*_HELP_FLAGS}:
+        from onmtlite.cli import demo  # it loads torch
+
+        demo.run(argv[1:])
+        return None
+    if not argv or argv[0] in (*_HELP_FLAGS, "demo"):
         commands = "\n".join(f"  {name:<16}{summary}" for name, summary in _SUMMARIES.items())
         print(f"usage: onmtlite COMMAND [options]\n\n{commands}\n\n`onmtlite COMMAND -h` lists the options.")
         return None

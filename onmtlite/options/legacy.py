@@ -38,7 +38,7 @@ def modernize(entry: Entry, command: str) -> Entry:
     modern = replace(entry, name=name, words=tuple(VALUE_ALIASES.get((name, w), w) for w in entry.words))
     if name == "transforms":
         modern = replace(modern, words=tuple(word for word in modern.words if word.lower() not in OFF))
-    if modern != entry and len(entry.name) > 1:
+    if modern != entry and len(entry.name) > 1 and name != "token":  # a secret stays out of the log
         logger.info("Reading -%s as -%s.", *(" ".join([e.name, *e.words]) for e in (entry, modern)))
     return modern
 

@@ -11,7 +11,7 @@ ALIASES = {
 }
 COMMAND_ALIASES = {
     "translate": {"gpu_ranks": "gpu"},
-    "serve": {"d": "debug", "gpu_ranks": "gpu"},
+    "serve": {"d": "debug", "m": "model", "p": "port", "auth_token": "token", "gpu_ranks": "gpu"},
     "average_models": {"m": "models", "o": "output"},
     "release_model": {"m": "model", "o": "output", "q": "quantization"},
 }

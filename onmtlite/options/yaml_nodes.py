@@ -1,22 +1,54 @@
 """YAML as nodes, which know their lines and keep every value as the text that was typed."""
 
+from itertools import chain
+from typing import Any
+
 import yaml
 
 from onmtlite.errors import UserError
 
+MAX_DEPTH = 50  # of nested lists and mappings
+MAX_ALIASED = 1_000_000  # the nodes and characters that a file's aliases may stand for
+
 _NULL = "tag:yaml.org,2002:null"
+
+
+class _LimitedLoader(yaml.SafeLoader):
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._depth = self._aliased = 0
+        self._sizes: dict[int, int] = {}  # of each finished node, with its aliases expanded
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        start, is_alias = self.peek_event().start_mark, self.check_event(yaml.AliasEvent)
+        self._depth += 1
+        if self._depth > MAX_DEPTH and self.check_event(yaml.CollectionStartEvent):
+            raise yaml.MarkedYAMLError(
+                problem=f"nested more than {MAX_DEPTH} levels deep", problem_mark=start
+            )
+        node: Any = super().compose_node(parent, index)
+        self._depth -= 1
+        if is_alias:
+            self._aliased += self._sizes.get(id(node), MAX_ALIASED + 1)  # an unfinished node holds itself
+            if self._aliased > MAX_ALIASED:
+                problem = f"the aliases stand for more than {MAX_ALIASED} characters"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=start)
+        elif isinstance(node, yaml.ScalarNode):
+            self._sizes[id(node)] = 1 + len(node.value)
+        else:
+            parts = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+            self._sizes[id(node)] = 1 + sum(self._sizes[id(part)] for part in parts)
+        return node
 
 
 def compose(text: str, name: str) -> yaml.Node | None:
     try:
-        return yaml.compose(text, yaml.SafeLoader)
+        return yaml.compose(text, _LimitedLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise UserError(f"{name}:{line}: not valid YAML: {error.problem}.") from None
     except yaml.YAMLError as error:
         raise UserError(f"{name}: not valid YAML: {str(error).splitlines()[0]}.") from None
-    except RecursionError:
-        raise UserError(f"{name}: nested too deeply for a config file.") from None
 
 
 def place(name: str, node: yaml.Node) -> str:

@@ -25,12 +25,16 @@ class ServedOptions(Options):
     """Models."""
 
     model: list[str] = Field(
-        [], description="A checkpoint, or a -save_model prefix for its newest; several are an ensemble."
+        [],
+        description="A checkpoint, or a -save_model prefix for its newest; several are an ensemble. "
+        "Or an NLU model, or a folder of them.",
     )
     model_id: int = Field(0, description="The `id` by which requests name it.")
     model_config_file: str | None = Field(
         None, description="Instead, a JSON file that lists models, as for OpenNMT-py's server."
     )
+
+    allow: list[str] = Field([], description="Modules or packages whose components an NLU model may run.")
 
     def idle(self) -> set[str]:
         return set() if self.model else {"model_id"}
@@ -46,7 +50,9 @@ class HttpOptions(Options):
     """Server."""
 
     ip: str = Field("127.0.0.1", min_length=1, description="The address to listen on; 0.0.0.0 is all.")
-    port: int = Field(5000, ge=0, lt=65536, description="Its port; 0 takes a free one.")
+    port: int = Field(
+        5000, ge=0, lt=65536, description="Its port; 0 takes a free one. For NLU, the default is 5005."
+    )
     url_root: str = Field(
         "/translator", pattern=r"^[\w./~-]*$", description="What the paths of OpenNMT's routes start with."
     )

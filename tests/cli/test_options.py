@@ -103,7 +103,7 @@ def test_a_flag_beats_the_file_under_either_name():
         ("", "- seed", "c.yaml:1: expected lines of the form"),
         ("", "data: {c: {path_tgt: a}}", "c.yaml:1: the corpus c has no path_src"),
         ("", "seed: !!python/object/apply:os.getpid []", "c.yaml:1: seed: give exactly one value"),
-        pytest.param("", "seed: " + "[" * 5000, "nested too deeply", id="deep"),
+        pytest.param("", "seed: " + "[" * 5000, "nested more than 50", id="deep"),
     ],
 )
 def test_mistakes_are_named_with_their_place(arguments, config, message):

@@ -79,7 +79,9 @@ def test_the_onmtlite_command_lists_its_commands():
         "average_models",
         "release_model",
         "import",
+        "examples",
         "nlu",
+        "demo",
     ]
 
 

@@ -1,0 +1,32 @@
+"""`onmtlite examples`."""
+
+import logging
+import shutil
+from pathlib import Path
+
+from pydantic import Field
+
+from onmtlite.errors import UserError
+from onmtlite.options import Options, Settings
+from onmtlite.storage import local_only
+
+logger = logging.getLogger(__name__)
+
+EXAMPLES = Path(__file__).parent.with_name("examples")  # in a clone, a link to configs/
+
+
+class ExampleOptions(Options):
+    """Folder."""
+
+    output: str = Field("configs", description="The folder to make.")
+
+
+OPTIONS = (ExampleOptions,)
+
+
+def run(settings: Settings) -> None:
+    folder = local_only(settings.read(ExampleOptions).output, "-output")
+    if folder.exists():
+        raise UserError(f"{folder} exists; name a new folder with -output.")
+    shutil.copytree(EXAMPLES, folder)
+    logger.info("Wrote the example configs to %s.", folder)

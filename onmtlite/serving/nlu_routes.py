@@ -1,0 +1,71 @@
+"""Rasa's routes, for an NLU model."""
+
+import asyncio
+import json
+import os
+from typing import Any
+
+from fastapi import APIRouter, FastAPI, Request
+from fastapi.responses import JSONResponse, PlainTextResponse, Response
+from pydantic import BaseModel, Field
+
+from onmtlite import __version__
+from onmtlite.nlu import Interpreter
+from onmtlite.serving.app import guarded_app
+from onmtlite.serving.bodies import JsonBody
+from onmtlite.serving.meters import Meters
+from onmtlite.serving.options import HttpOptions, Refusal
+from onmtlite.storage import without_secrets
+
+FIRST_RELEASE = "0.1.0"  # every release opens the models of all earlier ones
+_REASONS = {
+    401: "NotAuthenticated",
+    404: "NotFound",
+    408: "RequestTimeout",
+    413: "PayloadTooLarge",
+    429: "TooManyRequests",
+    500: "ParsingError",
+}
+
+
+class Utterance(BaseModel):
+    text: str = Field(examples=["a ticket to Leeds"])
+
+
+_UTTERANCE = JsonBody(Utterance)
+
+
+def nlu_app(interpreter: Interpreter, options: HttpOptions) -> FastAPI:
+    router, meters = APIRouter(), Meters()
+    meters.models_loaded.set(1)
+    turns = asyncio.Semaphore(options.workers or 4)  # several, so that a slow message holds no other up
+
+    @router.post("/model/parse", response_model=dict[str, Any], openapi_extra=_UTTERANCE.openapi)
+    async def parse(request: Request) -> Response:
+        """The message's intent and entities."""
+        text = (await _UTTERANCE.read(request)).text
+        if len(text) > options.max_line_length:
+            raise Refusal(413, f"The text is longer than {options.max_line_length} characters.")
+        async with turns:
+            result = await asyncio.to_thread(interpreter.parse, text)
+        return Response(json.dumps(result), media_type="application/json")
+
+    @router.get("/status")
+    async def status() -> dict[str, Any]:
+        name = os.path.basename(without_secrets(interpreter.path or ""))
+        return {"model_file": name, "model_id": interpreter.model_id, "num_active_training_jobs": 0}
+
+    @router.get("/version")
+    async def version() -> dict[str, str]:
+        return {"version": __version__, "minimum_compatible_version": FIRST_RELEASE}
+
+    @router.get("/", response_class=PlainTextResponse)
+    async def greeting() -> str:
+        return f"onmtlite {__version__} answers POST /model/parse here."
+
+    return guarded_app([router], options, meters, _failure)
+
+
+def _failure(status: int, message: str) -> Response:
+    about = {"version": __version__, "status": "failure", "message": message, "details": {}, "help": None}
+    return JSONResponse(about | {"reason": _REASONS.get(status, "BadRequest"), "code": status}, status)

@@ -1,0 +1,10 @@
+"""What programs are written against stays."""
+
+from tests.contracts.interface import SNAPSHOT, interface
+from tests.helpers import read_lines
+
+
+def test_the_interface_is_the_snapshots():
+    now, promised = set(interface()), set(read_lines(SNAPSHOT))
+    assert not promised - now, "programs may rely on these"
+    assert not now - promised, "to promise these too, run python -m tests.contracts.interface"
