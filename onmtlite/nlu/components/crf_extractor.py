@@ -14,7 +14,7 @@ from onmtlite.nlu.components.lexical import SPELLINGS, Window, around, checked_w
 from onmtlite.nlu.components.regex_featurizer import TOKEN_PATTERNS
 from onmtlite.nlu.components.tagging import TaggingOptions, add_entities
 from onmtlite.nlu.learning.blocks import token_blocks
-from onmtlite.nlu.learning.linear_crf import TaggedPieces, fit_linear_crf
+from onmtlite.nlu.learning.linear_crf import LinearCrf, TaggedPieces
 from onmtlite.nlu.learning.pieces import Cutter, Piece
 from onmtlite.nlu.learning.sparse import Columns, is_dense, stack
 from onmtlite.nlu.learning.tags import Scheme
@@ -49,7 +49,7 @@ class CRFEntityExtractor(kinds.EntityExtractor):
         def _are_known(cls, window: Window) -> Window:
             return checked_window(window, ("bias", "pattern", _DENSE))
 
-    _weights: csr_matrix | None = None
+    _crf: LinearCrf | None = None
 
     @classmethod
     def required_components(cls) -> list[type[Component]]:
@@ -71,17 +71,14 @@ class CRFEntityExtractor(kinds.EntityExtractor):
         features = stack([self._features(*pair) for pair in pairs])
         data = TaggedPieces(features, np.concatenate(targets), np.array(list(map(len, targets))))
         settings = options.L1_c, options.L2_c, options.max_iterations
-        self._weights, self._transitions = fit_linear_crf(data, self._scheme, *settings)
+        self._crf = LinearCrf.fit(data, self._scheme, *settings, self.name)
 
     def process(self, message: Message, **context: Any) -> None:
-        if self._weights is not None:
+        if self._crf:
             pieces, by_comma = self._cutter.cut(message), self.options.split_entities_by_comma
-            scores = (self._features(message, pieces) @ self._weights).toarray()
-            add_entities(
-                message,
-                self._scheme.entities(message.text, pieces, scores, self._transitions, by_comma),
-                self.name,
-            )
+            scores = self._crf.scores(self._features(message, pieces))
+            entities = self._scheme.entities(message.text, pieces, scores, self._crf.transitions, by_comma)
+            add_entities(message, entities, self.name)
 
     def _features(self, message: Message, pieces: Sequence[Piece]) -> csr_matrix:
         named, window = self._columns.count(self._describe(message, pieces)), self.options.features
@@ -115,19 +112,12 @@ class CRFEntityExtractor(kinds.EntityExtractor):
             yield row
 
     def state(self) -> tuple[Json, Arrays]:
-        if (weights := self._weights) is None:
+        if not self._crf:
             return {}, {}
-        state = {
-            "cutter": self._cutter.to_json(),
-            "scheme": self._scheme.to_json(),
-            "columns": self._columns.names,
-        }
-        arrays = {"values": weights.data, "scores": weights.indices, "starts": weights.indptr}
-        return state, arrays | {"transitions": self._transitions}
+        state = {"cutter": self._cutter.to_json(), "scheme": self._scheme.to_json()}
+        return {**state, "columns": self._columns.names}, self._crf.arrays()
 
     def restore(self, state: Json, arrays: Arrays) -> None:
         if state:
             self._cutter, self._scheme = Cutter.from_json(state["cutter"]), Scheme.from_json(state["scheme"])
-            self._columns, self._transitions = Columns(state["columns"]), arrays["transitions"]
-            shape = len(arrays["starts"]) - 1, sum(self._scheme.sizes)
-            self._weights = csr_matrix((arrays["values"], arrays["scores"], arrays["starts"]), shape=shape)
+            self._columns, self._crf = Columns(state["columns"]), LinearCrf.restore(arrays)

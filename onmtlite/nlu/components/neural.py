@@ -54,7 +54,7 @@ class NeuralComponent(Component):
                 }
             return Shape(self.encoder_type, defaults | self.encoder_options, _INPUT_SIZE, self.drop_rate)
 
-    ignored_parameters: ClassVar = (
+    ignored_parameters: ClassVar[tuple[str, ...]] = (
         "batch_size", "batch_strategy", "checkpoint_model", "concat_dimension", "connection_density",
         "constrain_similarities", "dense_dimension", "drop_rate_attention", "drop_small_last_batch",
         "embedding_dimension", "evaluate_every_number_of_epochs", "evaluate_on_number_of_examples",
@@ -79,7 +79,9 @@ class NeuralComponent(Component):
         rate_factor, seed = options.learning_rate / _USUAL_RATE, options.random_seed or 0
         plan = Plan(self.name, options.epochs, self.epoch_fraction, rate_factor, seed, threads or 1)
         try:
-            self.model = JointModel.fit(task, options.shape(), plan, self.previous and self.previous.model)
+            self.model = JointModel.fit(
+                task, options.shape(), plan, self.previous.model if self.previous else None
+            )
         except UserError as error:
             raise UserError(f"{self.name}: {error}") from None
 

@@ -1,16 +1,17 @@
 """The training sentences, served as batches with noise that stands in for what training never sees."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
+from onmtlite.nlu.learning.lessons import Lessons
 from onmtlite.nlu.learning.network import Batch
 from onmtlite.nlu.learning.sparse import row_of_each_value
-from onmtlite.nlu.learning.tags import NO_TARGET, Scheme, Span
+from onmtlite.nlu.learning.tags import NO_TARGET, Span
 
-SWAP_RATE = 0.5  # an entity gives way to another of its type
+SWAP_RATE = 0.4  # an entity gives way to another of its type
 NOVELTY = 0.5  # a feature seen n times is hidden with probability NOVELTY / (NOVELTY + n)
 FEATURE_DROPOUT = 0.2
 WORD_DROPOUT = 0.05
@@ -19,24 +20,15 @@ _BATCHES_SORTED_TOGETHER = 8
 
 
 class Corpus:
-    def __init__(
-        self,
-        sparse: csr_matrix,
-        dense: np.ndarray,
-        lengths: np.ndarray,
-        intents: np.ndarray,
-        spans: Sequence[Sequence[Span]],
-        scheme: Scheme,
-        intent_count: int,
-    ) -> None:
-        """`sparse` and `dense` have a row for each piece; the others an item for each sentence."""
-        self.sparse, self.dense, self.lengths = sparse, dense, lengths
-        self.intents, self.spans, self.scheme = intents, spans, scheme
-        self.intent_count = intent_count
-        self._firsts = (lengths.cumsum() - lengths).tolist()
+    def __init__(self, lessons: Lessons, sparse: csr_matrix, dense: np.ndarray) -> None:
+        """`sparse` and `dense` have a row for each piece."""
+        self.sparse, self.dense, self.lengths = sparse, dense, lessons.lengths
+        self.intents, self.intent_count = lessons.labels, lessons.label_count
+        self.spans, self.scheme = lessons.spans, lessons.scheme
+        self._firsts = (self.lengths.cumsum() - self.lengths).tolist()
         self._novelty = NOVELTY / (NOVELTY + np.bincount(sparse.indices, minlength=sparse.shape[1]))
         self._mentions: dict[int, list[range]] = defaultdict(list)
-        for first, own in zip(self._firsts, spans, strict=True):
+        for first, own in zip(self._firsts, self.spans, strict=True):
             for span in own:
                 self._mentions[span.type].append(range(first + span.first, first + span.stop))
 

@@ -9,23 +9,12 @@ import numpy as np
 
 from onmtlite.nlu.learning.frozen import FrozenNetwork
 from onmtlite.nlu.learning.inputs import Inputs
+from onmtlite.nlu.learning.lessons import Lessons
 from onmtlite.nlu.learning.pieces import Piece
 from onmtlite.nlu.learning.recipe import Plan, Shape
 from onmtlite.nlu.learning.storage import Arrays
 from onmtlite.nlu.learning.tags import Scheme
-from onmtlite.nlu.message import Matrix, Message
-
-
-@dataclass(frozen=True)
-class Lessons:
-    """The training examples, with an item for each in `sentences` and `labels`."""
-
-    examples: Sequence[Message]
-    sentences: Sequence[Sequence[Piece]]
-    tokens: list[Matrix]  # of each featurizer
-    labels: np.ndarray  # NO_TARGET for an example that only has entities
-    label_count: int
-    scheme: Scheme
+from onmtlite.nlu.message import Matrix
 
 
 @dataclass(frozen=True)
@@ -40,12 +29,8 @@ class DeepModel:
         from onmtlite.nlu.learning.corpus import Corpus
         from onmtlite.nlu.learning.fitting import fit
 
-        examples, sentences, scheme = lessons.examples, lessons.sentences, lessons.scheme
-        inputs = Inputs.fit(sentences, lessons.tokens, previous.inputs if previous else None)
-        sparse, dense = inputs.matrices(sentences, lessons.tokens, [len(own.tokens) for own in examples])
-        spans = list(map(scheme.spans, examples, sentences)) if scheme.types else [[] for _ in examples]
-        lengths = np.array([len(pieces) for pieces in sentences])
-        corpus = Corpus(sparse, dense, lengths, lessons.labels, spans, scheme, lessons.label_count)
+        inputs = Inputs.fit(lessons.sentences, lessons.tokens, previous.inputs if previous else None)
+        corpus, scheme = Corpus(lessons, *inputs.matrices(lessons)), lessons.scheme
         start = previous.grown(inputs, scheme, lessons.label_count) if previous else {}
         return cls(shape, inputs, scheme, fit(corpus, shape, plan, start))
 

@@ -23,9 +23,9 @@ logger = logging.getLogger(__name__)
 
 PEAK_RATE = 0.01
 WEIGHT_DECAY = 0.05
-STEPS = 12
+STEPS = 10
 FEWEST_STEPS = 100
-MOST_STEPS = 3000
+MOST_STEPS = 2200
 FEWEST_EPOCHS = 5
 
 

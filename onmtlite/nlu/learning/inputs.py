@@ -1,19 +1,18 @@
 """What the network reads of a piece: its own description, and the features of the token around it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_matrix, hstack
 
 from onmtlite.nlu.learning import words
+from onmtlite.nlu.learning.lessons import Lessons
 from onmtlite.nlu.learning.pieces import Piece
 from onmtlite.nlu.learning.sparse import Columns, is_dense, stack
 from onmtlite.nlu.message import Matrix
-
-DENSE_LENGTH = 1.0
 
 
 @dataclass(frozen=True)
@@ -29,9 +28,9 @@ class Block:
         if previous:
             return cls(previous.is_dense, matrix.shape[1], previous.scale)
         if is_dense(matrix):
-            squares, rows = np.vdot(matrix, matrix) / DENSE_LENGTH**2, len(matrix)
+            squares, rows = np.vdot(matrix, matrix), len(matrix)
         else:
-            squares, rows = np.vdot(matrix.data, matrix.data), np.count_nonzero(np.diff(matrix.indptr))
+            squares, rows = np.vdot(matrix.data, matrix.data), int(np.count_nonzero(np.diff(matrix.indptr)))
         return cls(is_dense(matrix), matrix.shape[1], float(np.sqrt(rows / squares)) if squares else 1.0)
 
 
@@ -50,16 +49,9 @@ class Inputs:
     def widths(self, dense: bool) -> list[int]:
         return [block.width for block in self.blocks if block.is_dense == dense]
 
-    def matrices(
-        self, sentences: Sequence[Sequence[Piece]], tokens: list[Matrix], token_counts: Sequence[int]
-    ) -> tuple[csr_matrix, np.ndarray]:
+    def matrices(self, lessons: Lessons) -> tuple[csr_matrix, np.ndarray]:
         """The sparse and the dense features of all pieces, for training."""
-        firsts = accumulate(token_counts, initial=0)
-        rows = [
-            first + piece.token if piece.token >= 0 else -1
-            for first, pieces in zip(firsts, sentences, strict=False)
-            for piece in pieces
-        ]
+        sentences, tokens, rows = lessons.sentences, lessons.tokens, lessons.token_rows
         sparse, dense = [self.descriptions.count(_descriptions(sentences))], [np.zeros((len(rows), 0), "f")]
         for block, matrix in zip(self.blocks[1:], tokens, strict=True):
             nothing = np.zeros((1, block.width), np.float32)  # row -1, for pieces outside any token
@@ -90,5 +82,5 @@ class Inputs:
         return cls(Columns(stored["descriptions"]), [Block(**block) for block in stored["blocks"]])
 
 
-def _descriptions(sentences: Sequence[Sequence[Piece]]) -> "chain[list[str]]":
+def _descriptions(sentences: Sequence[Sequence[Piece]]) -> Iterator[list[str]]:
     return chain.from_iterable(map(words.descriptions, sentences))

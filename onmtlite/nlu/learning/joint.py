@@ -8,12 +8,14 @@ import numpy as np
 
 from onmtlite.nlu.learning.blocks import sentence_blocks, token_blocks
 from onmtlite.nlu.learning.confidence import Judge
-from onmtlite.nlu.learning.deep import DeepModel, Lessons
+from onmtlite.nlu.learning.deep import DeepModel
+from onmtlite.nlu.learning.lessons import Lessons
 from onmtlite.nlu.learning.pieces import Cutter
 from onmtlite.nlu.learning.recipe import Plan, Shape
 from onmtlite.nlu.learning.storage import Arrays, prefixed, under
 from onmtlite.nlu.learning.tags import NO_TARGET, Scheme
 from onmtlite.nlu.learning.wide import WideClassifier
+from onmtlite.nlu.learning.wide_tagger import WideTagger
 from onmtlite.nlu.message import Entity, Message
 
 
@@ -31,6 +33,7 @@ class JointModel:
     labels: list[str]
     cutter: Cutter
     wide: WideClassifier | None
+    tagger: WideTagger | None
     deep: DeepModel
     judge: Judge
 
@@ -46,55 +49,56 @@ class JointModel:
         sentences = [cutter.cut(example) for example in task.examples]
 
         wide = None
-        if len(labelled := np.flatnonzero(labels != NO_TARGET)):
+        if labelled := np.flatnonzero(labels != NO_TARGET).tolist():
             blocks = sentence_blocks([task.examples[number] for number in labelled], task.featurizers)
             own = [sentences[number] for number in labelled]
             wide = WideClassifier.fit(blocks, own, labels[labelled], len(names))
 
         scheme = Scheme.of(annotated, task.bilou, previous.deep.scheme if previous else None)
+        spans = list(map(scheme.spans, annotated, sentences)) or [[] for _ in sentences]
+        token_counts = [len(example.tokens) for example in task.examples]
         tokens = token_blocks(task.examples, task.featurizers)
-        lessons = Lessons(task.examples, sentences, tokens, labels, len(names), scheme)
+        lessons = Lessons(sentences, spans, token_counts, labels, len(names), scheme, tokens)
+        tagger = WideTagger.fit(lessons, f"{plan.title}'s linear tagger") if scheme.types else None
         deep = DeepModel.fit(lessons, shape, plan, previous.deep if previous else None)
-        return cls(names, cutter, wide, deep, Judge.of(sentences))
+        return cls(names, cutter, wide, tagger, deep, Judge.of(sentences))
 
     def predict(
         self, message: Message, featurizers: Collection[str], split_by_comma: bool | Mapping[str, bool] = True
     ) -> tuple[np.ndarray, list[Entity]]:
         """The confidence of each label, and the entities."""
-        pieces, network, scheme = self.cutter.cut(message), self.deep.network, self.deep.scheme
-        states = self.deep.states(pieces, token_blocks([message], featurizers))
-        probabilities, entities = np.zeros(len(self.labels)), []
+        pieces, tokens = self.cutter.cut(message), token_blocks([message], featurizers)
+        network, states = self.deep.network, self.deep.states(pieces, tokens)
+        probabilities, label, entities = np.zeros(len(self.labels)), NO_TARGET, []
         if self.wide:
             margins = self.wide.margins(sentence_blocks([message], featurizers), [pieces])[0]
             probabilities = self.judge.probabilities(margins, network.intent_scores(states))
-        if scheme.types:
+            label = int(probabilities.argmax())
+        if self.tagger:
             scores = network.piece_scores(states, probabilities.astype(np.float32))
-            transitions = self.deep.weights["transitions"]
-            entities = scheme.entities(message.text, pieces, scores, transitions, split_by_comma)
+            scores = (scores + self.tagger.scores(pieces, tokens, label)) / 2
+            transitions = (self.deep.weights["transitions"] + self.tagger.crf.transitions) / 2
+            entities = self.deep.scheme.entities(message.text, pieces, scores, transitions, split_by_comma)
         if self.wide:
             probabilities *= self.judge.in_scope(margins, pieces, entities)
         return probabilities, entities
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
-        wide, wide_arrays = self.wide.state() if self.wide else (None, {})
-        deep, deep_arrays = self.deep.state()
         state: dict[str, Any] = {
             "labels": self.labels,
             "cutter": self.cutter.to_json(),
-            "wide": wide,
-            "deep": deep,
+            "judge": self.judge.to_json(),
         }
-        state["judge"] = self.judge.to_json()
-        return state, prefixed("wide", wide_arrays) | prefixed("deep", deep_arrays)
+        arrays: dict[str, np.ndarray] = {}
+        for name in ("wide", "tagger", "deep"):
+            state[name], own = part.state() if (part := getattr(self, name)) else (None, {})
+            arrays |= prefixed(name, own)
+        return state, arrays
 
     @classmethod
     def restore(cls, state: dict[str, Any], arrays: Arrays) -> Self:
-        wide = WideClassifier.restore(state["wide"], under("wide", arrays)) if state["wide"] else None
+        wide = state["wide"] and WideClassifier.restore(state["wide"], under("wide", arrays))
+        tagger = state["tagger"] and WideTagger.restore(state["tagger"], under("tagger", arrays))
         deep = DeepModel.restore(state["deep"], under("deep", arrays))
-        return cls(
-            list(state["labels"]),
-            Cutter.from_json(state["cutter"]),
-            wide,
-            deep,
-            Judge.from_json(state["judge"]),
-        )
+        cutter, judge = Cutter.from_json(state["cutter"]), Judge.from_json(state["judge"])
+        return cls(list(state["labels"]), cutter, wide, tagger, deep, judge)

@@ -1,16 +1,20 @@
-"""Training a CRF whose scores are linear in sparse features, with L1 and L2 penalties."""
+"""A CRF whose scores are linear in sparse features, trained with L1 and L2 penalties."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_matrix
+from threadpoolctl import threadpool_limits
 
 from onmtlite.nlu.learning.crf import negative_log_likelihood
 from onmtlite.nlu.learning.probabilities import log_softmax
+from onmtlite.nlu.learning.progress import Progress
+from onmtlite.nlu.learning.storage import Arrays
 from onmtlite.nlu.learning.tags import NO_TARGET, Scheme
 
-_SENTENCES_AT_ONCE = 512
+_SENTENCES_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
@@ -20,69 +24,120 @@ class TaggedPieces:
     lengths: np.ndarray  # [sentences]
 
     def chunks(self) -> Iterator["TaggedPieces"]:
-        ends = np.append(0, self.lengths.cumsum())
-        for first in range(0, len(self.lengths), _SENTENCES_AT_ONCE):
-            lengths = self.lengths[first : first + _SENTENCES_AT_ONCE]
-            rows = slice(ends[first], ends[first + len(lengths)])
-            yield TaggedPieces(self.features[rows], self.targets[rows], lengths)
+        """Each of sentences of like length, as the CRF loops over the longest."""
+        rows = np.split(np.arange(len(self.targets)), self.lengths.cumsum()[:-1])
+        by_length = np.argsort(self.lengths, kind="stable")
+        for first in range(0, len(by_length), _SENTENCES_AT_ONCE):
+            sentences = by_length[first : first + _SENTENCES_AT_ONCE]
+            own = np.concatenate([rows[sentence] for sentence in sentences])
+            yield TaggedPieces(self.features[own], self.targets[own], self.lengths[sentences])
 
 
-def fit_linear_crf(
-    data: TaggedPieces, scheme: Scheme, l1: float, l2: float, iterations: int
-) -> tuple[csr_matrix, np.ndarray]:
-    """The weights [features, scores] and the transitions. A feature only scores what it was seen with."""
-    from scipy.optimize import Bounds, minimize
+@dataclass(frozen=True)
+class LinearCrf:
+    weights: csr_matrix  # [features, scores]; a feature scores only what it was seen with
+    transitions: np.ndarray
 
-    weights = np.zeros((data.features.shape[1], sum(scheme.sizes)), np.float32)
-    slots, chunks = _seen_together(data, scheme), list(data.chunks())
-    size = len(slots) + scheme.forbidden.size
+    @classmethod
+    def fit(
+        cls, data: TaggedPieces, scheme: Scheme, l1: float, l2: float, iterations: int, title: str
+    ) -> Self:
+        from scipy.optimize import Bounds, minimize
 
-    def unpack(halves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each weight is one non-negative number minus another, which makes the L1 penalty smooth."""
-        flat = halves[:size] - halves[size:]
-        weights.flat[slots] = flat[: len(slots)]
-        return flat, flat[len(slots) :].reshape(scheme.forbidden.shape).astype(np.float32)
+        likelihood = Likelihood(data, scheme)
+        size = likelihood.size
 
-    def objective(halves: np.ndarray) -> tuple[float, np.ndarray]:
-        flat, transitions = unpack(halves)
-        total, gradient = l1 * halves.sum() + l2 * flat @ flat, 2 * l2 * flat
-        for chunk in chunks:
-            loss, for_scores, for_transitions = _loss(chunk, chunk.features @ weights, transitions, scheme)
+        def smooth(weights: np.ndarray) -> tuple[float, np.ndarray]:
+            loss, gradient = likelihood(weights)
+            return loss + l2 * float(weights @ weights), gradient + 2 * l2 * weights
+
+        def halved(halves: np.ndarray) -> tuple[float, np.ndarray]:
+            """Each weight is one non-negative number minus another, which makes the L1 penalty smooth."""
+            loss, gradient = smooth(halves[:size] - halves[size:])
+            return loss + l1 * halves.sum(), np.append(l1 + gradient, l1 - gradient)
+
+        with (
+            threadpool_limits(1, "blas"),
+            Progress(title, iterations) as progress,
+        ):  # one thread repeats exactly
+            best = minimize(
+                halved if l1 else smooth,
+                np.zeros(2 * size if l1 else size),
+                method="L-BFGS-B",
+                jac=True,
+                bounds=Bounds(0) if l1 else None,
+                callback=lambda _: progress.advance(),
+                options={"maxiter": iterations, "maxcor": 6},
+            ).x
+        weights, transitions = likelihood.unpack(best[:size] - best[size:] if l1 else best)
+        matrix = csr_matrix((weights, likelihood.seen.indices, likelihood.seen.indptr), likelihood.seen.shape)
+        matrix.eliminate_zeros()
+        return cls(matrix, transitions)
+
+    def scores(self, features: csr_matrix) -> np.ndarray:
+        return (features @ self.weights).toarray()
+
+    def arrays(self) -> Arrays:
+        parts = {"values": self.weights.data, "scores": self.weights.indices, "starts": self.weights.indptr}
+        return parts | {"shape": np.array(self.weights.shape), "transitions": self.transitions}
+
+    @classmethod
+    def restore(cls, arrays: Arrays) -> Self:
+        weights = csr_matrix((arrays["values"], arrays["scores"], arrays["starts"]), tuple(arrays["shape"]))
+        weights.check_format()
+        return cls(weights, arrays["transitions"])
+
+
+class Likelihood:
+    """The loss and its gradient for one vector: the weights at the places of `seen`, then the transitions."""
+
+    def __init__(self, data: TaggedPieces, scheme: Scheme) -> None:
+        self.scheme, self.seen = scheme, _seen_together(data, scheme)
+        self.size = self.seen.nnz + scheme.forbidden.size
+        slots = csr_matrix((np.arange(self.seen.nnz), self.seen.indices, self.seen.indptr), self.seen.shape)
+        self._chunks = []
+        for chunk in data.chunks():  # each unfolds only the weights of its own features
+            used = np.unique(chunk.features.indices)
+            own = slots[used].tocoo()
+            places = own.row.astype(np.int64) * own.shape[1] + own.col
+            self._chunks.append((replace(chunk, features=chunk.features[:, used]), own.data, places))
+
+    def unpack(self, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        weights, transitions = np.split(vector.astype(np.float32), [self.seen.nnz])
+        return weights, transitions.reshape(self.scheme.forbidden.shape)
+
+    def __call__(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
+        (weights, transitions), total, gradient = self.unpack(vector), 0.0, np.zeros(self.size)
+        for chunk, slots, places in self._chunks:
+            unfolded = np.zeros((chunk.features.shape[1], self.seen.shape[1]), np.float32)
+            unfolded.ravel()[places] = weights[slots]
+            loss, for_scores, for_transitions = self._loss(chunk, chunk.features @ unfolded, transitions)
             total += loss
-            gradient += np.append((chunk.features.T @ for_scores).flat[slots], for_transitions)
-        return total, np.append(l1 + gradient, l1 - gradient)
+            gradient[slots] += (chunk.features.T @ for_scores).ravel()[places]
+            gradient[len(weights) :] += for_transitions.ravel()
+        return total, gradient
 
-    settings = {"maxiter": iterations, "maxcor": 6}
-    best = minimize(
-        objective, np.zeros(2 * size), method="L-BFGS-B", jac=True, bounds=Bounds(0), options=settings
-    )
-    _, transitions = unpack(best.x)
-    return csr_matrix(weights), transitions
+    def _loss(
+        self, data: TaggedPieces, scores: np.ndarray, transitions: np.ndarray
+    ) -> tuple[float, np.ndarray, np.ndarray]:
+        """With its gradients for the scores and for the transitions."""
+        emissions, *attributes = np.split(scores, np.cumsum(self.scheme.sizes[:-1]), axis=1)
+        loss, for_emissions, for_transitions = negative_log_likelihood(
+            emissions, transitions + self.scheme.forbidden, data.lengths, data.targets[:, 0]
+        )
+        gradients = [for_emissions]
+        for own, targets in zip(attributes, data.targets.T[1:], strict=True):
+            gradients.append(np.zeros_like(own))
+            if len(rows := np.flatnonzero(targets != NO_TARGET)):
+                log_probabilities = log_softmax(own[rows])
+                loss -= float(log_probabilities[np.arange(len(rows)), targets[rows]].sum())
+                gradients[-1][rows] = np.exp(log_probabilities)
+                gradients[-1][rows, targets[rows]] -= 1
+        return loss, np.hstack(gradients), for_transitions
 
 
-def _seen_together(data: TaggedPieces, scheme: Scheme) -> np.ndarray:
-    """Flat places among the weights."""
+def _seen_together(data: TaggedPieces, scheme: Scheme) -> csr_matrix:
     rows, kinds = np.nonzero(data.targets != NO_TARGET)
     columns = data.targets[rows, kinds] + np.cumsum([0, *scheme.sizes])[kinds]
     wanted = csr_matrix((np.ones(len(rows)), (rows, columns)), shape=(len(data.targets), sum(scheme.sizes)))
-    together = (abs(data.features).T @ wanted).tocoo()
-    return np.sort(together.row.astype(np.int64) * together.shape[1] + together.col)
-
-
-def _loss(
-    data: TaggedPieces, scores: np.ndarray, transitions: np.ndarray, scheme: Scheme
-) -> tuple[float, np.ndarray, np.ndarray]:
-    """With its gradients for the scores and for the transitions."""
-    emissions, *attributes = np.split(scores, np.cumsum(scheme.sizes[:-1]), axis=1)
-    loss, for_emissions, for_transitions = negative_log_likelihood(
-        emissions, transitions + scheme.forbidden, data.lengths, data.targets[:, 0]
-    )
-    gradients = [for_emissions]
-    for own, targets in zip(attributes, data.targets.T[1:], strict=True):
-        gradients.append(np.zeros_like(own))
-        if len(rows := np.flatnonzero(targets != NO_TARGET)):
-            log_probabilities = log_softmax(own[rows])
-            loss -= float(log_probabilities[np.arange(len(rows)), targets[rows]].sum())
-            gradients[-1][rows] = np.exp(log_probabilities)
-            gradients[-1][rows, targets[rows]] -= 1
-    return loss, np.hstack(gradients), for_transitions
+    return csr_matrix(abs(data.features).T @ wanted)

@@ -9,7 +9,7 @@ import numpy as np
 from onmtlite.nlu.learning.sparse import is_dense, row_of_each_value, with_values
 from onmtlite.nlu.message import Matrix
 
-DENSE_LENGTH = 1.2
+DENSE_LENGTH = 1.7
 RICHNESS_POWER = 0.2
 
 
@@ -23,7 +23,7 @@ class Weighting:
     @classmethod
     def fit(cls, blocks: Sequence[Matrix]) -> Self:
         # A block with more features in a row, such as character n-grams, has more to say.
-        richness = [0 if is_dense(block) else _values_per_row(block) for block in blocks]
+        richness = [0.0 if is_dense(block) else _values_per_row(block) for block in blocks]
         lengths = [(own / max(richness)) ** RICHNESS_POWER if own else DENSE_LENGTH for own in richness]
         statistics = [block.mean(axis=0) if is_dense(block) else _rarity(block) for block in blocks]
         return cls(statistics, np.array(lengths, np.float32))
@@ -36,7 +36,7 @@ class Weighting:
 
 
 def _values_per_row(block: Matrix) -> float:
-    return max(block.nnz, 1) / max(np.count_nonzero(np.diff(block.indptr)), 1)
+    return max(block.nnz, 1) / max(int(np.count_nonzero(np.diff(block.indptr))), 1)
 
 
 def _rarity(block: Matrix) -> np.ndarray:

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any, Self
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from onmtlite.nlu.learning import words
 from onmtlite.nlu.learning.pieces import Piece
@@ -34,7 +35,8 @@ class WideClassifier:
         pairs = Columns(pair for pair, _ in seen.most_common(MOST_PAIR_WEIGHTS // label_count))
         blocks = [*blocks, pairs.count(map(words.pairs, sentences))]
         weighting = Weighting.fit(blocks)
-        return cls(pairs, weighting, fit_svm(weighting(blocks), labels, label_count, COST))
+        with threadpool_limits(1, "blas"):  # one thread repeats exactly
+            return cls(pairs, weighting, fit_svm(weighting(blocks), labels, label_count, COST))
 
     def margins(self, blocks: list[Matrix], sentences: Sequence[Sequence[Piece]]) -> np.ndarray:
         """[sentences, labels]"""

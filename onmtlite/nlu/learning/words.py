@@ -35,6 +35,20 @@ def descriptions(pieces: Sequence[Piece]) -> Iterator[list[str]]:
         yield names
 
 
+def contexts(pieces: Sequence[Piece], intent: int) -> Iterator[list[str]]:
+    """Of each piece: the words around it, alone, in pairs and with the sentence's intent."""
+    words = ["<", "<", *map(word, pieces), ">", ">"]
+    for first in range(len(pieces)):
+        far_left, left, own, right, far_right = words[first : first + 5]
+        yield [
+            "bias",
+            *(f"-2 {far_left}", f"-1 {left}", f"0 {own}", f"+1 {right}", f"+2 {far_right}"),
+            *(f"starts {own[:3]}", f"ends {own[-3:]}", f"last {own[-2:]}"),
+            *(f"left {left} {own}", f"right {own} {right}"),
+            *(f"in {intent}", f"in {intent} 0 {own}", f"in {intent} -1 {left}"),
+        ]
+
+
 @lru_cache(maxsize=1 << 14)
 def _shape(text: str) -> str:
     if text.isdecimal():

@@ -1,0 +1,223 @@
+"""The trainable intent classifiers, and the response selector."""
+
+import json
+import logging
+import subprocess
+import sys
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+import onmtlite
+from onmtlite.errors import UserError
+from onmtlite.nlu.components.defaults import default_pipeline
+from onmtlite.nlu.interpreter import Interpreter
+from tests.nlu.components.pipelines import (
+    CHARACTERS,
+    TRAVEL,
+    WORDS,
+    assert_same_states,
+    data_of,
+    found,
+    processed,
+    small,
+    trained,
+    trainer_of,
+)
+
+UNSEEN = {"book": "a ticket from Rome to Oslo", "weather": "will it be warm in Lima", "greet": "hello to you"}
+FAQ = {
+    "faq/hours": ["when do you open", "opening hours", "when do you close"],
+    "faq/price": ["how much is it", "what is the price", "is it expensive"],
+    "chat/name": ["who are you", "what is your name"],
+}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    with chdir(folder := tmp_path_factory.mktemp("default")):
+        trainer = trainer_of(default_pipeline("en"))
+        trainer.train(data_of(TRAVEL))
+        return trainer.persist(folder / "models")
+
+
+@pytest.fixture(scope="module")
+def default(model):
+    return Interpreter.load(model)
+
+
+@pytest.mark.parametrize(
+    "classifier",
+    [
+        small(),
+        small(encoder_type="cnn"),
+        small(encoder_type="transformer", number_of_transformer_layers=1, number_of_attention_heads=2),
+        "LogisticRegressionClassifier",
+        {"name": "LogisticRegressionClassifier", "solver": "liblinear"},
+        {"name": "SklearnIntentClassifier", "C": [1, 10], "kernels": ["linear", "rbf"]},
+    ],
+)
+@pytest.mark.parametrize("intents", [["book", "greet"], list(TRAVEL)], ids=["two", "three"])
+def test_a_classifier_learns_and_survives_saving(classifier, intents):
+    trainer = trainer_of([*WORDS, classifier])
+    fresh = trainer.train(data_of({intent: TRAVEL[intent] for intent in intents}))
+    loaded = Interpreter.load(trainer.persist("models"))
+    for intent in intents:
+        parse = loaded.parse(UNSEEN[intent])
+        confidences = [own["confidence"] for own in parse["intent_ranking"]]
+        assert parse == fresh.parse(UNSEEN[intent])
+        assert (
+            parse["intent"] == parse["intent_ranking"][0] == {"name": intent, "confidence": max(confidences)}
+        )
+        assert len(confidences) == len(intents) and sum(confidences) <= 1 + 1e-6
+
+
+@pytest.mark.parametrize(
+    "name", ["DIETClassifier", "LogisticRegressionClassifier", "SklearnIntentClassifier"]
+)
+def test_one_intent_leaves_a_classifier_untrained(name, caplog):
+    trainer = trainer_of([*WORDS, name], skip_validation=True)
+    parse = trainer.train(data_of({"greet": TRAVEL["greet"]})).parse("hello")
+    assert (parse["intent"]["name"], parse["intent_ranking"]) == (None, [])
+    assert "at least 2" in caplog.text
+
+
+def test_the_ranking_can_be_cut_and_renormalized():
+    parse = trained([*WORDS, small(ranking_length=2, renormalize_confidences=True)]).parse("hello Lima")
+    assert len(parse["intent_ranking"]) == 2
+    assert sum(own["confidence"] for own in parse["intent_ranking"]) == pytest.approx(1)
+
+
+def test_a_classifier_reads_only_the_featurizers_that_it_names():
+    alone = trained([*WORDS, small(epochs=2)])
+    beside = trained([*WORDS, CHARACTERS | {"alias": "characters"}, small(epochs=2, featurizers=[WORDS[1]])])
+    assert alone.parse("fly to Oslo") == beside.parse("fly to Oslo")
+
+
+def test_either_task_can_be_turned_off():
+    text = "will it rain in Lima"
+    assert trained([*WORDS, small(entity_recognition=False)]).parse(text)["entities"] == []
+    parse = trained([*WORDS, small(intent_classification=False)]).parse(text)
+    assert (parse["intent"]["name"], found(parse)) == (None, [("Lima", "city")])
+
+
+@pytest.mark.parametrize(
+    ("parameters", "complaint"),
+    [
+        ({"encoder_type": "lstm"}, "brnn"),
+        ({"encoder_options": {"enc_layer": 1}}, "Did you mean enc_layers"),
+        ({"encoder_type": "transformer", "number_of_attention_heads": 5}, "heads"),
+        ({"learning_rate": 1e20}, "diverged"),
+    ],
+)
+def test_an_impossible_network_gets_one_clear_error(parameters, complaint):
+    with pytest.raises(UserError, match=complaint):
+        trained([*WORDS, small(**parameters)])
+
+
+@given(st.text(min_size=1).filter(str.strip))
+@example("🙂")
+@example("\ud800 to  Oslo\n")
+@example("fly to Oslo " * 300)
+def test_every_string_gets_a_well_formed_result(default, text):
+    parse = default.parse("." + text)
+    json.dumps(parse, allow_nan=False)
+    assert all(0 <= own["confidence"] <= 1 for own in parse["intent_ranking"])
+    assert all(own["value"] == parse["text"][own["start"] : own["end"]] != "" for own in parse["entities"])
+
+
+def test_unknown_text_falls_back_and_known_text_does_not(default):
+    for text in ["osifhaskdnkauer", "qwrt zxcv plmk", "my card payment was declined twice", "🙂"]:
+        assert default.parse(text)["intent"]["name"] == "nlu_fallback"
+    for intent, text in [*UNSEEN.items(), ("book", "fly from Timbuktu to Ouagadougou"), ("greet", "helloo")]:
+        assert default.parse(text)["intent"]["name"] == intent
+
+
+def test_the_same_data_gives_the_same_model_unless_the_seed_differs():
+    pipeline, generator = [*WORDS, CHARACTERS, small(epochs=3)], torch.get_rng_state()
+    first = trained(pipeline)
+    assert torch.equal(torch.get_rng_state(), generator)
+    torch.rand(5)
+    assert_same_states(first, trained(pipeline))
+    assert trained([*pipeline[:-1], small(epochs=3, random_seed=7)]).parse("hi") != first.parse("hi")
+
+
+def test_features_stay_sparse_and_training_shows_progress(caplog):
+    caplog.set_level(logging.INFO, "onmtlite")
+    interpreter = trained([*WORDS, CHARACTERS, "LexicalSyntacticFeaturizer", small(epochs=5)])
+    assert all(features.is_sparse for features in processed(interpreter, "hello").features)
+    assert "DIETClassifier: 5 epochs" in caplog.text and "100% done" in caplog.text
+
+
+def test_parsing_with_the_default_pipeline_loads_no_heavy_library(model):
+    program = (
+        "import sys; from onmtlite.nlu.interpreter import Interpreter; "
+        "parse = Interpreter.load(sys.argv[1]).parse('hi'); "
+        "print(parse['intent']['name'], {'torch', 'sklearn'} & {*sys.modules})"
+    )
+    root = Path(onmtlite.__file__).parents[1]
+    output = subprocess.check_output([sys.executable, "-c", program, model], cwd=root, text=True)
+    assert output == "greet set()\n"
+
+
+def test_fine_tuning_starts_from_the_old_weights_and_adds_labels_and_words():
+    pipeline = [*WORDS, CHARACTERS, small()]
+    trainer = trainer_of(pipeline)
+    old, model = trainer.train(data_of(TRAVEL)), trainer.persist("first")
+    more = {"eat": ["order a [pizza](food)", "order some [soup](food)", "order [rice](food) now"], **TRAVEL}
+
+    barely = trainer_of(pipeline, model_to_finetune=model, finetuning_epoch_fraction=0.01).train(
+        data_of(more)
+    )
+    assert found(barely.parse("fly from Oslo to Lima"), "role") == [
+        ("Oslo", "city", "from"),
+        ("Lima", "city", "to"),
+    ]
+    before, after = (own.pipeline[-1].model.deep.weights["mix.weight"] for own in (old, barely))
+    np.testing.assert_allclose(before, after, atol=0.1)
+
+    for folder in ("second", "third"):
+        trainer = trainer_of(pipeline, model_to_finetune=model)
+        trainer.train(data_of(more))
+        model = trainer.persist(folder)
+    tuned = Interpreter.load(model)
+    assert found(tuned.parse("order a pizza")) == [("pizza", "food")]
+    for intent, text in [*UNSEEN.items(), ("eat", "order soup")]:
+        assert tuned.parse(text)["intent"]["name"] == intent
+
+
+def test_response_selectors():
+    data = data_of(TRAVEL | FAQ)
+    data.responses["utter_faq/hours"] = [{"text": "Nine to five."}]
+    selectors = [small("ResponseSelector", retrieval_intent=intent) for intent in (None, "faq", "chat")]
+    trainer = trainer_of([*WORDS, *selectors])
+    trainer.train(data)
+    selections = Interpreter.load(trainer.persist("models")).parse("when are you open")["response_selector"]
+    assert selections.pop("all_retrieval_intents") == ["chat", "faq"]
+    assert {name: len(own["ranking"]) for name, own in selections.items()} == {
+        "default": 3,
+        "faq": 2,
+        "chat": 1,
+    }
+    assert selections["faq"]["response"] == {
+        "responses": [{"text": "Nine to five."}],
+        "confidence": selections["faq"]["ranking"][0]["confidence"],
+        "intent_response_key": "faq/hours",
+        "utter_action": "utter_faq/hours",
+    }
+
+
+def test_a_selector_without_retrieval_intents_answers_nothing(default):
+    nothing = {
+        "responses": None,
+        "confidence": 0.0,
+        "intent_response_key": None,
+        "utter_action": "utter_None",
+    }
+    wanted = {"all_retrieval_intents": [], "default": {"response": nothing, "ranking": []}}
+    assert default.parse("hi")["response_selector"] == wanted

@@ -1,0 +1,102 @@
+"""Each short cut of the models against its plain version."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.svm import SVC
+
+from onmtlite.nlu.learning.blocks import token_blocks
+from onmtlite.nlu.learning.frozen import FrozenNetwork
+from onmtlite.nlu.learning.inputs import Inputs
+from onmtlite.nlu.learning.kernel_svm import KERNELS, KernelSvm
+from onmtlite.nlu.learning.lessons import Lessons
+from onmtlite.nlu.learning.network import Batch, Network, _SparseProduct
+from onmtlite.nlu.learning.pieces import Cutter
+from onmtlite.nlu.learning.recipe import Shape
+from onmtlite.nlu.learning.sparse import stack
+from onmtlite.nlu.learning.svm import BIAS, fit_svm
+from onmtlite.nlu.learning.tags import Scheme
+from onmtlite.nlu.learning.weighting import Weighting
+from onmtlite.nlu.message import Features
+from tests.nlu.components.pipelines import CHARACTERS, WORDS, processed, trained
+
+rng = np.random.default_rng(0)
+
+
+def random_counts(rows, width):
+    return sparse.csr_matrix(np.random.default_rng(rows).poisson(0.4, (rows, width)).astype(np.float32))
+
+
+def test_the_svm_reaches_the_minimum_of_its_loss():
+    blocks = [random_counts(40, 30), rng.normal(size=(40, 5)).astype(np.float32)]
+    labels, cost = np.arange(40) % 3, 0.7
+    weights = torch.tensor(np.vstack(fit_svm(blocks, labels, 3, cost, tolerance=1e-4)), requires_grad=True)
+    features = torch.tensor(np.hstack([blocks[0].toarray(), blocks[1]]))
+    signs = 2 * torch.eye(3)[labels] - 1
+    loss = weights.square().sum() / 2 + cost * (1 - signs * (features @ weights + BIAS)).relu().square().sum()
+    assert torch.autograd.grad(loss, weights)[0].abs().max() < 0.01
+
+
+def test_weighting_is_sublinear_tf_idf():
+    counts = random_counts(30, 6)
+    (weighted,) = Weighting.fit([counts])([counts])
+    plain = TfidfTransformer(sublinear_tf=True).fit_transform(counts)
+    np.testing.assert_allclose(weighted.toarray(), plain.toarray(), atol=1e-6)
+
+
+def test_stacking_agrees_with_scipy():
+    matrices = [random_counts(rows, 4) for rows in (3, 1, 5)]
+    np.testing.assert_equal(stack(matrices).toarray(), sparse.vstack(matrices).toarray())
+
+
+def test_the_sparse_product_has_the_dense_one_s_gradient():
+    features, weight = random_counts(6, 9), torch.randn(9, 4, requires_grad=True)
+    fast, plain = _SparseProduct.apply(weight, features), torch.tensor(features.toarray()) @ weight
+    torch.testing.assert_close(fast, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(own.square().sum(), weight) for own in (fast, plain)))
+
+
+@pytest.mark.parametrize(
+    ("encoder", "options"),
+    [("brnn", {"enc_layers": 1}), ("brnn", {"enc_layers": 2}), ("brnn", {"rnn_type": "GRU"}), ("cnn", {})],
+)
+def test_the_frozen_network_agrees_with_the_trained_one(encoder, options):
+    shape = Shape(encoder, {"enc_hid_size": 12, **options}, 8, 0.2)
+    scheme = Scheme(["a"], {"role": [("a", "x"), ("a", None)], "group": []}, True)
+    network = Network(shape, 9, 0, 3, scheme).eval()
+    for weight in network.parameters():
+        torch.nn.init.normal_(weight, std=0.4)
+    features, hints = random_counts(7, 9), rng.random((2, 3), np.float32)
+    with torch.no_grad():
+        intents, pieces = network(Batch(features, np.zeros((7, 0), "f"), np.array([2, 5]), None, hints, None))
+    weights = {name: weight.numpy() for name, weight in network.state_dict().items()}
+    frozen = FrozenNetwork(shape, weights)
+    for number, rows in enumerate([slice(0, 2), slice(2, 7)]):
+        states = frozen.encode(features[rows] @ weights["sparse"])
+        np.testing.assert_allclose(frozen.intent_scores(states), intents[number], atol=1e-4)
+        np.testing.assert_allclose(frozen.piece_scores(states, hints[number]), pieces[rows], atol=1e-4)
+
+
+def test_embedding_one_sentence_agrees_with_the_training_matrices():
+    message = processed(trained([*WORDS, CHARACTERS]), "fly to Oslo5 + Lima")
+    message.features.insert(1, Features("dense", rng.random((len(message.tokens), 3), np.float32)))
+    pieces, tokens = Cutter(seams={"letter digit"}, symbols={"+"}).cut(message), token_blocks([message])
+    assert [piece.token for piece in pieces] == [0, 1, 2, 2, -1, 3]
+    inputs = Inputs.fit([pieces], tokens, None)
+    matrices = inputs.matrices(Lessons([pieces], [[]], [len(message.tokens)], None, 0, None, tokens))
+    weights = [rng.random((matrix.shape[1], 4), np.float32) for matrix in matrices]
+    plain = sum(matrix @ weight for matrix, weight in zip(matrices, weights, strict=True))
+    np.testing.assert_allclose(inputs.embed(pieces, tokens, *weights), plain, rtol=1e-5)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("label_count", [2, 4])
+@pytest.mark.parametrize("form", [np.array, sparse.csr_matrix])
+def test_a_stored_svc_decides_as_scikit_learn_s(kernel, label_count, form):
+    features, labels = form(rng.normal(size=(40, 5))), np.arange(40) % label_count
+    svc = SVC(kernel=kernel, gamma=0.3, decision_function_shape="ovo").fit(features, labels)
+    duels = KernelSvm.of(svc).duels(features)
+    ours = duels[:, 1, 0] if label_count == 2 else duels[:, *np.triu_indices(label_count, 1)]
+    np.testing.assert_allclose(ours, svc.decision_function(features), atol=1e-8)

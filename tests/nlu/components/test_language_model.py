@@ -1,0 +1,84 @@
+"""LanguageModelFeaturizer, on a tiny random model."""
+
+from pathlib import Path
+from string import ascii_lowercase
+
+import numpy as np
+import pytest
+import torch
+
+from onmtlite.errors import UserError
+from onmtlite.nlu.interpreter import Interpreter
+from tests.nlu.components.pipelines import TRAVEL, data_of, found, processed, small, trained, trainer_of
+
+transformers = pytest.importorskip("transformers")
+
+PIPELINE = ["WhitespaceTokenizer", {"name": "LanguageModelFeaturizer", "model_weights": "./tiny"}]
+
+
+def save_model(width=16):
+    pieces = [
+        "[PAD]",
+        "[UNK]",
+        "[CLS]",
+        "[SEP]",
+        "[MASK]",
+        *ascii_lowercase,
+        *map("##".__add__, ascii_lowercase),
+    ]
+    Path("tiny").mkdir(exist_ok=True)
+    Path("tiny/vocab.txt").write_text("\n".join(pieces))
+    sizes = {
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "intermediate_size": 16,
+        "max_position_embeddings": 64,
+    }
+    model = transformers.BertModel(
+        transformers.BertConfig(vocab_size=len(pieces), hidden_size=width, **sizes)
+    )
+    model.save_pretrained("tiny")
+    return model.eval()
+
+
+def test_vectors_are_means_over_subwords_whatever_the_batch():
+    model, tokenizer = save_model(), transformers.AutoTokenizer.from_pretrained("tiny")
+    with torch.no_grad():
+        states = model(**tokenizer("hi you", return_tensors="pt")).last_hidden_state[0].numpy()
+    _, message = trained(PIPELINE).process(["a longer text to pad to", "hi you"])
+    (features,) = message.features
+    np.testing.assert_allclose(
+        features.tokens, [states[1:3].mean(axis=0), states[3:6].mean(axis=0)], atol=1e-5
+    )
+    np.testing.assert_allclose(features.sentence[0], states.mean(axis=0), atol=1e-5)
+
+
+def test_text_beyond_the_model_s_reach_and_odd_text_get_a_vector_for_each_token():
+    save_model()
+    interpreter = trained(PIPELINE)
+    for text in ["word " * 200, "🙂", "\ud800", "\u200b"]:
+        message = processed(interpreter, text)
+        assert message.features[0].tokens.shape == (len(message.tokens), 16)
+        assert np.isfinite(message.features[0].tokens).all()
+
+
+def test_dense_features_reach_every_learner_and_other_weights_are_noticed():
+    save_model()
+    crf = {
+        "name": "CRFEntityExtractor",
+        "features": [["text_dense_features"], ["low", "text_dense_features"], []],
+    }
+    trainer = trainer_of([*PIPELINE, "SklearnIntentClassifier", small(entity_recognition=False), crf])
+    parse = trainer.train(data_of(TRAVEL)).parse("will it rain in Lima")
+    assert (parse["intent"]["name"], found(parse)) == ("weather", [("Lima", "city")])
+    model = trainer.persist("models")
+    assert Interpreter.load(model).parse("will it rain in Lima") == parse
+    save_model(width=8)
+    with pytest.raises(UserError, match="not those of the training"):
+        Interpreter.load(model)
+
+
+def test_a_folder_without_a_model_is_named():
+    Path("tiny").mkdir()
+    with pytest.raises(UserError, match=r"\./tiny.*holds no model"):
+        trained(PIPELINE)
