@@ -7,7 +7,7 @@ from typing import Any, Self
 from onmtlite.nlu.component import Component
 from onmtlite.nlu.formats.reading import PathLike
 from onmtlite.nlu.message import Message
-from onmtlite.nlu.parse_result import blank_message, result_of
+from onmtlite.nlu.parse_result import blank_message, result_of, update_responses
 from onmtlite.nlu.payloads import read_payload
 from onmtlite.nlu.store.locations import find_model
 from onmtlite.nlu.store.model_file import StoredModel
@@ -58,4 +58,6 @@ class Interpreter:
             if worded := [message for message in batch if message.text.strip() and not read_payload(message)]:
                 for component in self.pipeline:
                     component.process_batch(worded, **self.context)
+                for message in worded:
+                    update_responses(message, self.context.get("responses", {}))
             yield from batch

@@ -1,6 +1,6 @@
 """A processed message as the JSON that Rasa answers with."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -10,6 +10,14 @@ from onmtlite.nlu.message import Entity, Message
 def blank_message(text: str, time: Any = None) -> Message:
     data = {"text": text, "intent": {"name": None, "confidence": 0.0}, "entities": []}
     return Message(data, time=time, output_properties=data)
+
+
+def update_responses(message: Message, responses: Mapping[str, Any]) -> None:
+    """The model's responses may have been edited since its selectors were trained."""
+    for selection in message.get("response_selector", {}).values():
+        chosen = selection.get("response", {}) if isinstance(selection, dict) else {}
+        if chosen.get("utter_action") in responses:
+            chosen["responses"] = deepcopy(responses[chosen["utter_action"]])
 
 
 def result_of(message: Message, only_output_properties: bool = True) -> dict[str, Any]:
@@ -22,11 +30,10 @@ def result_of(message: Message, only_output_properties: bool = True) -> dict[str
         result["entities"] = distinct(result["entities"])
     if "text_tokens" in result:
         result["text_tokens"] = [[token.start, token.end] for token in message.tokens]
-    if selections := result.get("response_selector"):
-        result["response_selector"] = deepcopy(selections)  # callers may fill in the responses
-        if (intent := result["intent"]["name"]) in selections.get("all_retrieval_intents", ()):
-            key = selections[intent]["response"]["intent_response_key"] if intent in selections else None
-            result["intent"] = result["intent"] | {"full_retrieval_intent_name": key}
+    intent, selections = result["intent"]["name"], result.get("response_selector", {})
+    if intent in selections.get("all_retrieval_intents", ()):
+        key = selections[intent]["response"]["intent_response_key"] if intent in selections else None
+        result["intent"] = result["intent"] | {"full_retrieval_intent_name": key}
     return result
 
 

@@ -19,7 +19,7 @@ from onmtlite.nlu.training_data import TrainingData
 @dataclass(frozen=True)
 class Fingerprint:
     training: str
-    responses: str  # apart, as a model takes new ones without training
+    responses: str  # apart, as a model takes edited ones without training
 
     @property
     def model_id(self) -> str:
@@ -40,7 +40,15 @@ def fingerprint_of(
         for step, component in zip(config.pipeline, components, strict=True)
     )
     responses = _hash(data.responses)
-    inputs = [__version__, config.language, steps, as_json(data), start, learns_responses and responses]
+    answered = sorted(key for key in data.response_keys if data.responses.get(f"utter_{key}"))
+    inputs = [
+        __version__,
+        config.language,
+        steps,
+        as_json(data),
+        start,
+        responses if learns_responses else answered,
+    ]
     return Fingerprint(_hash(inputs), responses)
 
 
