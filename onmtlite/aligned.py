@@ -26,10 +26,17 @@ def check_encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
-class TextOptions(Options):
+class EncodingOptions(Options):
     """Text files."""
 
     encoding: str = Field(UTF_8, description="That of the input text, such as cp1252. Output is UTF-8.")
+
+    _known_encoding = field_validator("encoding")(check_encoding)
+
+
+class TextOptions(EncodingOptions):
+    """Text files."""
+
     tsv_columns: list[Annotated[int, Field(gt=0)]] = Field(
         [], description="The source's and the target's column in a tab-separated file with more than two."
     )
@@ -37,8 +44,6 @@ class TextOptions(Options):
     tsv_quoted: bool | None = Field(
         None, description="Its fields may be in double quotes, as spreadsheets write them."
     )
-
-    _known_encoding = field_validator("encoding")(check_encoding)
 
     @model_validator(mode="after")
     def _two_columns(self) -> Self:

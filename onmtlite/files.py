@@ -81,7 +81,6 @@ def read_lines(path: str, encoding: str | None = None) -> Iterator[str]:
     Without an `encoding`, the file is of a kind that is always UTF-8.
     """
     name, number = _name(path), 0
-    remedy = "save the file as UTF-8" + (", or name its -encoding" if encoding else "")
     with _reading(path) as stream:
         text = TextIOWrapper(stream, encoding or UTF_8, _MARK_UNDECODABLE, newline="\n")
         try:
@@ -89,19 +88,27 @@ def read_lines(path: str, encoding: str | None = None) -> Iterator[str]:
                 if _UNDECODABLE in line or (number == 1 and line.startswith(_MISREAD_MARK)):
                     raise UnicodeError
                 if "\0" in line:
-                    raise UserError(f"{name}:{number}: holds a NUL byte, as UTF-16 does; {remedy}.")
+                    raise UserError(
+                        f"{name}:{number}: holds a NUL byte, as UTF-16 does; {_remedy(encoding)}."
+                    )
                 if number == 1 and not line.endswith("\n") and "\r" in line.rstrip("\r"):
                     raise UserError(f"{name}:1: lines end in CR alone; save the file with LF or CRLF.")
                 if len(line) > MAX_LINE_BYTES // 4 and len(line.encode()) > MAX_LINE_BYTES:
                     raise UserError(f"{name}:{number}: the line is longer than {MAX_LINE_BYTES} bytes.")
                 yield line.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
         except UnicodeError:
-            raise UserError(
-                f"{name}:{number or 1}: the line is not {text.encoding.upper()}; {remedy}."
-            ) from None
+            raise undecodable(f"{name}:{number or 1}", encoding) from None
         finally:
             if not text.closed:
                 text.detach()  # or it would close standard input
+
+
+def undecodable(place: str, encoding: str | None) -> UserError:
+    return UserError(f"{place}: the line is not {(encoding or UTF_8).upper()}; {_remedy(encoding)}.")
+
+
+def _remedy(encoding: str | None) -> str:
+    return "save the file as UTF-8" + (", or name its -encoding" if encoding else "")
 
 
 def read_document(path: str) -> str:

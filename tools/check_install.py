@@ -36,7 +36,7 @@ def check(folder: Path, source: str) -> None:
     programs = folder / "venv" / "bin"
     onmtlite, install = (
         programs / "onmtlite",
-        [programs / "pip", "install", "-q", "-c", ROOT / "constraints.txt"],
+        [str(programs / "pip"), "install", "-q", "-c", str(ROOT / "constraints.txt")],
     )
     call(folder, *install, source)
     expect("`demo` extra", call(folder, onmtlite, "demo", status=1))

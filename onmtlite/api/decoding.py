@@ -129,11 +129,7 @@ class LoadedModel:
 
     @property
     def has_attention(self) -> bool:
-        try:
-            self.require_attention("")
-        except UserError:
-            return False
-        return True
+        return all(model.decoder.has_attention for model in self.lines.models)
 
     def require_attention(self, flag: str) -> None:
         for model in self.lines.models:

@@ -42,13 +42,14 @@ def train(
     model_to_finetune: PathLike | None = None,
     finetuning_epoch_fraction: float = 1.0,
     domain: PathLike | None = None,
+    encoding: str = "utf-8",
     **context: Any,
 ) -> tuple[Trainer, Interpreter, str | None]:
     """Always train. The model is saved only if there is a `path`, which is a folder."""
     if path is None and (storage or fixed_model_name or persist_nlu_training_data):
         raise UserError("storage, fixed_model_name and persist_nlu_training_data need a path to save to.")
     trainer = Trainer(nlu_config, False, model_to_finetune, finetuning_epoch_fraction)
-    data = gather(data, training_data_endpoint, domain)
+    data = gather(data, training_data_endpoint, domain, encoding)
     if path is None:
         return trainer, trainer.train(data, **context), None
     upload = _prepare_saving(path, fixed_model_name, storage)
@@ -72,11 +73,12 @@ def train_project(
     persist_nlu_training_data: bool = False,
     model_to_finetune: PathLike | None = None,
     finetuning_epoch_fraction: float = 1.0,
+    encoding: str = "utf-8",
     **context: Any,
 ) -> TrainingResult:
     """Train unless the model in `output`, the named one or else the newest, came from the same inputs."""
     trainer = Trainer(config, False, model_to_finetune, finetuning_epoch_fraction)
-    data = gather(training_files, training_data_endpoint, domain)
+    data = gather(training_files, training_data_endpoint, domain, encoding)
     current = None if force_training else current_model(output, fixed_model_name)
     code = FORCED if force_training else NEEDS_TRAINING
     if current:
@@ -111,15 +113,17 @@ def _prepare_saving(folder: PathLike, fixed_name: str | None, storage: str | Non
     return uploader(storage, os.path.basename(path))
 
 
-def gather(data: DataLike | None, endpoint: EndpointLike | None, domain: PathLike | None) -> TrainingData:
+def gather(
+    data: DataLike | None, endpoint: EndpointLike | None, domain: PathLike | None, encoding: str
+) -> TrainingData:
     if endpoint:
         from onmtlite.nlu.formats.endpoint import fetch_data  # urllib is slow to import
 
-        data = fetch_data(endpoint)
+        data = fetch_data(endpoint, encoding)
     if data is None:
         raise UserError("Give training data, or an endpoint that has it.")
     if not isinstance(data, TrainingData):
-        data = load_data(data)
+        data = load_data(data, encoding)
     if domain:
         data = load_domain(domain).added_to(data)
     data.print_stats()

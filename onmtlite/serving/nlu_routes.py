@@ -67,5 +67,11 @@ def nlu_app(interpreter: Interpreter, options: HttpOptions) -> FastAPI:
 
 
 def _failure(status: int, message: str) -> Response:
-    about = {"version": __version__, "status": "failure", "message": message, "details": {}, "help": None}
+    about: dict[str, Any] = {
+        "version": __version__,
+        "status": "failure",
+        "message": message,
+        "details": {},
+        "help": None,
+    }
     return JSONResponse(about | {"reason": _REASONS.get(status, "BadRequest"), "code": status}, status)

@@ -18,7 +18,7 @@ from tests.servers import serving
 TUTORIALS = [ROOT / "README.md", *sorted((ROOT / "docs/tutorials").glob("*.md"))]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 OURS = re.compile(
-    r"(?:^|[| ] *)(?:onmtlite (?=\w)|onmt_|python (?=(?:preprocess|build_vocab|train|translate)\.py))(.*)"
+    r"(?:^|'\|' |=1 )(?:onmtlite (?=\w)|onmt_|python (?=(?:preprocess|build_vocab|train|translate)\.py))(.*)"
 )
 SHORTER = {"train": "-train_steps 2 -train_minutes 0", "translate": "-min_length 2 -max_length 3"}
 
@@ -95,7 +95,7 @@ def test_a_pages_flags_scripts_and_links_exist(page):
                 *module.ALIASES,
                 *module.Flags.model_fields,
             }, line
-        elif name:
+        elif name and "-plugins" not in words:  # the plug-ins' own test runs that one
             known = Command(name, []).schema.keys()
             assert {flag.name for flag in read_flags(words, "config")} <= known, line
     for target, anchor in re.findall(

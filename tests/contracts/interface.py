@@ -82,7 +82,7 @@ def _flags():
 def _is_built_in(flag, name):
     """Other tests register components of their own."""
     (kind,) = (each for each in vars(registry).values() if getattr(each, "flag", None) == flag)
-    return kind.get(name).__module__.startswith("onmtlite.")
+    return name not in kind.names() or kind.get(name).__module__.startswith("onmtlite.")
 
 
 def _routes():

@@ -29,7 +29,7 @@ REFUSALS = {
     "preprocess -config laughs.yaml": "the aliases stand for more than 1000000 characters",
     "preprocess -config circle.yaml": "circle.yaml:1: not valid YAML: the aliases stand",
     "preprocess -config long.yaml": "more than 1048576 characters",
-    "nlu validate --data deep.yaml": "deep.yaml:1: nested more than 50 levels",
+    "nlu validate --data nested.yaml": "nested.yaml:1: nested more than 50 levels",
     "nlu validate --data laughs.yaml": "the aliases stand for more than 1000000 characters",
     "nlu validate --data deep.json": "nested more than 50 levels",
     "nlu validate --data endless.gz": "endless.gz has more than",
@@ -51,6 +51,7 @@ def write_inputs():
     write_lines("recording", ["r.wav"])
     Path("header.pt").write_bytes(struct.pack("<Q", 1 << 40) + b"{")
     write_lines("deep.yaml", ["nlu: " + "[" * 200000])
+    write_lines("nested.yaml", ["nlu: " + "[" * 60 + "]" * 60])
     write_lines("deep.json", ['{"rasa_nlu_data": ' + "[" * 200000])
     write_lines("laughs.yaml", [f"{LAUGHS}nlu: *a40"])
     write_lines("circle.yaml", ["data: &a {b: *a}"])

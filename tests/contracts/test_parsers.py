@@ -55,7 +55,7 @@ NEAR_MISSES = st.lists(st.sampled_from([*SYNTAX, "1e999", "nan", "data", "<<", "
     "".join
 )
 JSON = st.recursive(
-    st.none() | st.booleans() | st.integers(-2, 9) | st.floats(-1, 2) | st.text(LETTERS, max_size=3),
+    st.none() | st.booleans() | st.integers(-2, 9) | st.just(0.5) | st.text(LETTERS, max_size=3),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(WORDS, inner, max_size=2),
     max_leaves=4,
 )

@@ -196,3 +196,16 @@ def test_validate():
     assert status == 1
     assert "data/nlu.yml:20: `hello` is under bye, but also under greet at data/nlu.yml:5." in log
     assert "data/nlu.yml:5: the intent greet is not in the domain." in log
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "utf-16"])
+def test_data_in_another_encoding(encoding):
+    Path("cities.txt").write_bytes("北京\r\n".encode(encoding))
+    Path("nlu.md").write_bytes(
+        "## intent:go\n- 去[北京](city)\n## lookup:city\ncities.txt\n".encode(encoding)
+    )
+    assert "is not UTF-8; save the file as UTF-8, or name its -encoding" in refused(
+        "nlu validate --data nlu.md"
+    )
+    run(f"nlu convert --data nlu.md --out nlu.yml -f yaml --encoding {encoding}")
+    assert Path("nlu.yml").read_text("utf-8").count("北京") == 2

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from pydantic import Field
 
+from onmtlite.aligned import EncodingOptions
 from onmtlite.cli.nlu.shared import ModelFlags
 from onmtlite.errors import UserError
 from onmtlite.files import STANDARD_STREAM, is_stream, open_output, read_lines
@@ -13,7 +14,7 @@ from onmtlite.storage import is_same_file
 ALIASES = {"m": "model"}
 
 
-class Flags(ModelFlags):
+class Flags(ModelFlags, EncodingOptions):
     """Parsing."""
 
     text: list[str] = Field([], min_length=1, description="Messages, each in quotes, in place of -input.")
@@ -23,7 +24,7 @@ class Flags(ModelFlags):
     output: str = Field(STANDARD_STREAM, description="The file for the results; - is standard output.")
 
     def idle(self) -> set[str]:
-        return {"input"} if self.text else set()
+        return {"input", "encoding"} if self.text else set()
 
 
 def run(flags: Flags) -> None:
@@ -31,9 +32,9 @@ def run(flags: Flags) -> None:
         raise UserError(f"--output would replace the input {flags.input}; name another file.")
     interpreter = flags.interpreter()
     if not flags.text and is_stream(flags.input):  # a program at the other end may wait for each answer
-        results: Iterator[object] = map(interpreter.parse, read_lines(flags.input))
+        results: Iterator[object] = map(interpreter.parse, read_lines(flags.input, flags.encoding))
     else:  # read first, so that a bad input leaves the output alone
-        results = interpreter.parse_many(flags.text or list(read_lines(flags.input)))
+        results = interpreter.parse_many(flags.text or list(read_lines(flags.input, flags.encoding)))
     with open_output(flags.output) as output:
         for result in results:
             output.write(f"{json.dumps(result, ensure_ascii=False)}\n".encode(errors="backslashreplace"))

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from onmtlite.aligned import EncodingOptions
 from onmtlite.errors import UserError
 from onmtlite.nlu import Interpreter
 from onmtlite.nlu.formats.reading import files_in
@@ -19,7 +20,7 @@ DATA_ALIASES = {"u": "nlu", "data": "nlu"}
 Threads = Annotated[int | None, Field(gt=0, description="Threads for training.")]
 
 
-class DataFlags(Options):
+class DataFlags(EncodingOptions):
     """Data."""
 
     nlu: list[str] = Field(["data"], min_length=1, description="Data files, or folders of them.")

@@ -64,7 +64,7 @@ def run(flags: Flags) -> None:
     if not flags.no_plot:
         require_extra("matplotlib", "plot")
     folder = local_only(flags.out, "--out")
-    data = gather(flags.nlu, None, flags.domain_path())
+    data = gather(flags.nlu, None, flags.domain_path(), flags.encoding)
     check_writable(str(folder / "results.json"))
     if flags.compares:
         _compare(flags, data, folder)

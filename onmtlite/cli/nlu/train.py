@@ -50,6 +50,7 @@ def run(flags: Flags) -> int:
         persist_nlu_training_data=flags.persist_nlu_data,
         model_to_finetune=[*flags.finetune, flags.out][0] if "finetune" in flags.model_fields_set else None,
         finetuning_epoch_fraction=flags.epoch_fraction,
+        encoding=flags.encoding,
         num_threads=flags.num_threads,
     )
     if result.model:

@@ -39,7 +39,7 @@ def run(flags: Flags) -> None:
 
 
 def _errors(flags: Flags) -> list[str]:
-    data = load_data(flags.nlu)
+    data = load_data(flags.nlu, flags.encoding)
     errors = list(consistency.conflicts(data))
     if path := flags.domain_path():
         domain = load_domain(path)

@@ -22,8 +22,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")  # JSON's escapes can spell half a ch
 class Collector:
     """A `place` is `file:line`. Exact repeats are dropped."""
 
-    def __init__(self, *, opens_files: bool = True, quiet: bool = False) -> None:
-        self._opens_files, self._quiet = opens_files, quiet
+    def __init__(self, *, opens_files: bool = True, quiet: bool = False, encoding: str | None = None) -> None:
+        self._opens_files, self._quiet, self._encoding = opens_files, quiet, encoding
         self._examples: dict[str, Message] = {}
         self._synonyms: dict[str, str] = {}
         self._regexes: dict[tuple[str, str], None] = {}
@@ -103,7 +103,7 @@ class Collector:
         found = next((choice for choice in choices if choice.is_file()), None)
         if not found:
             raise UserError(f"{place}: there is no lookup file {path}. An entry would need `- ` before it.")
-        self.add_lookup(place, name, read_text(str(found)).split("\n"))
+        self.add_lookup(place, name, read_text(str(found), self._encoding).split("\n"))
 
     def add_responses(self, responses: Mapping[str, list[dict[str, Any]]]) -> None:
         self._responses |= responses

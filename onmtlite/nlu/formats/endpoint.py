@@ -2,7 +2,8 @@
 
 from base64 import b64encode
 from collections.abc import Mapping
-from http.client import HTTPException
+from functools import partial
+from http.client import HTTPException, IncompleteRead
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 from urllib.request import Request, urlopen
@@ -12,7 +13,7 @@ from pydantic import Field, ValidationError
 from onmtlite.errors import UserError
 from onmtlite.nlu.formats.collector import Collector
 from onmtlite.nlu.formats.reading import not_empty, read_into
-from onmtlite.nlu.formats.text import decode
+from onmtlite.nlu.formats.text import PART_BYTES, decode
 from onmtlite.nlu.training_data import TrainingData
 from onmtlite.options import Options
 
@@ -52,7 +53,7 @@ class Endpoint(Options):
         return request
 
 
-def fetch_data(given: str | Mapping[str, Any]) -> TrainingData:
+def fetch_data(given: str | Mapping[str, Any], encoding: str = "utf-8") -> TrainingData:
     """One GET, whose body is read like a data file."""
     try:
         endpoint = Endpoint.model_validate({"url": given} if isinstance(given, str) else given)
@@ -62,11 +63,13 @@ def fetch_data(given: str | Mapping[str, Any]) -> TrainingData:
         raise UserError(f"The training data endpoint's {first['loc'][0]} is wrong: {problem}.") from None
     try:
         with urlopen(endpoint.request(), timeout=TIMEOUT_SECONDS) as reply:
-            body = reply.read()
+            text = decode(iter(partial(reply.read, PART_BYTES), b""), endpoint.name, encoding)
+            if reply.length:
+                raise IncompleteRead(b"", reply.length)  # reading in parts does not notice
     except (OSError, HTTPException, ValueError) as error:
         # The others' own messages may quote the token.
         cause = error if isinstance(error, OSError) else type(error).__name__
         raise UserError(f"Cannot get training data from {endpoint.name}: {cause}.") from None
     collector = Collector(opens_files=False)  # a server has no say in which local files are read
-    read_into(collector, decode(body, endpoint.name), endpoint.name)
+    read_into(collector, text, endpoint.name)
     return not_empty(collector.data(), endpoint.name)

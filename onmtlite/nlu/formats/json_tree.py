@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from onmtlite.errors import UserError
-from onmtlite.nlu.formats.text import MAX_DEPTH
+from onmtlite.options.yaml_nodes import MAX_DEPTH
 
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]')
 _KINDS = {str: "text", int: "a whole number", list: "a list", dict: "an object"}

@@ -5,11 +5,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from onmtlite.aligned import EncodingOptions
 from onmtlite.errors import UserError
 from onmtlite.nlu.formats import json_format, markdown_format, yaml_format
 from onmtlite.nlu.formats.collector import Collector
 from onmtlite.nlu.formats.text import read_text
 from onmtlite.nlu.training_data import TrainingData
+from onmtlite.options import Settings
 
 PathLike = str | os.PathLike[str]
 
@@ -23,12 +25,13 @@ _YAML_SECTION = re.compile(r"^[\"']?(nlu|responses|stories|rules)[\"']? *:", re.
 _JSON_START = re.compile(r"\s*\{")
 
 
-def load_data(paths: PathLike | Iterable[PathLike]) -> TrainingData:
+def load_data(paths: PathLike | Iterable[PathLike], encoding: str = "utf-8") -> TrainingData:
     """Merge files, and the YAML, JSON and Markdown files at any depth of folders."""
     names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    collector = Collector()
+    encoding = Settings({"encoding": encoding}).read(EncodingOptions).encoding
+    collector = Collector(encoding=encoding)
     for file in files_in(names):
-        read_into(collector, read_text(file), file)
+        read_into(collector, read_text(file, encoding), file)
     return not_empty(collector.data(), " or ".join(names))
 
 

@@ -1,21 +1,31 @@
 """Whole files as text."""
 
+from collections.abc import Iterable
+
 from onmtlite.errors import UserError
-from onmtlite.files import atomic_path, read_bytes
+from onmtlite.files import UTF_8, atomic_path, read_bytes, undecodable
 
-MAX_DEPTH = 50  # of nested lists and mappings, in YAML and JSON
-
-
-def read_text(path: str) -> str:
-    return decode(b"".join(read_bytes(path, 1 << 24)), path)
+MAX_BYTES = 256 << 20
+PART_BYTES = 1 << 20
 
 
-def decode(content: bytes, name: str) -> str:
+def read_text(path: str, encoding: str | None = None) -> str:
+    """Without an `encoding`, the file is of a kind that is always UTF-8."""
+    return decode(read_bytes(path, PART_BYTES), path, encoding)
+
+
+def decode(parts: Iterable[bytes], name: str, encoding: str | None = None) -> str:
+    content = bytearray()
+    for part in parts:
+        content += part
+        if len(content) > MAX_BYTES:
+            raise UserError(f"{name} has more than {MAX_BYTES} bytes; split it.")
     try:
-        return content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+        text = content.decode(encoding or UTF_8)
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{name}:{line}: the line is not UTF-8; save the file as UTF-8.") from None
+        line = content[: error.start].decode(encoding or UTF_8, "replace").count("\n") + 1
+        raise undecodable(f"{name}:{line}", encoding) from None
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def write_text(path: str, text: str) -> None:

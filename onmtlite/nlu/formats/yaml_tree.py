@@ -9,9 +9,7 @@ from typing import Any
 import yaml
 
 from onmtlite.errors import UserError
-from onmtlite.nlu.formats.text import MAX_DEPTH
-
-MAX_ALIASED = 1_000_000  # the nodes and characters that a file's aliases may stand for
+from onmtlite.options.yaml_nodes import MAX_ALIASED, MAX_DEPTH
 
 _CONSTANTS = {
     **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
