@@ -1,5 +1,6 @@
 """Tokenising, checking and filtering aligned lines, a chunk at a time, on all cores."""
 
+import sys
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
@@ -50,34 +51,50 @@ class Chunk:
         return {side: Sequences(ids[own.ids], own.lengths) for side, own in self.sides.items()}
 
 
+class _Column:
+    """One side's tokens become ids at once. Holding all their strings would miss the processor's cache."""
+
+    def __init__(self, table: dict[str, int], cut: int) -> None:
+        self._id_of, self.cut = table.__getitem__, cut or sys.maxsize
+        self.ids: list[int] = []
+        self.lengths: list[int] = []
+        self.truncated = 0
+
+    def add(self, tokens: list[str]) -> None:
+        if len(tokens) > self.cut:
+            tokens, self.truncated = tokens[: self.cut], self.truncated + 1
+        self.ids += map(self._id_of, tokens)
+        self.lengths.append(len(tokens))
+
+
 class ChunkBuilder:
     def __init__(self, src_cut: int, tgt_cut: int) -> None:
-        self.cuts = {"src": src_cut or None, "tgt": tgt_cut or None}
         self.numbers: dict[str, list[list[int]]] = defaultdict(list)
         self.dropped: Counter[str] = Counter()
-        self._truncated: Counter[str] = Counter()
         self._line_numbers: list[int] = []
-        self._kept: dict[str, list[list[str]]] = {side: [] for side in SIDES}
+        self._table: dict[str, int] = defaultdict(count().__next__)
+        self._src, self._tgt = _Column(self._table, src_cut), _Column(self._table, tgt_cut)
 
     def add(self, line_number: int, src: list[str], tgt: list[str], alignment: str | None) -> None:
         """A pair before it is cut."""
         self._line_numbers.append(line_number)
-        for side, tokens in zip(SIDES, (src, tgt), strict=True):
-            self._kept[side].append(kept := tokens[: self.cuts[side]])
-            self._truncated[side] += len(kept) < len(tokens)
+        self._src.add(src)
+        self._tgt.add(tgt)
         if alignment is not None:
-            rows, columns = (len(self._kept[side][-1]) for side in SIDES)
+            rows, columns = self._src.cut, self._tgt.cut
             links = parse_links(alignment, len(src), len(tgt))
             self.numbers["links"].append([n for i, j in links if i < rows and j < columns for n in (i, j)])
 
     def chunk(self) -> Chunk:
-        table: dict[str, int] = defaultdict(count().__next__)
-        sides = {
-            side: _flat(map(table.__getitem__, chain(*lists)), lists) for side, lists in self._kept.items()
-        }
-        columns = {name: _flat(chain(*lists), lists) for name, lists in self.numbers.items()}
-        line_numbers = np.array(self._line_numbers, np.int64)
-        return Chunk(list(table), line_numbers, sides, columns, self.dropped, +self._truncated)
+        columns = dict(zip(SIDES, (self._src, self._tgt), strict=True))
+        return Chunk(
+            list(self._table),
+            np.array(self._line_numbers, np.int64),
+            {side: _flat(own.ids, own.lengths) for side, own in columns.items()},
+            {name: _flat(chain(*lists), map(len, lists)) for name, lists in self.numbers.items()},
+            self.dropped,
+            +Counter({side: own.truncated for side, own in columns.items()}),
+        )
 
 
 @dataclass(frozen=True)
@@ -90,35 +107,37 @@ class ChunkEncoder:
 
     def __call__(self, first_line: int, rows: list[Row]) -> Chunk:
         built = ChunkBuilder(self.lengths.src_seq_length_trunc, self.lengths.tgt_seq_length_trunc)
-        for number, (src_line, tgt_line, *alignment) in enumerate(rows, first_line):
+        src_limit, tgt_limit = self._limit("src"), self._limit("tgt")
+        for number, row in enumerate(rows, first_line):
             file = self.files[0]
             try:
-                src, tgt = self.src.encode(src_line), self.tgt.encode(tgt_line)
-                if reason := self._reason_to_drop(
-                    len(src[: built.cuts["src"]]), len(tgt[: built.cuts["tgt"]])
-                ):
-                    built.dropped[reason] += 1
+                src, tgt = self.src.encode(row[0]), self.tgt.encode(row[1])
+                if not (0 < len(src) <= src_limit and 0 < len(tgt) <= tgt_limit):
+                    built.dropped[self._reason_to_drop(len(src), len(tgt))] += 1
                     continue
                 if isinstance(self.src, MediaSource):  # all of it is read, to find damage now
                     built.numbers["width"].append([self.src.read(src[0]).shape[-1]])
                 file = self.files[-1]
-                built.add(number, src, tgt, alignment[0] if alignment else None)
+                built.add(number, src, tgt, row[2] if len(row) > 2 else None)
             except BadLine as problem:
                 raise problem.at(f"{file}:{number}") from None
         return built.chunk()
 
-    def _reason_to_drop(self, src_length: int, tgt_length: int) -> str | None:
+    def _limit(self, side: str) -> int:
+        """The most tokens, before cutting, of a line that is kept."""
+        most, cut = (getattr(self.lengths, f"{side}_seq_length{part}") for part in ("", "_trunc"))
+        return most if self.drop_long and not 0 < cut <= most else sys.maxsize
+
+    def _reason_to_drop(self, src_length: int, tgt_length: int) -> str:
         if not src_length or not tgt_length:
             return "an empty side"
-        if self.drop_long and src_length > self.lengths.src_seq_length:
+        if src_length > self._limit("src"):
             return f"a source longer than -src_seq_length {self.lengths.src_seq_length}"
-        if self.drop_long and tgt_length > self.lengths.tgt_seq_length:
-            return f"a target longer than -tgt_seq_length {self.lengths.tgt_seq_length}"
-        return None
+        return f"a target longer than -tgt_seq_length {self.lengths.tgt_seq_length}"
 
 
-def _flat(values: Iterable[int], lists: Iterable[list]) -> Sequences:
-    return Sequences(np.fromiter(values, np.int32), np.fromiter(map(len, lists), np.int64))
+def _flat(values: Iterable[int], lengths: Iterable[int]) -> Sequences:
+    return Sequences(np.fromiter(values, np.int32), np.fromiter(lengths, np.int64))
 
 
 def encode_rows(rows: Iterable[Row], encoder: ChunkEncoder, workers: int) -> Iterator[Chunk]:

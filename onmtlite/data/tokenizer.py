@@ -52,7 +52,7 @@ class Tokenizer:
     def encode(self, line: str, noise: Noise | None = None) -> list[str]:
         """A blank line has no tokens, and so no prefix."""
         tokens = self._words(line)
-        return self._transformed(tokens, self.steps, noise) if tokens else []
+        return self._transformed(tokens, self.steps, noise) if tokens and self.steps else tokens
 
     def encode_start(self, text: str) -> list[str]:
         """The tokens of an output that starts with this text, which may be empty."""

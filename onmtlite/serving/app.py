@@ -32,7 +32,7 @@ def translation_app(entries: Iterable[ModelEntry], options: HttpOptions) -> Fast
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with batcher:
-            watch = asyncio.create_task(pool.watch_timeouts())
+            watch = asyncio.create_task(pool.keep_tidy())
             yield
             watch.cancel()
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import torch
@@ -27,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 # In tokens, so that one long line never makes its batch mates as long as it is.
 _BATCHES = {"batch_type": "tokens", "batch_size": 2048}
+_TIDY_SECONDS, _TURNS_BETWEEN_RETURNS = 0.25, 80
 
 
 class ServedModel:
@@ -166,8 +168,10 @@ class Pool:
             raise
         return clone
 
-    async def watch_timeouts(self) -> None:
-        while True:
-            await asyncio.sleep(0.25)
+    async def keep_tidy(self) -> None:
+        for turn in count(1):
+            await asyncio.sleep(_TIDY_SECONDS)
+            if turn % _TURNS_BETWEEN_RETURNS == 0:  # or memory would stay at its highest peak
+                self._loader.submit(return_memory)
             for model in self.models.values():
                 model.tidy()
