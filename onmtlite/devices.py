@@ -48,12 +48,16 @@ def tune_process() -> None:
         threadpool_limits(1, "blas")
         gc.freeze()  # or each full collection, and the exit, would walk through all of torch
         _tuned.set()
-    # oneDNN keeps a kernel for each shape, and packed batches seldom repeat one. Its caches hold 1024.
-    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(cache, "64")
+    limit_kernel_caches()
     if platform.libc_ver()[0] == "glibc":
         # By default every large tensor is a fresh mapping, whose pages fault in again at each step.
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
         libc.mallopt(_M_ARENA_MAX, 1)  # a thread's own arena would hand its pages back after each step
+
+
+def limit_kernel_caches() -> None:
+    """oneDNN keeps a kernel for each shape, and packed batches seldom repeat one. Its caches hold 1024."""
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "64")
