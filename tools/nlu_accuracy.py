@@ -4,7 +4,6 @@ The data folder has a folder for each set, with `test.yml` and the training file
 """
 
 import argparse
-import logging
 import random
 import resource
 import sys
@@ -56,7 +55,6 @@ def main() -> None:
 
 
 def measure(folder: Path, name: str, pretrained: str | None) -> list[str]:
-    logging.disable(logging.WARNING)
     corpus = name.partition("/")[0]
     language = "zh" if corpus.endswith("-zh") else "en"
     pipeline = default_pipeline(language)

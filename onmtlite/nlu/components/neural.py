@@ -10,6 +10,7 @@ from onmtlite.nlu import kinds
 from onmtlite.nlu.component import Arrays, Component, Json
 from onmtlite.nlu.learning.joint import JointModel, Task
 from onmtlite.nlu.learning.recipe import Plan, Shape
+from onmtlite.options import Settings
 from onmtlite.registry import encoders
 
 _USUAL_RATE = 0.001
@@ -75,12 +76,12 @@ class NeuralComponent(Component):
 
     def fit(self, task: Task, threads: int | None) -> None:
         options = self.options
-        _check_encoder_options(options.encoder_type, options.encoder_options, self.name)
         rate_factor, seed = options.learning_rate / _USUAL_RATE, options.random_seed or 0
         plan = Plan(self.name, options.epochs, self.epoch_fraction, rate_factor, seed, threads or 1)
+        previous = self.previous.model if self.previous else None
         try:
             self.model = JointModel.fit(
-                task, options.shape(), plan, self.previous.model if self.previous else None
+                task, _checked(options.shape(), options.encoder_options), plan, previous
             )
         except UserError as error:
             raise UserError(f"{self.name}: {error}") from None
@@ -93,7 +94,11 @@ class NeuralComponent(Component):
         self.model = JointModel.restore(state["model"], arrays) if state["model"] else None
 
 
-def _check_encoder_options(encoder_type: str, given: Iterable[str], name: str) -> None:
-    known = encoders.get(encoder_type).Options.model_fields
-    for key in (key for key in given if key not in known):
-        raise UserError(f"{name}: The encoder {encoder_type} has no option {key}.{suggestion(key, known)}")
+def _checked(shape: Shape, given: Iterable[str]) -> Shape:
+    """So that a mistake in the encoder's options shows before the linear halves are trained."""
+    known = type(encoders.choose(shape.encoder_type, Settings(shape.encoder_options)).options).model_fields
+    if unknown := next((name for name in given if name not in known), None):
+        raise UserError(
+            f"The encoder {shape.encoder_type} has no option {unknown}.{suggestion(unknown, known)}"
+        )
+    return shape

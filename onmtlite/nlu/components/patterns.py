@@ -1,8 +1,9 @@
 """Finding the user's regular expressions and lookup entries in a text, in bounded time."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
+from time import process_time
 from typing import Any, Self
 
 import regex
@@ -16,7 +17,7 @@ from onmtlite.nlu.training_data import TrainingData
 
 logger = logging.getLogger(__name__)
 
-MOST_SECONDS = 0.25  # for one expression on one text
+MOST_SECONDS = 0.25  # for one expression on one message
 
 Span = tuple[int, int]
 
@@ -37,23 +38,29 @@ def compiled(pattern: str, case_sensitive: bool = True) -> regex.Pattern:
     return regex.compile(pattern, 0 if case_sensitive else regex.IGNORECASE)
 
 
-def spans_in_time(pattern: regex.Pattern, text: str, by_group: bool = False) -> list[Span]:
-    """The matches that are not empty, or with `by_group` their groups. None, if the search takes too long."""
+def spans_in_time(pattern: regex.Pattern, texts: Sequence[str], by_group: bool = False) -> list[list[Span]]:
+    """In each text, the matches or with `by_group` their groups. Nothing, if they take too long to find."""
     groups = range(1, pattern.groups + 1) if by_group and pattern.groups else [0]
+    deadline, found = process_time() + MOST_SECONDS, []
     try:
-        spans = [
-            match.span(group) for match in pattern.finditer(text, timeout=MOST_SECONDS) for group in groups
-        ]
+        for text in texts:
+            matches = pattern.finditer(text, timeout=max(deadline - process_time(), 1e-6))
+            found.append(_apart(match.span(group) for match in matches for group in groups))
     except TimeoutError:
         logger.warning(
             "The pattern %s takes too long on %.60r, so it is skipped there.", pattern.pattern, text
         )
-        return []
-    found: list[Span] = []
-    for start, end in spans:
-        if (found[-1][1] if found else 0) <= start < end:  # groups may nest
-            found.append((start, end))
+        return [[] for _ in texts]
     return found
+
+
+def _apart(spans: Iterable[Span]) -> list[Span]:
+    """Without those that are empty, or that lie in an earlier one as a nested group does."""
+    kept: list[Span] = []
+    for start, end in spans:
+        if (kept[-1][1] if kept else 0) <= start < end:
+            kept.append((start, end))
+    return kept
 
 
 class Expression:
@@ -65,7 +72,7 @@ class Expression:
             raise UserError(f"The regex {name}, {pattern}, does not compile: {error}.") from None
 
     def find(self, text: str) -> list[Span]:
-        return spans_in_time(self.pattern, text)
+        return spans_in_time(self.pattern, [text])[0]
 
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, "pattern": self.pattern.pattern}

@@ -64,12 +64,14 @@ class SpanTokenizer(kinds.Tokenizer):
         text = message.text
         spans = list(self.spans(text)) or [(0, len(text))]
         if self.options.token_pattern:
-            spans = [part for span in spans for part in list(self._split(text, *span)) or [span]]
+            spans = list(self._split(text, spans))
         message.set("text_tokens", [Token(text[start:end], start, end) for start, end in spans])
 
-    def _split(self, text: str, start: int, end: int) -> Iterator[Span]:
-        parts = spans_in_time(compiled(self.options.token_pattern), text[start:end], by_group=True)
-        return ((start + first, start + last) for first, last in parts)
+    def _split(self, text: str, spans: list[Span]) -> Iterator[Span]:
+        words = [text[start:end] for start, end in spans]
+        matches = spans_in_time(compiled(self.options.token_pattern), words, by_group=True)
+        for (start, end), parts in zip(spans, matches, strict=True):
+            yield from [(start + first, start + last) for first, last in parts] or [(start, end)]
 
 
 def _matches(pattern: regex.Pattern, text: str) -> Iterator[Span]:

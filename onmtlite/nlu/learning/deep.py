@@ -29,7 +29,7 @@ class DeepModel:
         from onmtlite.nlu.learning.corpus import Corpus
         from onmtlite.nlu.learning.fitting import fit
 
-        inputs = Inputs.fit(lessons.sentences, lessons.tokens, previous.inputs if previous else None)
+        inputs = Inputs.fit(lessons, previous.inputs if previous else None)
         corpus, scheme = Corpus(lessons, *inputs.matrices(lessons)), lessons.scheme
         start = previous.grown(inputs, scheme, lessons.label_count) if previous else {}
         return cls(shape, inputs, scheme, fit(corpus, shape, plan, start))
@@ -40,8 +40,8 @@ class DeepModel:
         intents = [len(weights["intent.bias"])], [max(label_count, 1)]
         tags = [old.tag_count, 1], [scheme.tag_count, 1]
         sections = {
-            "sparse": (self.inputs.widths(dense=False), inputs.widths(dense=False)),
-            "dense": (self.inputs.widths(dense=True), inputs.widths(dense=True)),
+            "sparse": inputs.growth(self.inputs, dense=False),
+            "dense": inputs.growth(self.inputs, dense=True),
             "intent.weight": intents,
             "intent.bias": intents,
             "hint": ([len(weights["hint"])], [label_count]),

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from onmtlite.devices import limit_kernel_caches
 from onmtlite.errors import UserError
 from onmtlite.nlu.learning.corpus import Corpus
 from onmtlite.nlu.learning.network import Batch, Network
@@ -58,6 +59,7 @@ def fit(corpus: Corpus, shape: Shape, plan: Plan, start: Mapping[str, np.ndarray
     batches = math.ceil(len(corpus) / batch_size)
     epochs = math.ceil(min(enough_epochs(len(corpus)), plan.most_epochs) * plan.epoch_fraction)
     logger.info("%s: %d epochs over %d examples.", plan.title, epochs, len(corpus))
+    limit_kernel_caches()
     with _repeatable(plan):
         widths = corpus.sparse.shape[1], corpus.dense.shape[1]
         network = Network(shape, *widths, corpus.intent_count, corpus.scheme)

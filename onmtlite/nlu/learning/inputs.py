@@ -19,19 +19,22 @@ from onmtlite.nlu.message import Matrix
 class Block:
     """One featurizer's share of the input."""
 
+    origin: int  # the featurizer's number, or -1 for the pieces' descriptions
     is_dense: bool
     width: int
     scale: float  # gives a typical row the length 1
 
     @classmethod
-    def of(cls, matrix: Matrix, previous: Self | None) -> Self:
+    def of(cls, origin: int, matrix: Matrix, previous: Self | None) -> Self:
         if previous:
-            return cls(previous.is_dense, matrix.shape[1], previous.scale)
+            return cls(origin, previous.is_dense, matrix.shape[1], previous.scale)
         if is_dense(matrix):
             squares, rows = np.vdot(matrix, matrix), len(matrix)
         else:
             squares, rows = np.vdot(matrix.data, matrix.data), int(np.count_nonzero(np.diff(matrix.indptr)))
-        return cls(is_dense(matrix), matrix.shape[1], float(np.sqrt(rows / squares)) if squares else 1.0)
+        return cls(
+            origin, is_dense(matrix), matrix.shape[1], float(np.sqrt(rows / squares)) if squares else 1.0
+        )
 
 
 @dataclass(frozen=True)
@@ -40,14 +43,18 @@ class Inputs:
     blocks: list[Block]  # the descriptions', then each featurizer's
 
     @classmethod
-    def fit(cls, sentences: Sequence[Sequence[Piece]], tokens: list[Matrix], previous: Self | None) -> Self:
+    def fit(cls, lessons: Lessons, previous: Self | None) -> Self:
         known = previous.descriptions if previous else Columns()
-        descriptions = known.extended(chain.from_iterable(_descriptions(sentences)))
-        olds: Sequence[Block | None] = previous.blocks[1:] if previous else [None] * len(tokens)
-        return cls(descriptions, [Block(False, len(descriptions), 1.0), *map(Block.of, tokens, olds)])
+        descriptions = known.extended(chain.from_iterable(_descriptions(lessons.sentences)))
+        olds = {block.origin: block for block in previous.blocks} if previous else {}
+        blocks = map(Block.of, lessons.origins, lessons.tokens, map(olds.get, lessons.origins))
+        return cls(descriptions, [Block(-1, False, len(descriptions), 1.0), *blocks])
 
-    def widths(self, dense: bool) -> list[int]:
-        return [block.width for block in self.blocks if block.is_dense == dense]
+    def growth(self, previous: Self, dense: bool) -> tuple[list[int], list[int]]:
+        """The old and the new widths of the sparse blocks, or of the dense ones."""
+        olds = {block.origin: block.width for block in previous.blocks}
+        blocks = [block for block in self.blocks if block.is_dense == dense]
+        return [olds.get(block.origin, 0) for block in blocks], [block.width for block in blocks]
 
     def matrices(self, lessons: Lessons) -> tuple[csr_matrix, np.ndarray]:
         """The sparse and the dense features of all pieces, for training."""

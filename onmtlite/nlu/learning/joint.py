@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from onmtlite.nlu.learning.blocks import sentence_blocks, token_blocks
+from onmtlite.nlu.learning.blocks import sentence_blocks, token_block_origins, token_blocks
 from onmtlite.nlu.learning.confidence import Judge
 from onmtlite.nlu.learning.deep import DeepModel
 from onmtlite.nlu.learning.lessons import Lessons
@@ -58,7 +58,8 @@ class JointModel:
         spans = list(map(scheme.spans, annotated, sentences)) or [[] for _ in sentences]
         token_counts = [len(example.tokens) for example in task.examples]
         tokens = token_blocks(task.examples, task.featurizers)
-        lessons = Lessons(sentences, spans, token_counts, labels, len(names), scheme, tokens)
+        origins = token_block_origins(task.examples[0], task.featurizers)
+        lessons = Lessons(sentences, spans, token_counts, labels, len(names), scheme, tokens, origins)
         tagger = WideTagger.fit(lessons, f"{plan.title}'s linear tagger") if scheme.types else None
         deep = DeepModel.fit(lessons, shape, plan, previous.deep if previous else None)
         return cls(names, cutter, wide, tagger, deep, Judge.of(sentences))

@@ -22,6 +22,7 @@ class Lessons:
     label_count: int
     scheme: Scheme
     tokens: list[Matrix]  # of each featurizer, [all tokens, width]
+    origins: list[int]  # the numbers of those featurizers
 
     @property
     def lengths(self) -> np.ndarray:

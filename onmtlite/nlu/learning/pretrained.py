@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer
 
+from onmtlite.devices import limit_kernel_caches
 from onmtlite.errors import UserError
 from onmtlite.models.layers.products import freeze, linear
 from onmtlite.nlu.learning.progress import with_progress
@@ -31,23 +32,21 @@ class PretrainedEncoder:
             self._tokenizer = AutoTokenizer.from_pretrained(
                 source, cache_dir=cache_dir, trust_remote_code=False
             )
-            self._model = AutoModel.from_pretrained(
-                source, cache_dir=cache_dir, trust_remote_code=False, dtype=torch.float32
-            ).eval()
+            self._model = AutoModel.from_pretrained(source, cache_dir=cache_dir, trust_remote_code=False)
         except (OSError, ValueError, RuntimeError) as error:
             cause = (
-                "the folder holds no model"
-                if Path(source).is_dir()
-                else "it is no folder, and the hub did not give it"
+                "the folder holds no model" if Path(source).is_dir() else "no such folder, and no download"
             )
+            detail = str(error).strip().partition("\n")[0]
             raise UserError(
-                f"Cannot load the weights {source} for LanguageModelFeaturizer: {cause} "
-                f"({str(error).strip().partition(chr(10))[0]}). Set model_weights to a hub name or a folder."
+                f"Cannot load the weights {source} for LanguageModelFeaturizer: {cause} ({detail}). "
+                "Set model_weights to a name on the Hugging Face hub, or to a folder."
             ) from None
         if not self._tokenizer.is_fast:
             raise UserError(
                 f"The tokenizer of {source} gives no offsets; choose weights with a tokenizer.json."
             )
+        self._model.float().eval()
         self.width = int(self._model.config.hidden_size)
         positions = getattr(self._model.config, "max_position_embeddings", 0)
         # RoBERTa and its kin set two positions aside.
@@ -58,6 +57,7 @@ class PretrainedEncoder:
             if type(layer) is nn.Linear:
                 layer.__class__ = _FastLinear
         freeze(self._model)
+        limit_kernel_caches()
 
     def encode(
         self, messages: Sequence[Message], shows_progress: bool

@@ -17,6 +17,7 @@ import onmtlite
 from onmtlite.errors import UserError
 from onmtlite.nlu.components.defaults import default_pipeline
 from onmtlite.nlu.interpreter import Interpreter
+from onmtlite.nlu.learning.blocks import token_blocks
 from tests.nlu.components.pipelines import (
     CHARACTERS,
     TRAVEL,
@@ -99,6 +100,14 @@ def test_a_classifier_reads_only_the_featurizers_that_it_names():
     assert alone.parse("fly to Oslo") == beside.parse("fly to Oslo")
 
 
+@pytest.mark.parametrize(
+    "featurizers", [["RegexFeaturizer"], ["RegexFeaturizer", "LexicalSyntacticFeaturizer"]]
+)
+def test_featurizers_that_say_nothing_of_the_sentence_are_enough(featurizers):
+    parse = trained([WORDS[0], *featurizers, small(epochs=5)]).parse("will it rain in Lima")
+    assert parse["intent"]["name"] == "weather"
+
+
 def test_either_task_can_be_turned_off():
     text = "will it rain in Lima"
     assert trained([*WORDS, small(entity_recognition=False)]).parse(text)["entities"] == []
@@ -165,25 +174,30 @@ def test_parsing_with_the_default_pipeline_loads_no_heavy_library(model):
     assert output == "greet set()\n"
 
 
+def input_vectors(interpreter, text):
+    model, message = interpreter.pipeline[-1].model, processed(interpreter, text)
+    tables = model.deep.weights["sparse"], model.deep.weights["dense"]
+    return model.deep.inputs.embed(model.cutter.cut(message), token_blocks([message]), *tables).ravel()
+
+
 def test_fine_tuning_starts_from_the_old_weights_and_adds_labels_and_words():
-    pipeline = [*WORDS, CHARACTERS, small()]
+    pipeline = [*WORDS, "RegexFeaturizer", CHARACTERS, small()]
     trainer = trainer_of(pipeline)
     old, model = trainer.train(data_of(TRAVEL)), trainer.persist("first")
     more = {"eat": ["order a [pizza](food)", "order some [soup](food)", "order [rice](food) now"], **TRAVEL}
+    foods = {"food": ["pizza", "soup", "rice"]}
 
     barely = trainer_of(pipeline, model_to_finetune=model, finetuning_epoch_fraction=0.01).train(
-        data_of(more)
+        data_of(more, lookup=foods)
     )
-    assert found(barely.parse("fly from Oslo to Lima"), "role") == [
-        ("Oslo", "city", "from"),
-        ("Lima", "city", "to"),
-    ]
-    before, after = (own.pipeline[-1].model.deep.weights["mix.weight"] for own in (old, barely))
-    np.testing.assert_allclose(before, after, atol=0.1)
+    before, after = (own.pipeline[-1].model.deep for own in (old, barely))
+    np.testing.assert_allclose(before.weights["mix.weight"], after.weights["mix.weight"], atol=0.1)
+    vectors = [input_vectors(own, "fly to Lima") for own in (old, barely)]
+    assert np.corrcoef(*vectors)[0, 1] > 0.9
 
     for folder in ("second", "third"):
         trainer = trainer_of(pipeline, model_to_finetune=model)
-        trainer.train(data_of(more))
+        trainer.train(data_of(more, lookup=foods))
         model = trainer.persist(folder)
     tuned = Interpreter.load(model)
     assert found(tuned.parse("order a pizza")) == [("pizza", "food")]

@@ -84,8 +84,9 @@ def test_embedding_one_sentence_agrees_with_the_training_matrices():
     message.features.insert(1, Features("dense", rng.random((len(message.tokens), 3), np.float32)))
     pieces, tokens = Cutter(seams={"letter digit"}, symbols={"+"}).cut(message), token_blocks([message])
     assert [piece.token for piece in pieces] == [0, 1, 2, 2, -1, 3]
-    inputs = Inputs.fit([pieces], tokens, None)
-    matrices = inputs.matrices(Lessons([pieces], [[]], [len(message.tokens)], None, 0, None, tokens))
+    lessons = Lessons([pieces], [[]], [len(message.tokens)], None, 0, None, tokens, [0, 1, 2])
+    inputs = Inputs.fit(lessons, None)
+    matrices = inputs.matrices(lessons)
     weights = [rng.random((matrix.shape[1], 4), np.float32) for matrix in matrices]
     plain = sum(matrix @ weight for matrix, weight in zip(matrices, weights, strict=True))
     np.testing.assert_allclose(inputs.embed(pieces, tokens, *weights), plain, rtol=1e-5)

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from onmtlite.errors import UserError
+from onmtlite.nlu.components import patterns
 from onmtlite.nlu.components.defaults import default_pipeline
 from onmtlite.nlu.interpreter import Interpreter
 from tests.nlu.components.pipelines import TRAVEL, data_of, processed, trained, trainer_of
@@ -38,6 +39,16 @@ def test_whitespace_tokens(text, wanted):
 )
 def test_a_token_pattern_splits_tokens_further(pattern, wanted):
     assert words(trained([{"name": "WhitespaceTokenizer", "token_pattern": pattern}]), "at 5pm") == wanted
+
+
+def test_a_token_pattern_that_backtracks_for_ever_is_given_up_for_the_whole_message(monkeypatch, caplog):
+    monkeypatch.setattr(patterns, "MOST_SECONDS", 0.02)
+    interpreter, tokens = (
+        trained([{"name": "WhitespaceTokenizer", "token_pattern": "(a|aa)+$"}]),
+        ["a" * 80 + "b"] * 50,
+    )
+    assert words(interpreter, " ".join(tokens)) == tokens
+    assert caplog.text.count("takes too long") == 1
 
 
 def test_a_broken_token_pattern_is_refused():

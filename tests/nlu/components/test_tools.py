@@ -1,0 +1,41 @@
+"""The scores of tools/nlu_accuracy.py, on which the documented figures rest."""
+
+import importlib.util
+from pathlib import Path
+
+import pytest
+
+from onmtlite.nlu.message import Message
+from tests.nlu.components.pipelines import TRAVEL, data_of
+
+
+@pytest.fixture(scope="module")
+def tool():
+    spec = importlib.util.spec_from_file_location(
+        "nlu_accuracy", Path(__file__).parents[3] / "tools/nlu_accuracy.py"
+    )
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def test_a_partly_found_entity_counts_for_tokens_but_not_for_spans(tool):
+    def cities(*spans):
+        return [{"start": start, "end": end, "entity": "city"} for start, end in spans]
+
+    test = Message({"text": "New York to Oslo", "entities": cities((0, 8), (12, 16))})
+    parse = {"text_tokens": [[0, 3], [4, 8], [9, 11], [12, 16]], "entities": cities((4, 8), (12, 16))}
+    assert (tool.span_f1([test], [parse]), tool.token_f1([test], [parse])) == (0.5, 0.8)
+
+
+def test_a_set_is_trained_and_scored(tool):
+    Path("toy").mkdir()
+    for name, intents in {
+        "train": TRAVEL,
+        "test": {"greet": ["hello", "will it rain in [Lima](city)"]},
+    }.items():
+        data_of(intents)
+        Path("nlu.yml").rename(f"toy/{name}.yml")
+    row = dict(zip(tool.COLUMNS, tool.measure(Path(), "toy/train", None), strict=True))
+    assert (row["Accuracy"], row["Span F1"], row["False fallbacks"]) == ("50.0", "100.0", "0.0")
+    assert float(row["Gibberish falls back"]) > 90
