@@ -93,6 +93,8 @@ class TextFile:
                 yield ""
                 continue
             fields, filled = line.split("\t"), len(line.rstrip("\t").split("\t"))
+            if not width and self.options.tsv_quoted is None and _are_all_quoted(fields):
+                raise self._unsure_of_quotes(number)
             width = width or (len(fields) if columns or len(fields) == 1 else 2)
             if width == filled == 1 and not (self.is_shared or columns):
                 yield self._unquoted(fields[0], number)
@@ -112,11 +114,18 @@ class TextFile:
                 )
             return field
         if is_quoted is None and '""' in field[1:-1]:
-            raise UserError(
-                f"{self.path}:{number}: the quotes look like a spreadsheet's. If so, add -tsv_quoted; "
-                "if they are part of the text, -tsv_quoted false."
-            )
+            raise self._unsure_of_quotes(number)
         return field[1:-1].replace('""', '"') if is_quoted else field
+
+    def _unsure_of_quotes(self, number: int) -> UserError:
+        return UserError(
+            f"{self.path}:{number}: the quotes look like a spreadsheet's. If so, add -tsv_quoted; "
+            "if they are part of the text, -tsv_quoted false."
+        )
+
+
+def _are_all_quoted(fields: list[str]) -> bool:
+    return len(fields) > 1 and all(map(_QUOTED.fullmatch, fields))
 
 
 def idle_text_options(files: Iterable[TextFile]) -> set[str]:

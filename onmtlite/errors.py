@@ -30,7 +30,11 @@ def explain_os_error(error: OSError) -> str:
 
 def require_extra(module: str, extra: str) -> None:
     if not find_spec(module):
-        raise UserError(f"This needs onmtlite's `{extra}` extra; run pip install 'onmtlite[{extra}]'.")
+        # Never the bare name, which would ask a package index for whatever it has under it.
+        raise UserError(
+            f"This needs onmtlite's `{extra}` extra. In its folder, run pip install '.[{extra}]'; "
+            f"for a wheel or a git URL, pip install 'onmtlite[{extra}] @ URL'."
+        )
 
 
 def suggestion(typed: str, choices: Iterable[str]) -> str:

@@ -13,6 +13,7 @@ SPECIALS = ("<unk>", "<blank>", "<s>", "</s>")
 UNK, PAD, BOS, EOS = range(len(SPECIALS))
 
 _NUMBER = re.compile(r"-?\d[\d.,e+-]*")
+_IN_QUOTES = re.compile('".+"')
 _WITH_COUNT = re.compile(r".+[,;]\d+")
 
 
@@ -73,10 +74,12 @@ def read_word_list(path: str, floor: int = 0, encoding: str | None = None) -> li
 
 
 def _refuse_spreadsheet(path: str, rows: Sequence[tuple[int, list[str]]]) -> None:
-    """Its title, or its commas, would pass for tokens."""
+    """Its title, commas or quotes would pass for tokens."""
     if len(rows) < 3:
         return
     (number, first), *others = rows
+    if all(_IN_QUOTES.fullmatch(fields[0]) for _, fields in others):
+        raise UserError(f"{path}:{others[0][0]}: every token is in quotes; save the file without them.")
     if all(len(fields) == 1 and _WITH_COUNT.fullmatch(fields[0]) for _, fields in others):
         raise UserError(
             f"{path}:{others[0][0]}: put a tab between a token and its count, not a comma or semicolon."

@@ -42,10 +42,10 @@ def check(folder: Path, source: str) -> None:
     expect("`demo` extra", call(folder, onmtlite, "demo", status=1))
     expect("`serve` extra", call(folder, programs / "onmt_server", "-model", "any", status=1))
     call(folder, onmtlite, "examples")
-    for language, text in (("en", "good morning"), ("zh", "你好")):
+    for language, text, intent in (("en", "good morning", "greet"), ("zh", "你好", "问候")):
         call(project := folder / "configs" / "nlu" / language, onmtlite, "nlu", "train")
         expect(
-            '"name": "greet"',
+            f'"name": "{intent}"',
             call(project, onmtlite, "nlu", "parse", "--text", text).partition("entities")[0],
         )
     (folder / "pairs.tsv").write_text("a b\tb a\n" * 9)
@@ -54,7 +54,7 @@ def check(folder: Path, source: str) -> None:
     )
     call(folder, programs / "onmt_train", "-data", "d", "-preset", "tiny", "-train_steps", "1")
     call(folder, programs / "onmt_translate", "-model", "model", "-src", "pairs.tsv", "-max_length", "2")
-    call(folder, *install, "onmtlite[demo]")  # as the message said
+    call(folder, *install, f"onmtlite[demo] @ {source}")  # as the message said
     right = expect(r"Wholly right: .* \(([\d.]+)%\)", call(folder, onmtlite, "demo", "-train_steps", "150"))
     print(right[0])
     if float(right[1]) < LEAST_RIGHT:
@@ -68,7 +68,7 @@ def main() -> None:
         call(folder, "git", "clone", "-q", ROOT, "clone")
         call(folder, sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", folder / "clone")
         (wheel,) = folder.glob("*.whl")
-        check(folder / "from-wheel", str(wheel))
+        check(folder / "from-wheel", wheel.as_uri())
         check(folder / "from-git", f"git+{ROOT.as_uri()}")
     print("Both installs work.")
 

@@ -94,6 +94,7 @@ def test_media_lists_and_configs(save):
     [
         (["token\tcount", "a\t3", "b\t2"], read_word_list, "file:1: only this line has no count"),
         (["a,3", "b,2", "c,1"], read_word_list, "not a comma or semicolon"),
+        (['"a"\t3', '"b"\t2', '"c"\t1'], read_word_list, "file:2: every token is in quotes"),
         (["My vectors", "a 0.5 1"], lambda path: read_word_vectors(path, [Vocab("a")]), "file:1: .* title"),
         (["a,0.5,1"], lambda path: read_word_vectors(path, [Vocab("a")]), "file:1: .* spaces between"),
         (["a 0,5 1,5"], lambda path: read_word_vectors(path, [Vocab("a")]), "file:1: .* decimal points"),
@@ -195,6 +196,7 @@ def test_tatoebas_columns_and_a_spreadsheets_export():
         ([("1", "a", "b"), ("2", "c", "d", "e")], "-tsv_columns 2 3", "t:2: there are 4 columns, and not 3"),
         ([("a", "b")], "-tsv_columns 1 3", "t:1: there are only 2 columns"),
         ([('"a', 'b"')], "-tsv_quoted", "t:1: a quoted field does not end"),
+        ([(), ('"a"', '"b"')], "", "t:2: the quotes look like"),
         ([("a", "b")], "-tsv_columns 1", "takes two numbers"),
     ],
 )
