@@ -14,15 +14,11 @@ from onmtlite.data.transforms.reuse import GivenTransformOptions
 from onmtlite.devices import pick_device
 from onmtlite.errors import UserError
 from onmtlite.inference.engine import EngineOptions
+from onmtlite.inference.job import DecodingBatchOptions, Job
 from onmtlite.inference.mbr import MbrOptions, read_mbr_search
 from onmtlite.inference.phrase_table import read_phrase_table
-from onmtlite.inference.translator import (
-    CtcOptions,
-    DecodingBatchOptions,
-    EnsembleOptions,
-    Job,
-    LineTranslator,
-)
+from onmtlite.inference.scorer import CtcOptions, EnsembleOptions
+from onmtlite.inference.translator import LineTranslator
 from onmtlite.options import Options, Settings
 from onmtlite.search.base import SearchOptions
 

@@ -23,10 +23,11 @@ from onmtlite.data.corpora.mixture import LoaderOptions
 from onmtlite.data.corpora.opening import read_pipelines
 from onmtlite.data.corpora.pipeline import PipelineOptions
 from onmtlite.data.corpora.sampling import SampleFolderOptions, dumped, first_chunks
-from onmtlite.data.corpora.vocabularies import VocabFileOptions, VocabSizeOptions
+from onmtlite.data.corpora.vocabularies import VocabFileOptions
 from onmtlite.data.loader import BatchOptions
 from onmtlite.data.media.source import MEDIA, DataTypeOptions, FolderOptions
 from onmtlite.data.prepared_pools import WeightOptions
+from onmtlite.data.vocab_sizes import VocabSizeOptions
 from onmtlite.devices import tune_process
 from onmtlite.errors import Stopped
 from onmtlite.inference.scorer import greedy_ids

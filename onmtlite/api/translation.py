@@ -10,8 +10,8 @@ from onmtlite.api.calls import PathLike, our_errors, settings_of
 from onmtlite.api.decoding import LoadedModel
 from onmtlite.api.results import Translation, translation_of
 from onmtlite.errors import UserError
+from onmtlite.inference.job import Job, Line
 from onmtlite.inference.results import Result
-from onmtlite.inference.translator import Job, Line
 
 OPTIONS = decoding.OPTIONS
 

@@ -19,12 +19,9 @@ from onmtlite.data.features import attach_features
 from onmtlite.devices import tune_process
 from onmtlite.errors import BadLine, UserError
 from onmtlite.files import STANDARD_STREAM, is_stream, open_output
+from onmtlite.inference.job import Job, Line
 from onmtlite.inference.report import TranslationReport, TranslationReportOptions
 from onmtlite.inference.results import Output
-from onmtlite.inference.translator import (
-    Job,
-    Line,
-)
 from onmtlite.metrics import BleuOptions
 from onmtlite.options import Settings
 from onmtlite.options.config_file import read_mapping

@@ -15,6 +15,7 @@ from onmtlite.data.media.source import DataTypeOptions, MediaSource
 from onmtlite.data.shards import SIDES
 from onmtlite.data.subword import SubwordLearningOptions, learn_subword_model, read_subword_model
 from onmtlite.data.tokenizer import Tokenizer
+from onmtlite.data.vocab_sizes import VocabSizeOptions
 from onmtlite.errors import UserError
 from onmtlite.files import is_stream
 from onmtlite.options import Options, Settings
@@ -54,17 +55,10 @@ class GivenVocabOptions(Options):
     tgt_vocab: str | None = Field(None, description="A list of target tokens, one a line, best first.")
 
 
-class VocabOptions(GivenVocabOptions):
+class VocabOptions(VocabSizeOptions, GivenVocabOptions):
     """Vocabulary."""
 
     share_vocab: bool = Field(False, description="One vocabulary for both sides, set by the src options.")
-    src_vocab_size: int = Field(50000, gt=0, description="Most source tokens, besides the four special ones.")
-    tgt_vocab_size: int = Field(50000, gt=0, description="Most target tokens, besides the four special ones.")
-    src_words_min_frequency: int = Field(0, ge=0, description="Leave out rarer source tokens.")
-    tgt_words_min_frequency: int = Field(0, ge=0, description="Leave out rarer target tokens.")
-    vocab_size_multiple: int = Field(
-        1, gt=0, le=1024, description="Fill vocabularies up to a multiple of this."
-    )
 
 
 class ReusedLexicon:

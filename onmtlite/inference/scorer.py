@@ -5,16 +5,37 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from onmtlite.batch import Batch, Source
 from onmtlite.inference.ctc import CtcPrefixScorer
 from onmtlite.models.seq2seq import Seq2Seq, StepState
+from onmtlite.options import Options
 from onmtlite.search.base import SearchOptions
 from onmtlite.search.beam import beam_search
 from onmtlite.vocab import UNK
 
 DEFAULT_CTC_WEIGHT = 0.3
+
+
+class EnsembleOptions(Options):
+    """Scoring."""
+
+    avg_raw_probs: bool = Field(
+        False, description="Average an ensemble's probabilities, not their logarithms."
+    )
+
+
+class CtcOptions(Options):
+    """Scoring."""
+
+    ctc_weight: float = Field(
+        DEFAULT_CTC_WEIGHT,
+        ge=0,
+        lt=1,
+        description="For a model trained with -lambda_ctc: CTC's share in search.",
+    )
 
 
 @dataclass

@@ -2,94 +2,41 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice, pairwise
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import torch
-from pydantic import Field
 
 from onmtlite.aligned import TextFile
 from onmtlite.batch import Batch, Source
 from onmtlite.checkpoint.format import Checkpoint, require_one_lexicon
 from onmtlite.checkpoint.shortlist import Shortlist
-from onmtlite.data.batching import BatchLimit, BatchType
+from onmtlite.data.batching import BatchLimit
 from onmtlite.data.collation import collate_sources
 from onmtlite.data.lexicon import Example, Lexicon, Side
 from onmtlite.data.transforms.reuse import for_translating
 from onmtlite.errors import BadLine
 from onmtlite.inference.ctranslate2_engine import CTranslate2Engine
 from onmtlite.inference.engine import Engine, EngineOptions
+from onmtlite.inference.job import Job, Line
 from onmtlite.inference.mbr import rank_by_agreement
 from onmtlite.inference.native_engine import NativeEngine
 from onmtlite.inference.results import Output, Result
-from onmtlite.inference.scorer import DEFAULT_CTC_WEIGHT, EnsembleScorer, ModelScorer
+from onmtlite.inference.scorer import CtcOptions, EnsembleOptions, EnsembleScorer, ModelScorer
 from onmtlite.inference.shortlist_search import require_plain_softmax
 from onmtlite.memory import in_pieces
 from onmtlite.models.front_ends.base import FrontEnd
 from onmtlite.models.layers.products import freeze
 from onmtlite.models.seq2seq import Seq2Seq
-from onmtlite.options import Options, Settings
-from onmtlite.search.base import Hypothesis, Request, SearchOptions
+from onmtlite.options import Settings
+from onmtlite.search.base import Hypothesis, Request
 from onmtlite.vocab import SPECIALS, UNK
 
 WINDOW_LINES = 2000  # sorted by length together
 WINDOW_FILES = 256
-
-
-class DecodingBatchOptions(Options):
-    """Batches."""
-
-    batch_size: int = Field(30, gt=0, description="Sentences or tokens in a batch; 1 answers line by line.")
-    batch_type: BatchType = Field("sents", description="The unit of -batch_size.")
-
-
-class EnsembleOptions(Options):
-    """Scoring."""
-
-    avg_raw_probs: bool = Field(
-        False, description="Average an ensemble's probabilities, not their logarithms."
-    )
-
-
-class CtcOptions(Options):
-    """Scoring."""
-
-    ctc_weight: float = Field(
-        DEFAULT_CTC_WEIGHT,
-        ge=0,
-        lt=1,
-        description="For a model trained with -lambda_ctc: CTC's share in search.",
-    )
-
-
-class Line(NamedTuple):
-    source: str
-    reference: str | None = None
-    prefix: str = ""  # the output must start with this
-    content: bytes | None = None  # of an image or recording, of which `source` is then only the name
-
-
-@dataclass(frozen=True)
-class Job:
-    """How some lines are to be translated."""
-
-    search: SearchOptions
-    batches: DecodingBatchOptions = field(default_factory=DecodingBatchOptions)
-    attention: bool = False  # give it with each output
-    replacements: dict[str, str] | None = None  # if given, <unk> becomes the attended word or its entry here
-    name: str = "input"  # of the lines, for errors
-    mbr: int = 0  # if positive, the outputs are chosen among this many candidates
-    scores: bool = True  # if false, an engine may save the work of scoring the outputs
-    searches: bool = True  # if false, only the references are scored
-
-    @cached_property
-    def engine_search(self) -> SearchOptions:
-        """What the engine is asked for."""
-        wider = {"beam_size": self.mbr, "n_best": self.mbr}
-        return self.search.model_copy(update=wider) if self.mbr else self.search
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from typing import Self
 
 import torch
 
+from onmtlite.inference.job import Job, Line
 from onmtlite.inference.results import Result
-from onmtlite.inference.translator import Job, Line, LineTranslator
+from onmtlite.inference.translator import LineTranslator
 from onmtlite.streams import stream_count, use_threads
 
 # A worker cannot be interrupted, so it takes little at a time: this many short lines, and fewer long ones.

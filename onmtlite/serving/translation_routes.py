@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query, Request, UploadFile
 from fastapi.responses import JSONResponse, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from onmtlite.inference.translator import Line
+from onmtlite.inference.job import Line
 from onmtlite.serving.batcher import Batcher
 from onmtlite.serving.bodies import JsonBody
 from onmtlite.serving.messages import Answer, Clone, Done, Failed, Input, answers

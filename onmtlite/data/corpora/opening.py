@@ -9,13 +9,14 @@ from onmtlite.data.corpora.index import IndexedCorpus
 from onmtlite.data.corpora.mixture import LoaderOptions, Mixture
 from onmtlite.data.corpora.pipeline import Pipeline
 from onmtlite.data.corpora.reader import Encoder, jobs_of
-from onmtlite.data.corpora.vocabularies import VocabFileOptions, VocabSizeOptions, read_lexicon
+from onmtlite.data.corpora.vocabularies import VocabFileOptions, read_lexicon
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.prepared import Dataset
 from onmtlite.data.shards import SIDES
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.transforms.affixes import Prefix, Suffix
 from onmtlite.data.transforms.reuse import is_split_already
+from onmtlite.data.vocab_sizes import VocabSizeOptions
 from onmtlite.errors import UserError
 from onmtlite.options import Settings
 from onmtlite.options.corpora import VALIDATION, read_corpora

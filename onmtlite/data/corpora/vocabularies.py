@@ -8,6 +8,7 @@ from onmtlite.data.corpora.pipeline import Pipeline
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.shards import SIDES
 from onmtlite.data.tokenizer import Tokenizer
+from onmtlite.data.vocab_sizes import VocabSizeOptions
 from onmtlite.errors import UserError
 from onmtlite.files import is_stream
 from onmtlite.options import Options, Settings
@@ -38,18 +39,6 @@ class VocabFileOptions(Options):
         named = read_mapping("src_feats_vocab", self.src_feats_vocab)
         names = list(pipeline.corpus.src_feats) or [""] * pipeline.src.features
         return [str(named.get(name, f"{self.path('src')}_feat{number}")) for number, name in enumerate(names)]
-
-
-class VocabSizeOptions(Options):
-    """Vocabulary (with a `data:` block)."""
-
-    src_vocab_size: int = Field(50000, gt=0, description="Most source tokens, besides the four special ones.")
-    tgt_vocab_size: int = Field(50000, gt=0, description="Most target tokens, besides the four special ones.")
-    src_words_min_frequency: int = Field(0, ge=0, description="Leave out rarer source tokens.")
-    tgt_words_min_frequency: int = Field(0, ge=0, description="Leave out rarer target tokens.")
-    vocab_size_multiple: int = Field(
-        1, gt=0, le=1024, description="Fill vocabularies up to a multiple of this."
-    )
 
 
 def read_lexicon(

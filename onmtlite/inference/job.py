@@ -1,0 +1,45 @@
+"""What a translator is asked to do."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from pydantic import Field
+
+from onmtlite.data.batching import BatchType
+from onmtlite.options import Options
+from onmtlite.search.base import SearchOptions
+
+
+class DecodingBatchOptions(Options):
+    """Batches."""
+
+    batch_size: int = Field(30, gt=0, description="Sentences or tokens in a batch; 1 answers line by line.")
+    batch_type: BatchType = Field("sents", description="The unit of -batch_size.")
+
+
+class Line(NamedTuple):
+    source: str
+    reference: str | None = None
+    prefix: str = ""  # the output must start with this
+    content: bytes | None = None  # of an image or recording, of which `source` is then only the name
+
+
+@dataclass(frozen=True)
+class Job:
+    """How some lines are to be translated."""
+
+    search: SearchOptions
+    batches: DecodingBatchOptions = field(default_factory=DecodingBatchOptions)
+    attention: bool = False  # give it with each output
+    replacements: dict[str, str] | None = None  # if given, <unk> becomes the attended word or its entry here
+    name: str = "input"  # of the lines, for errors
+    mbr: int = 0  # if positive, the outputs are chosen among this many candidates
+    scores: bool = True  # if false, an engine may save the work of scoring the outputs
+    searches: bool = True  # if false, only the references are scored
+
+    @cached_property
+    def engine_search(self) -> SearchOptions:
+        """What the engine is asked for."""
+        wider = {"beam_size": self.mbr, "n_best": self.mbr}
+        return self.search.model_copy(update=wider) if self.mbr else self.search
