@@ -66,7 +66,9 @@ def write(path: str | Path, header: Header, arrays: Mapping[str, np.ndarray]) ->
         )
     try:
         with atomic_path(path) as temporary:
-            save_file(dict(arrays), temporary, {_HEADER_KEY: text})
+            # safetensors reads an array's memory as it lies, whatever its strides.
+            in_order = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+            save_file(in_order, temporary, {_HEADER_KEY: text})
     except (OSError, SafetensorError) as error:
         raise UserError(f"Cannot write {path}: {error}.") from None
 

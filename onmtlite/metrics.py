@@ -10,11 +10,13 @@ import regex
 from pydantic import Field
 from sacrebleu.metrics import BLEU, CHRF, TER
 
+from onmtlite.errors import UserError
 from onmtlite.options import Options
 
 MetricName = Literal["BLEU", "chrF", "TER"]
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+MOST_RESAMPLED_LINES = 50_000_000  # sacrebleu holds them all at once, in up to 80 bytes each
 _WORD = regex.compile(rf"[{_UNSPACED}]\p{{M}}*|[[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]+", regex.V1)
 _ROUGE_NAMES = {"rouge1": "ROUGE-1", "rouge2": "ROUGE-2", "rougeL": "ROUGE-L"}
 
@@ -78,6 +80,11 @@ def paired_bootstrap(
 ) -> Comparison:
     from sacrebleu.significance import PairedTest
 
+    if samples * len(outputs) > MOST_RESAMPLED_LINES:
+        raise UserError(
+            f"{samples} resamples of {len(outputs)} lines are more than {MOST_RESAMPLED_LINES} lines in all; "
+            "lower -bootstrap_samples, or compare fewer lines."
+        )
     systems = [("baseline", baseline), ("system", outputs)]
     signatures, results = PairedTest(systems, {name: _metric(name, options)}, references, "bs", samples)()
     ((key, signature),) = signatures.items()

@@ -4,10 +4,12 @@ import multiprocessing
 import sys
 from collections.abc import Callable
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 from threading import Lock
 from typing import Any
 
 from onmtlite.registry import has_components_from
+from onmtlite.storage import scratch_folder
 
 _starting = Lock()
 
@@ -17,7 +19,9 @@ def spawn(target: Callable[..., object], *arguments: Any) -> BaseProcess:
 
     So the script is hidden, unless it defines components that the worker may need.
     """
-    process = multiprocessing.get_context("spawn").Process(target=target, args=arguments)
+    process = multiprocessing.get_context("spawn").Process(
+        target=_begin, args=(scratch_folder(), target, *arguments)
+    )
     with _starting:
         script = vars(sys.modules["__main__"])
         names = () if has_components_from("__main__") else ("__spec__", "__file__")
@@ -28,3 +32,8 @@ def spawn(target: Callable[..., object], *arguments: Any) -> BaseProcess:
         finally:
             script.update(hidden)
     return process
+
+
+def _begin(scratch: Path, target: Callable[..., object], *arguments: Any) -> None:
+    scratch_folder(scratch)
+    target(*arguments)

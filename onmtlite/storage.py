@@ -3,13 +3,13 @@
 import atexit
 import os
 import re
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from glob import escape, glob
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile, mkdtemp
+from tempfile import TemporaryDirectory, TemporaryFile, gettempdir, mkdtemp
 from threading import Lock
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -21,6 +21,7 @@ _WITH_SECRETS = re.compile(r"(?<=\w://)(?:[^\s/@\"]*@)?([^\s?\"]*)(?:\?[^\s\"]*[
 
 _copies: dict[str, tuple[str, Path]] = {}  # by URL: the version that was fetched, and where it lies
 _fetching = Lock()
+_scratch: list[Path] = []
 
 
 def is_url(path: str | Path) -> bool:
@@ -50,7 +51,7 @@ def local_path(path: str | Path) -> str:
     with _fetching, _remote(url, "read") as (store, key):
         version, (fetched, copy) = _version(store, key), _copies.get(url, ("", None))
         if copy is None or fetched != version:
-            new = Path(mkdtemp(dir=_scratch()), "copy")
+            new = Path(mkdtemp(dir=_made_scratch()), "copy")
             try:
                 store.get_file(key, str(new))
             except BaseException:
@@ -92,9 +93,13 @@ def version_of(path: str) -> str | list[int]:
 def is_file(path: str) -> bool:
     if not is_url(path):
         return Path(path).is_file()
-    with _remote(path, "read") as (store, key), suppress(FileNotFoundError):
-        return store.info(key)["type"] == "file"  # its `isfile` would hide a refusal
-    return False
+    with _remote(path, "read") as (store, key):
+        try:
+            return store.info(key)["type"] == "file"  # its `isfile` would hide a refusal
+        except FileNotFoundError as error:
+            if _http_status(error) != 404:
+                raise
+            return False
 
 
 def is_same_file(path: str, other: str) -> bool:
@@ -174,10 +179,17 @@ def _remote(url: str, verb: str) -> Iterator[tuple[Any, str]]:
         yield store, key
     except UserError:
         raise
-    except FileNotFoundError:
+    except FileNotFoundError as error:
+        if (status := _http_status(error)) != 404:
+            raise UserError(f"Cannot {verb} {url}: the server answered {status}.") from None
         raise UserError(f"Cannot {verb} {url}: there is no such file or bucket.") from None
     except Exception as error:  # each store's client has error classes of its own
         raise UserError(f"Cannot {verb} {url}: {str(error).rstrip('.') or type(error).__name__}.") from None
+
+
+def _http_status(error: FileNotFoundError) -> int:
+    """fsspec turns every HTTP error into this one."""
+    return getattr(error.__cause__, "status", 404)
 
 
 def plain_path(path: str) -> str:
@@ -193,7 +205,15 @@ def _version(store: Any, key: str) -> str:
     return repr(sorted((name, str(value)) for name, value in about.items() if name.lower() in marks))
 
 
-@cache
-def _scratch() -> str:
-    atexit.register(shutil.rmtree, folder := mkdtemp(prefix="onmtlite."), ignore_errors=True)
-    return folder
+def scratch_folder(parents: Path | None = None) -> Path:
+    """Where copies go, once there are any. A worker adopts its `parents`, as it may be killed."""
+    if not _scratch:
+        _scratch.append(parents or Path(gettempdir(), f"onmtlite.{secrets.token_hex(8)}"))
+        if not parents:
+            atexit.register(shutil.rmtree, _scratch[0], ignore_errors=True)
+    return _scratch[0]
+
+
+def _made_scratch() -> Path:
+    scratch_folder().mkdir(0o700, exist_ok=True)
+    return scratch_folder()

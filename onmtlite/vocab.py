@@ -91,7 +91,11 @@ def _refuse_spreadsheet(path: str, rows: Sequence[tuple[int, list[str]]]) -> Non
 
 
 def _rows(path: str, encoding: str | None) -> Iterator[tuple[int, list[str]]]:
-    """Only ASCII blanks part the fields, as other programs' tokens may hold other spaces."""
+    """Tabs part the fields, or else ASCII spaces, as other programs' tokens may hold other spaces."""
     for number, line in enumerate(read_lines(path, encoding), 1):
-        if fields := [field for field in line.replace("\t", " ").split(" ") if field]:
+        separator = "\t" if "\t" in line.rstrip(" \t") else " "
+        first, *rest = (field.strip(" \t") for field in line.split(separator))
+        fields = list(filter(None, [first, *rest]))
+        counts_a_blank = separator == "\t" and not first and len(fields) == 1 and _NUMBER.fullmatch(fields[0])
+        if fields and not counts_a_blank:
             yield number, fields

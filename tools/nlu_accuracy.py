@@ -17,9 +17,8 @@ from typing import Any
 
 from onmtlite.errors import UserError
 from onmtlite.nlu.components.defaults import default_pipeline
-from onmtlite.nlu.components.fallback import FALLBACK_INTENT
 from onmtlite.nlu.formats import load_data
-from onmtlite.nlu.message import Entity, Message
+from onmtlite.nlu.message import FALLBACK_INTENT, Entity, Message
 from onmtlite.nlu.trainer import Trainer
 
 SETS = [

@@ -62,6 +62,9 @@ class Logs:
         self._logger.handlers, level, self._logger.propagate = self._before
         self._logger.setLevel(level)
 
+    def show_from(self, level: str) -> None:
+        self._logger.setLevel(level)
+
     def configure(self, options: LogOptions) -> None:
         self._logger.removeHandler(self._early)
         if options.log_file:

@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from onmtlite.errors import BadLine
+from onmtlite.aligned import TextFile
+from onmtlite.errors import BadLine, UserError
+from onmtlite.files import is_stream
 
 SEPARATOR = "￨"  # U+FFE8, as in OpenNMT
 
@@ -11,6 +13,19 @@ SEPARATOR = "￨"  # U+FFE8, as in OpenNMT
 def split_token(token: str, features: int) -> list[str]:
     """The word, then its features. For a plain model the separator is text like any other."""
     return token.split(SEPARATOR) if features else [token]
+
+
+def first_words(text: TextFile) -> list[str]:
+    """Of the first line that has any. A pipe cannot be looked into without using it up."""
+    return [] if is_stream(text.path) else next(filter(None, map(str.split, text.lines())), [])
+
+
+def refuse_target_features(targets: TextFile) -> None:
+    if (words := first_words(targets)) and all(SEPARATOR in word.strip(SEPARATOR) for word in words):
+        raise UserError(
+            f"{targets} starts with {words[0]}, but target features are not supported. "
+            f"Remove them, or give -n_src_feats 0 to read {SEPARATOR} as text."
+        )
 
 
 def count_fields(tokens: Counter[str], features: int) -> list[Counter[str]]:

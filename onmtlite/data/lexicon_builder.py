@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import Field
 
 from onmtlite.aligned import TextFile, TextOptions
-from onmtlite.data.features import SEPARATOR, count_fields
+from onmtlite.data.features import SEPARATOR, count_fields, first_words, refuse_target_features
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.media.source import DataTypeOptions, MediaSource
 from onmtlite.data.shards import SIDES
@@ -144,12 +144,8 @@ class NewLexicon:
         given = self._text.n_src_feats
         if given == 0:
             return 0
-        src, tgt = (_first_words(files[side][0]) for side in SIDES)
-        if tgt and all(SEPARATOR in word.strip(SEPARATOR) for word in tgt):
-            raise UserError(
-                f"{files['tgt'][0]} starts with {tgt[0]}, but target features are not supported. "
-                f"Remove them, or give -n_src_feats 0 to read {SEPARATOR} as text."
-            )
+        refuse_target_features(files["tgt"][0])
+        src = first_words(files["src"][0])
         if given is None and src and all("|" in word.strip("|") for word in src):
             logger.warning(
                 f"{src[0]} is read as one word; features are joined by {SEPARATOR} (U+FFE8), not by |."
@@ -188,11 +184,6 @@ def lexicon_builder(settings: Settings) -> NewLexicon | ReusedLexicon:
 
 def _by_frequency(counts: Counter[str], unseen: Sequence[str] = ()) -> list[str]:
     return sorted({*counts, *unseen}, key=lambda word: (-counts[word], word))
-
-
-def _first_words(text: TextFile) -> list[str]:
-    """Of the first line that has any. A pipe cannot be looked into without using it up."""
-    return [] if is_stream(text.path) else next(filter(None, map(str.split, text.lines())), [])
 
 
 def _clean_lines(texts: Sequence[tuple[Tokenizer, Sequence[TextFile]]]) -> Iterator[str]:

@@ -23,6 +23,7 @@ WORD_MARK = "▁"
 
 # SentencePiece's BPE trainer aborts the process on a word of more than 65535 characters.
 _LONGEST_SAMPLED_LINE = 4000
+MOST_SAMPLED_CHARACTERS = 100_000_000  # learning a unigram model takes about 22 bytes for each
 
 
 class SubwordLearningOptions(Options):
@@ -33,7 +34,9 @@ class SubwordLearningOptions(Options):
         1.0, ge=0.98, le=1, description="Share of characters that get a piece; try 0.9995 for Chinese."
     )
     subword_sample_size: int = Field(
-        1_000_000, gt=0, description="Learn from a random sample of at most this many lines."
+        1_000_000,
+        gt=0,
+        description="Learn from a random sample of at most this many lines, or 100 million characters.",
     )
     seed: int = Field(3435, description="Seed of that sample.")
 
@@ -78,16 +81,23 @@ def read_subword_model(path: str) -> bytes:
 
 
 def parse_model(model: bytes) -> Any:
-    from sentencepiece import sentencepiece_model_pb2  # slow to import
-
+    try:
+        from sentencepiece import sentencepiece_model_pb2  # slow to import
+    except Exception as error:  # protobuf's VersionError, which its older releases lack
+        raise UserError(
+            f"sentencepiece needs a newer protobuf; run pip install -U protobuf. ({error})"
+        ) from None
     return sentencepiece_model_pb2.ModelProto.FromString(model)  # type: ignore[attr-defined]
 
 
 def _reservoir_sample(lines: Iterable[str], size: int, rng: random.Random) -> list[str]:
     sample: list[str] = []
+    characters = 0
     for seen, line in enumerate(lines):
         if seen < size:
             sample.append(line)
+            if (characters := characters + len(line)) >= MOST_SAMPLED_CHARACTERS:
+                size = len(sample)
         elif (slot := rng.randrange(seen + 1)) < size:
             sample[slot] = line
     return sample

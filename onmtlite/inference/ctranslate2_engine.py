@@ -1,6 +1,7 @@
 """Search by CTranslate2, on a checkpoint that is converted as it is loaded."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -22,6 +23,8 @@ from onmtlite.search.base import Hypothesis, Request, SearchOptions
 from onmtlite.vocab import BOS, EOS, PAD, SPECIALS
 
 _NEVER_OUTPUT = [[SPECIALS[PAD]], [SPECIALS[BOS]]]
+_NO_MEMORY = re.compile("out of memory|ALLOC_FAILED|failed to allocate|bad_alloc")
+_MOST_FOR_TOP_P_ON_GPU = 8192
 _BANNED = -1e9  # a beam wider than the choices is filled with outputs that score below this
 
 
@@ -90,11 +93,13 @@ class CTranslate2Engine:
                 use_vmap=self._has_shortlist,
                 return_scores=scores,
                 return_end_token=True,
-                **_strategy(options, len(self._tgt.vocab)),
+                **_strategy(options, len(self._tgt.vocab), self._translator.device),
             )
         except RuntimeError as error:
-            if "memory" in str(error):  # CTranslate2 has no exception class for it
+            if _NO_MEMORY.search(str(error)):  # CTranslate2 has no exception classes
                 raise MemoryError from None
+            if "is not found or cannot be loaded" in str(error):
+                raise UserError(f"CTranslate2 needs CUDA 12's libraries on a GPU: {error}.") from None
             raise
         return [self._hypotheses(result, options, alpha) for result in results]
 
@@ -146,13 +151,16 @@ class CTranslate2Engine:
         return sorted(found, key=lambda hypothesis: -hypothesis.score)[: options.n_best]
 
 
-def _strategy(options: SearchOptions, vocab_size: int) -> dict[str, Any]:
+def _strategy(options: SearchOptions, vocab_size: int, device: str) -> dict[str, Any]:
     if not options.samples:
         return {"beam_size": options.beams, "num_hypotheses": options.n_best}
+    top_k = options.random_sampling_topk if 0 < options.random_sampling_topk < vocab_size else 0
+    if device == "cuda" and options.random_sampling_topp and (top_k or vocab_size) > _MOST_FOR_TOP_P_ON_GPU:
+        top_k = _MOST_FOR_TOP_P_ON_GPU
     return {
         "beam_size": 1,
         "num_hypotheses": options.beams,
-        "sampling_topk": options.random_sampling_topk if 0 < options.random_sampling_topk < vocab_size else 0,
+        "sampling_topk": top_k,
         "sampling_topp": options.random_sampling_topp or 1,
         "sampling_temperature": options.random_sampling_temp,
     }

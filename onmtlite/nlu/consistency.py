@@ -4,12 +4,12 @@ import logging
 from collections.abc import Iterator
 
 from onmtlite.nlu.formats.domain import Domain
-from onmtlite.nlu.message import Message
+from onmtlite.nlu.message import FALLBACK_INTENT, Message
 from onmtlite.nlu.training_data import TrainingData
 
 logger = logging.getLogger(__name__)
 
-_IN_EVERY_DOMAIN = {"restart", "back", "out_of_scope", "session_start", "nlu_fallback"}
+_IN_EVERY_DOMAIN = {"restart", "back", "out_of_scope", "session_start", FALLBACK_INTENT}
 
 
 def conflicts(data: TrainingData) -> Iterator[str]:

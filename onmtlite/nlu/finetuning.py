@@ -27,30 +27,14 @@ def check_config(old: StoredModel, config: PipelineConfig, components: Sequence[
                 raise UserError(f"{now.where}{refusal}: {change}.")
 
 
-def with_old_intents(old: StoredModel, data: TrainingData) -> TrainingData:
-    """A label without examples would be forgotten, so it gets the model's own, if it has kept them."""
-    labels = labels_of(data)
-    missing = {kind: set(names) - set(labels[kind]) for kind, names in old.labels.items()}
-    if not any(missing.values()):
-        return replace(data, responses=old.responses | data.responses)
+def with_old_data(old: StoredModel, data: TrainingData) -> TrainingData:
+    """The linear models start anew, so what has no examples is forgotten. A model may have kept its own."""
     if not (kept := old.training_data()):
-        kind, names = next((kind, names) for kind, names in missing.items() if names)
-        raise UserError(
-            f"The data has no examples of {len(names)} of the {kind} that {old.path} knows "
-            f"({listed(names)}), so fine-tuning would lose them. Add their examples, or start from a model "
-            "trained with --persist-nlu-data."
-        )
+        _check_coverage(old, data)
+        return replace(data, responses=old.responses | data.responses)
     texts = {example.text for example in data.training_examples}
-    added = [
-        example
-        for example in kept.training_examples
-        if example.text not in texts
-        and (
-            example.full_intent in missing["intents"]
-            or any(entity["entity"] in missing["entities"] for entity in example.get("entities", []))
-        )
-    ]
-    logger.info("Adding %d examples from %s, for the labels that the data lacks.", len(added), old.path)
+    added = [example for example in kept.training_examples if example.text not in texts]
+    logger.info("Adding %d examples that %s has kept.", len(added), old.path)
     regexes = {regex["name"] for regex in data.regex_features}
     tables = {table["name"] for table in data.lookup_tables}
     return TrainingData(
@@ -60,6 +44,22 @@ def with_old_intents(old: StoredModel, data: TrainingData) -> TrainingData:
         [table for table in kept.lookup_tables if table["name"] not in tables] + data.lookup_tables,
         old.responses | data.responses,
     )
+
+
+def _check_coverage(old: StoredModel, data: TrainingData) -> None:
+    remedy = "Add their examples, or start from a model trained with --persist-nlu-data."
+    labels = labels_of(data)
+    for kind, counts in old.labels.items():
+        if names := counts.keys() - labels[kind].keys():
+            raise UserError(
+                f"The data has no examples of {len(names)} of the {kind} that {old.path} knows "
+                f"({listed(names)}), so fine-tuning would lose them. {remedy}"
+            )
+        if names := {name for name, count in counts.items() if labels[kind][name] < count}:
+            logger.warning(
+                "These %s have fewer examples than before, and the missing ones will be forgotten: %s. %s",
+                *(kind, listed(names), remedy),
+            )
 
 
 def hand_over(old: StoredModel, components: Sequence[Component], epoch_fraction: float) -> None:

@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any, Self
 
 from onmtlite.nlu.component import Component
+from onmtlite.nlu.composing import composed, respell
 from onmtlite.nlu.formats.reading import PathLike
 from onmtlite.nlu.message import Message
 from onmtlite.nlu.parse_result import blank_message, result_of, update_responses
@@ -54,10 +55,13 @@ class Interpreter:
     def process(self, texts: Iterable[str], time: Any = None) -> Iterator[Message]:
         """The messages as the last component leaves them."""
         rest = iter(texts)
-        while batch := [blank_message(text, time) for text in islice(rest, BATCH_SIZE)]:
+        while given := list(islice(rest, BATCH_SIZE)):
+            batch = [blank_message(composed(text), time) for text in given]
             if worded := [message for message in batch if message.text.strip() and not read_payload(message)]:
                 for component in self.pipeline:
                     component.process_batch(worded, **self.context)
                 for message in worded:
                     update_responses(message, self.context.get("responses", {}))
+            for message, text in zip(batch, given, strict=True):
+                respell(message, text)
             yield from batch

@@ -7,7 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 Entity = dict[str, Any]  # entity, start, end and value; maybe role and group; once extracted, more
+Span = tuple[int, int]  # of a text; the end is excluded
 Matrix = Any  # a float32 NumPy array, or a SciPy CSR matrix
+
+FALLBACK_INTENT = "nlu_fallback"
+TOKEN_PATTERNS = "token_patterns"  # the key that lists, for each token, the regexes and lookups that match it
 
 
 class Token(NamedTuple):

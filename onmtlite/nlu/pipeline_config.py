@@ -22,3 +22,8 @@ class Step:
 class PipelineConfig:
     language: str
     pipeline: tuple[Step, ...] = ()
+
+
+def language_code(language: str) -> str:
+    """`zh` for `zh-CN` or `zh_TW`."""
+    return language.replace("_", "-").partition("-")[0].lower()

@@ -46,6 +46,8 @@ def train(
     **context: Any,
 ) -> tuple[Trainer, Interpreter, str | None]:
     """Always train. The model is saved only if there is a `path`, which is a folder."""
+    if misplaced := sorted(context.keys() & {"dry_run", "force_training"}):
+        raise UserError(f"train always trains; {misplaced[0]} is an argument of train_project.")
     if path is None and (storage or fixed_model_name or persist_nlu_training_data):
         raise UserError("storage, fixed_model_name and persist_nlu_training_data need a path to save to.")
     trainer = Trainer(nlu_config, False, model_to_finetune, finetuning_epoch_fraction)

@@ -7,6 +7,7 @@ from typing import Any
 
 from onmtlite.errors import UserError
 from onmtlite.nlu import finetuning
+from onmtlite.nlu.composing import compose_data
 from onmtlite.nlu.config.building import build, complete, report_parameters
 from onmtlite.nlu.config.checks import check_data, check_pipeline
 from onmtlite.nlu.config.reading import ConfigLike, load_config
@@ -48,9 +49,12 @@ class Trainer:
         self._epoch_fraction = finetuning_epoch_fraction
         if self._old:
             finetuning.check_config(self._old, self.config, self.pipeline)
-        elif finetuning_epoch_fraction != 1:
-            logger.warning("The epoch fraction has no effect without a model to fine-tune.")
+        has_epochs = any("epochs" in step.parameters for step in self.config.pipeline)
+        if finetuning_epoch_fraction != 1 and not (self._old and has_epochs):
+            lacking = "a component that has epochs" if self._old else "a model to fine-tune"
+            logger.warning("The epoch fraction has no effect without %s.", lacking)
         self._trained: tuple[TrainingData, Fingerprint] | None = None
+        self._is_used = False
 
     def fingerprint(self, data: TrainingData) -> Fingerprint:
         start = [self._old.fingerprint.model_id, self._epoch_fraction] if self._old else None
@@ -58,9 +62,12 @@ class Trainer:
 
     def train(self, data: TrainingData, **context: Any) -> Interpreter:
         """`data` is left as it is. The keyword arguments reach every component's `train` and `process`."""
+        if self._is_used:  # an earlier interpreter keeps its components
+            self.pipeline = [build(step, self.config) for step in self.config.pipeline]
+        self._is_used, self._trained = True, None
         fingerprint = self.fingerprint(data)
         if self._old:
-            data = finetuning.with_old_intents(self._old, data)
+            data = finetuning.with_old_data(self._old, data)
         if self._validates:
             data.validate()
         context["responses"] = deepcopy(data.responses)
@@ -70,7 +77,7 @@ class Trainer:
             check_data(self.pipeline, data)
         if self._old:
             finetuning.hand_over(self._old, self.pipeline, self._epoch_fraction)
-        copy = deepcopy(data)
+        copy = compose_data(deepcopy(data))
         for position, component in enumerate(self.pipeline):
             started = time.perf_counter()
             component.prepare_partial_processing(self.pipeline[:position], context)
@@ -87,5 +94,6 @@ class Trainer:
         if not self._trained:
             raise UserError("Train the pipeline before saving it.")
         file = new_model_path(path, fixed_model_name)
-        model_file.write(file, self.config, self.pipeline, *self._trained, persist_nlu_training_data)
+        keeps_data = persist_nlu_training_data or bool(self._old and self._old.has_training_data)
+        model_file.write(file, self.config, self.pipeline, *self._trained, keeps_data)
         return file

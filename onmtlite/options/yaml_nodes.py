@@ -7,6 +7,11 @@ import yaml
 
 from onmtlite.errors import UserError
 
+_HINTS = {
+    "\t": " Indent with spaces, not tabs.",
+    "\xa0": " Replace the no-break space on this line or the one above.",
+    "```": " Remove the lines of backticks.",
+}
 MAX_DEPTH = 50  # of nested lists and mappings
 MAX_ALIASED = 1_000_000  # the nodes and characters that a file's aliases may stand for
 
@@ -45,10 +50,17 @@ def compose(text: str, name: str) -> yaml.Node | None:
     try:
         return yaml.compose(text, _LimitedLoader)
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise UserError(f"{name}:{line}: not valid YAML: {error.problem}.") from None
+        raise not_yaml(error, text, name) from None
     except yaml.YAMLError as error:
         raise UserError(f"{name}: not valid YAML: {str(error).splitlines()[0]}.") from None
+
+
+def not_yaml(error: yaml.MarkedYAMLError, text: str, name: str) -> UserError:
+    """With a hint at what cannot be seen, or came along in copying."""
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    near = "\n".join(text.split("\n")[max(line - 2, 0) : line])
+    hint = next((hint for sign, hint in _HINTS.items() if sign in near), "")
+    return UserError(f"{name}:{line}: not valid YAML: {error.problem}.{hint}")
 
 
 def place(name: str, node: yaml.Node) -> str:

@@ -1,8 +1,6 @@
 """The application: routes that every server has, around those of its models."""
 
-import asyncio
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Iterable
 from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
@@ -12,32 +10,11 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from onmtlite import __version__
-from onmtlite.serving.batcher import Batcher
 from onmtlite.serving.bodies import explain
 from onmtlite.serving.guard import Failure, Guard
 from onmtlite.serving.meters import Meters
-from onmtlite.serving.model_config import ModelEntry
 from onmtlite.serving.options import HttpOptions
-from onmtlite.serving.pages import openapi_page, trial_page
-from onmtlite.serving.pool import Pool
-from onmtlite.serving.translation_routes import failure, translation_routes
-
-
-def translation_app(entries: Iterable[ModelEntry], options: HttpOptions) -> FastAPI:
-    pool, meters = Pool(entries), Meters()
-    pool.start()
-    batcher = Batcher(options.workers, meters.batch_lines.observe)
-    meters.models_loaded.set_function(lambda: sum(bool(model.loaded) for model in pool.models.values()))
-
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with batcher:
-            watch = asyncio.create_task(pool.keep_tidy())
-            yield
-            watch.cancel()
-
-    routers = [translation_routes(pool, batcher, options), trial_page(options.root)]
-    return guarded_app(routers, options, meters, failure, lifespan)
+from onmtlite.serving.pages import openapi_page
 
 
 def guarded_app(

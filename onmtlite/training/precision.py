@@ -27,7 +27,7 @@ class Precision:
     def __init__(self, options: PrecisionOptions, device: torch.device) -> None:
         fastest = torch.bfloat16 if has_fast_bf16(device) else torch.float32
         self._device, self._dtype = device, _TYPES.get(options.model_dtype, fastest)
-        if self._dtype == torch.bfloat16 and device.type == "cuda" and not torch.cuda.is_bf16_supported():
+        if self._dtype == torch.bfloat16 and device.type == "cuda" and not has_fast_bf16(device):
             raise UserError("This GPU has no bf16; use -model_dtype fp16.")
         self.scaler = torch.amp.GradScaler(device.type, enabled=self._dtype == torch.float16)
 

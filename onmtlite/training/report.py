@@ -82,11 +82,12 @@ class Reporter:
     def is_due(self, step: int) -> bool:
         return step % self.options.report_every == 0
 
-    def step(self, step: int, learning_rate: float, is_last: bool) -> None:
+    def step(self, step: int, learning_rate: float, is_last: bool) -> float | None:
+        """The cross-entropy, if it was reported."""
         self._bar.update()
         self.has_stepped, self._learning_rate = True, learning_rate
         if not (is_last or self.is_due(step)):
-            return
+            return None
         self.window = self.window.over(self._team)
         scores, now = self.window.scores(), time.perf_counter()
         extras = self.window.extras()
@@ -109,6 +110,7 @@ class Reporter:
         self._plot("progress", {**scores, **extras, "tgtper": tgt_speed, "lr": learning_rate}, step)
         self._since_validation.merge(self.window)
         self.window, self._window_started, self._speed = Statistics(), now, tgt_speed
+        return scores["xent"]
 
     def validation(self, step: int, scores: Mapping[str, float], patience: int | None) -> None:
         trained, self._since_validation = self._since_validation, Statistics()

@@ -22,6 +22,8 @@ from onmtlite.training.validation import Validator
 
 logger = logging.getLogger(__name__)
 
+HOPELESS_CROSS_ENTROPY = 1000  # an RNN saturates, so its weights can explode and its loss stay finite
+
 
 class Update(NamedTuple):
     batches: list[Examples]  # of all ranks
@@ -98,7 +100,9 @@ class Trainer(Loop[Update]):
         if work.time_is_up:
             state.clock.run_out()
         is_last = work.ends_data_or_steps or work.time_is_up
-        self.reporter.step(state.step, rate, is_last)
+        cross_entropy = self.reporter.step(state.step, rate, is_last)
+        if cross_entropy and cross_entropy > HOPELESS_CROSS_ENTROPY:
+            raise self.diverged(f"the cross-entropy is {cross_entropy:.3g}")
         signal = self.team.highest(0 if is_last else work.stop.signal)
         with self.reporter.paused():
             if self._validate_and_save(is_last, must_save=bool(signal)):
@@ -147,6 +151,7 @@ class Trainer(Loop[Update]):
         snapshot = state.snapshot(self.team)
         if self.team.leads:
             self.saver.save(snapshot, outdated)
+        self.team.wait_for_lead()
 
     def _validate(self, validator: Validator) -> dict[str, float]:
         model = self.state.model.eval()

@@ -14,8 +14,9 @@ import pytest
 import soundfile
 
 from onmtlite import container
+from onmtlite.data import subword
 from onmtlite.errors import UserError
-from tests.helpers import ROOT, write_lines
+from tests.helpers import ROOT, refused, run, write_lines
 
 MEMORY, SECONDS = 1 << 30, 60  # of processor time; without the limits, these inputs need far more of one
 LAUGHS = "a0: &a0 [ha, ha]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
@@ -80,3 +81,17 @@ def test_a_header_that_could_not_be_read_is_not_written(monkeypatch):
     with pytest.raises(UserError, match="smaller vocabulary"):
         container.write("m.pt", {"words": ["a"] * 30}, {})
     assert not list(Path().iterdir())
+
+
+def test_too_large_a_bootstrap_is_refused():
+    Path("text").write_text("a b\n" * 600)
+    assert "lower -bootstrap_samples" in refused(
+        "score text -ref text -baseline text -bootstrap_samples 100000"
+    )
+
+
+def test_subwords_are_learnt_from_a_bounded_sample(monkeypatch):
+    monkeypatch.setattr(subword, "MOST_SAMPLED_CHARACTERS", 50)
+    Path("text").write_text("abcde fghi\n" * 100)
+    log = run("preprocess -train_src text -train_tgt text -save_data d -subword bpe -share_vocab")
+    assert "from 5 lines" in log

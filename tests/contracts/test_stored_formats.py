@@ -89,3 +89,9 @@ def test_written_files_honour_the_umask():
     finally:
         os.umask(before)
     assert stat.S_IMODE(os.stat("m.pt").st_mode) == 0o640
+
+
+def test_an_array_is_stored_by_its_values_whatever_its_strides():
+    array = torch.arange(6).view(2, 3).numpy().T
+    container.write("m.pt", {}, {"a": array})
+    assert container.read_arrays("m.pt", "")["a"].tolist() == array.tolist()

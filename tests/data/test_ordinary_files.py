@@ -239,3 +239,11 @@ def test_paths_may_hold_spaces_brackets_and_any_script():
     assert "already finished" in run(train)
     run(f"translate -model '{at}/模 型' -src '{at}/t r.src' -output '{at}/вы ход' -max_length 2")
     assert len(read_lines(f"{at}/вы ход")) == 9
+
+
+def test_target_features_are_refused_in_a_data_block_too():
+    write_table("t.tsv", [("a b", "a￨X b￨Y")])
+    command = "build_vocab -data '{c: {path_src: t.tsv}}' -src_vocab v -share_vocab"
+    assert "target features are not supported" in refused(command)
+    run(f"{command} -n_src_feats 0")
+    assert "a￨X" in read_word_list("v")

@@ -3,7 +3,11 @@
 import gzip
 import re
 import shutil
+import subprocess
+import sys
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from threading import Thread
 
 import pytest
 import s3fs
@@ -149,3 +153,27 @@ def test_a_file_url_is_that_file(toy, half_trained):
 def test_secrets_are_cut_from_urls():
     text = 'Cannot read https://me:pw@host/m.pt?sig=a.b: no. Is "s3://b/k?x=1" there? a@b.'
     assert storage.without_secrets(text) == 'Cannot read https://host/m.pt: no. Is "s3://b/k" there? a@b.'
+
+
+def test_a_killed_workers_copies_go_with_its_parent():
+    worker = "import fsspec, os; from onmtlite import storage; fsspec.filesystem('memory').pipe('a', b'1'); "
+    worker += "print(storage.local_path('memory://a'), flush=True); os._exit(0)"
+    parent = "import sys; from onmtlite.processes import spawn; spawn(exec, sys.argv[1], {}).join()"
+    copy = subprocess.check_output([sys.executable, "-c", parent, worker], cwd=ROOT, text=True).strip()
+    assert copy.endswith("copy")
+    assert not Path(copy).parent.parent.exists()
+
+
+def test_an_http_refusal_is_not_taken_for_a_missing_file():
+    class Refusing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(403)
+
+        do_HEAD = do_GET
+
+    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
+        Thread(target=server.serve_forever).start()
+        try:
+            assert "answered 403" in refused(f"inspect http://127.0.0.1:{server.server_port}/m.pt")
+        finally:
+            server.shutdown()

@@ -171,6 +171,11 @@ def test_vocabulary_files_keep_odd_spaces_and_pass_over_blank_lines():
     assert read_word_list("vocab", floor=3) == ["a", "\u00a0", "b\u3000c"]
 
 
+def test_a_tab_ends_a_token_that_holds_spaces():
+    write_lines("vocab", ["New York\t5", "New Delhi\t4", " \t2", "\ufeff\t2", "a \t1"])
+    assert read_word_list("vocab", floor=1) == ["New York", "New Delhi", "a"]
+
+
 def test_sentencepieces_own_list_reads_but_has_no_counts():
     write_lines("m.vocab", ["<unk>\t0", "<s>\t0", "</s>\t0", "▁a\t-2.5"])
     assert Vocab(read_word_list("m.vocab")).words == ["▁a"]

@@ -209,3 +209,9 @@ def test_data_in_another_encoding(encoding):
     )
     run(f"nlu convert --data nlu.md --out nlu.yml -f yaml --encoding {encoding}")
     assert Path("nlu.yml").read_text("utf-8").count("北京") == 2
+
+
+def test_rasas_log_flags():
+    write_project()
+    assert "Trained" not in run("nlu train --quiet")
+    assert "Trained" in run("nlu train --force -vv")

@@ -121,3 +121,15 @@ def test_data_that_nothing_uses_is_named():
     with warnings_logged() as warnings:
         Trainer(config(*QUICK[:3]), skip_validation=True).train(data)
     assert not warnings
+
+
+def test_bare_names_long_names_and_pythons_none():
+    steps = [
+        "tokenizer_whitespace",
+        {"name": "rasa.nlu.featurizers.CountVectorsFeaturizer", "max_features": "None", "min_df": None},
+    ]
+    loaded = load_config({"pipeline": steps}).pipeline
+    assert [(step.name, step.parameters) for step in loaded] == [
+        ("WhitespaceTokenizer", {}),
+        ("CountVectorsFeaturizer", {}),
+    ]

@@ -259,3 +259,25 @@ def test_reading_takes_linear_time():
         return time.process_time() - started
 
     assert seconds(6400) < 80 * seconds(400)  # quadratic time would take 256 times as long
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("README.md", "# Data\n## Intents\n- greet\n## Content\nWords.\n"),
+        ("stories.md", "## internet down\n* complain\n  - restart_router\n"),
+        ("log.json", '{"a": 1}\n{"a": 2}\n'),
+        ("faces.json", '["\\ud83d\\ude42"]'),
+    ],
+)
+def test_other_files_in_the_data_folder_are_skipped(name, text):
+    write("data/nlu.yml", DATA)
+    write(f"data/{name}", text)
+    assert contents(load_data("data")) == contents(load_data("data/nlu.yml"))
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"), [("```yaml\nnlu:\n```", "backticks"), ('version:\xa0"3.1"\nnlu:\n', "no-break space")]
+)
+def test_what_came_along_in_copying_is_named(text, hint):
+    assert hint in error_of(load_data, write("a.yml", text))

@@ -146,3 +146,23 @@ def test_a_model_that_kept_its_data_keeps_its_intents_and_entities():
 def test_fine_tuning_names_what_differs_in_the_config(other, cause):
     train(config(), write("a.yml", DATA), "models")
     assert cause in error_of(Trainer, other, model_to_finetune="models")
+
+
+def test_kept_examples_last_through_every_fine_tuning():
+    train(config(), write("a.yml", DATA), "models", persist_nlu_training_data=True)
+    for text in ("howdy", "yo"):
+        more = write("b.yml", f"nlu:\n- intent: greet\n  examples: |\n    - {text}\n")
+        _, interpreter, _ = train(config(), more, "models", model_to_finetune="models")
+    for text in ("good morning", "howdy", "yo"):
+        assert interpreter.parse(text)["intent"]["name"] == "greet"
+
+
+def test_examples_that_fine_tuning_will_forget_are_named():
+    write_project()
+    run("nlu train")
+    edit("data/nlu.yml", "    - good morning\n", "")
+    assert "will be forgotten: greet." in run("nlu train --finetune")
+
+
+def test_the_function_that_always_trains_refuses_a_dry_run():
+    assert "train_project" in error_of(train, config(), write("a.yml", DATA), dry_run=True)

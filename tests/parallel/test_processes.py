@@ -158,3 +158,12 @@ def test_a_busy_port_is_named(toy):
         port = other_run.getsockname()[1]
         flags = f"-world_size 2 -cpu_ranks 0 -master_ip 127.0.0.1 -master_port {port}"
         assert f"Cannot listen on 127.0.0.1:{port}" in finish(start(f"-data {toy}/data {flags}"), 1)
+
+
+def test_a_failure_on_another_machine_is_one_clear_error(toy, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
+    flags = f"-data {toy}/data {TINY} -world_size 2 {FAULTY} {free_address()}"
+    healthy, failing = (start(f"{flags} -cpu_ranks {rank}", "refuse 1 3") for rank in (0, 1))
+    assert "the planted refusal" in finish(failing, 1)
+    assert "Lost contact with another rank" in (log := finish(healthy, 1))
+    assert "Traceback" not in log

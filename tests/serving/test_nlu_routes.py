@@ -1,13 +1,16 @@
 """Rasa's routes."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import yaml
 
 from onmtlite import __version__
 from onmtlite.nlu import Interpreter, train
-from tests.helpers import run
+from tests.helpers import ROOT, run
 from tests.nlu.assistant import DATA, config, write
 from tests.servers import serving
 
@@ -34,7 +37,7 @@ def test_parse_status_and_version(model, capsys):
         assert client.get("/version").json()["version"] == __version__
         assert "/model/parse" in client.get("/openapi.json").json()["paths"]
     run(f"inspect {model}")
-    assert yaml.safe_load(capsys.readouterr().out)["intents"] == ["book", "bye", "greet"]
+    assert yaml.safe_load(capsys.readouterr().out)["intents"] == {"book": 4, "bye": 4, "greet": 4}
 
 
 def test_failures_are_in_rasas_json(model):
@@ -56,3 +59,12 @@ def test_a_regular_expression_cannot_hang_the_server(model, caplog):
         assert client.post("/model/parse", json={"text": "a" * 200 + "!"}).json()["entities"] == []
         assert client.post("/model/parse", json={"text": "aaa"}).json()["entities"][0]["value"] == "aaa"
     assert "takes too long" in caplog.text
+
+
+def test_a_model_is_found_without_its_suffix_and_served_without_torch(model):
+    program = (
+        "import sys; from onmtlite.cli.serve import application; from onmtlite.options import Settings; "
+        "app, http = application(Settings({'model': sys.argv[1:]})); print(http.port, 'torch' in sys.modules)"
+    )
+    name = Path(model).resolve().with_suffix("")
+    assert subprocess.check_output([sys.executable, "-c", program, name], cwd=ROOT) == b"5005 False\n"

@@ -298,7 +298,7 @@ def test_a_remote_checkpoint_is_fetched_again_after_unloading(s3, s3_store):
         assert texts(post(client, ["a b c"])) == first != second
         client.get("/translator/unload_model/0")
         assert texts(post(client, ["a b c"])) == second
-    assert not list(Path(storage._scratch()).iterdir())
+    assert not list(storage.scratch_folder().iterdir())
 
 
 def test_a_signed_address_works_and_is_not_shown(half_trained, s3, s3_store):

@@ -160,6 +160,12 @@ def test_single_pass(train):
     assert checkpoints() == ["model_step_4.pt"]
 
 
+def test_a_run_whose_loss_explodes_but_stays_finite_stops(toy):
+    flags = "-rnn_size 16 -word_vec_size 8 -optim sgd -learning_rate 1e9 -max_grad_norm 0 -train_steps 5"
+    assert "diverged: the cross-entropy" in refused(f"train -data {toy}/data {flags}")
+    assert not checkpoints()
+
+
 def test_a_diverged_run_stops_and_saves_no_broken_weights(train):
     flags = "-learning_rate 1e38 -max_grad_norm 0 -save_checkpoint_steps 1 -keep_checkpoint 1 -log_file log"
     assert "diverged" in refused(f"{train} {flags}")

@@ -22,6 +22,7 @@ _COMMANDS = {
     "validate": "Check data against itself and the domain.",
     "convert": "Write data as YAML, JSON or Markdown.",
 }
+_LOG_LEVELS = {"quiet": "WARNING", "v": "INFO", "verbose": "INFO", "vv": "DEBUG", "debug": "DEBUG"}
 _HELP_FLAGS = {"-h", "-help", "--help"}
 
 
@@ -39,11 +40,14 @@ def dispatch(argv: list[str], logs: Logs) -> int | None:
     schema = Schema.of([command.Flags, LogOptions])
     if _HELP_FLAGS & set(words):
         aliases = ", ".join(f"-{alias} for -{flag}" for alias, flag in command.ALIASES.items())
-        note = f"\n\nRasa's spellings work too: two dashes, - for _, {aliases}."
+        note = f"\n\nRasa's spellings work too: two dashes, - for _, {aliases}. --quiet shows only warnings."
         print(help_text(f"onmtlite nlu {name} [options]", _COMMANDS[name] + note, schema))
         return None
     given: dict[str, Any] = {}
     for entry in read_flags(words):
+        if entry.name in _LOG_LEVELS and entry.name not in command.ALIASES and not entry.words:
+            logs.show_from(_LOG_LEVELS[entry.name])
+            continue
         if (flag := command.ALIASES.get(entry.name, entry.name)) not in schema:
             raise UserError(f"nlu {name} has no option {entry.name}.{suggestion(entry.name, schema)}")
         given[flag] = schema[flag].parse(entry)

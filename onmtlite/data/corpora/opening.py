@@ -10,6 +10,7 @@ from onmtlite.data.corpora.mixture import LoaderOptions, Mixture
 from onmtlite.data.corpora.pipeline import Pipeline
 from onmtlite.data.corpora.reader import Encoder, jobs_of
 from onmtlite.data.corpora.vocabularies import VocabFileOptions, read_lexicon
+from onmtlite.data.features import refuse_target_features
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.prepared import Dataset
 from onmtlite.data.shards import SIDES
@@ -38,6 +39,8 @@ def read_pipelines(data: str, settings: Settings, up_to_splitting: bool = False)
     pipelines = {name: Pipeline.read(name, corpus, settings, up_to_splitting) for name, corpus in corpora}
     if len({(own.src.features, *own.corpus.src_feats) for own in pipelines.values()}) > 1:
         raise UserError("All corpora must have the same features, in the same order.")
+    for pipeline in pipelines.values() if settings.given.get("n_src_feats") != 0 else ():
+        refuse_target_features(pipeline.texts[1])
     return pipelines
 
 

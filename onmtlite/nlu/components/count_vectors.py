@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any, ClassVar, Literal, Self
@@ -22,6 +22,7 @@ from onmtlite.registry import nlu_components
 _WORD = regex.compile(r"\w+")
 _NUMBER = regex.compile(r"\b[0-9]+\b")
 _ANY_NUMBER = "0"
+_LONG_WORD = 40  # such words are not cached, or clients could fill a server's memory with them
 
 
 @nlu_components.register("CountVectorsFeaturizer")
@@ -54,7 +55,11 @@ class CountVectorsFeaturizer(kinds.SparseFeaturizer):
             return self
 
         def idle(self) -> set[str]:
-            return set() if self.analyzer == "word" else {"stop_words"}
+            return set() if self.analyzer == "word" else {"stop_words", "OOV_token", "OOV_words"}
+
+        @property
+        def replaces_unseen(self) -> bool:
+            return bool(self.OOV_token) and self.analyzer == "word"
 
     ignored_parameters: ClassVar = (
         "use_shared_vocab",
@@ -73,7 +78,7 @@ class CountVectorsFeaturizer(kinds.SparseFeaturizer):
         options, examples = self.options, training_data.training_examples
         self._stop_words = _stop_words(options.stop_words)
         sentences = [[self._normalised(token.text) for token in example.tokens] for example in examples]
-        if options.OOV_token:
+        if options.replaces_unseen:
             seen = set(chain(*sentences, self.previous._known_words if self.previous else ()))
             self._known_words = frozenset(seen - set(map(self._normalised, options.OOV_words or ())))
             sentences = [self._words(example) for example in examples]
@@ -101,20 +106,23 @@ class CountVectorsFeaturizer(kinds.SparseFeaturizer):
         message.features.append(self._features(self._words(message)))
 
     def _features(self, words: list[str]) -> Features:
-        rows = [self._columns_of_word(word) for word in words]
+        rows = [(self._cached if len(word) < _LONG_WORD else self._columns_of)(word) for word in words]
         spans_words = self.options.analyzer == "char" or (
             self.options.analyzer == "word" and self.options.max_ngram > 1
         )
         whole = self._columns.find(self._ngrams(words)) if spans_words else list(chain.from_iterable(rows))
         return Features(self.alias, counts(rows, len(self._columns)), counts([whole], len(self._columns)))
 
+    def _columns_of(self, word: str) -> list[int]:
+        return self._columns.find(self._ngrams([word]))
+
     @cached_property
-    def _columns_of_word(self) -> Any:
-        return lru_cache(maxsize=1 << 14)(lambda word: self._columns.find(self._ngrams([word])))
+    def _cached(self) -> Callable[[str], list[int]]:
+        return lru_cache(maxsize=1 << 14)(self._columns_of)
 
     def _words(self, message: Message) -> list[str]:
         words = [self._normalised(token.text) for token in message.tokens]
-        if not self.options.OOV_token:
+        if not self.options.replaces_unseen:
             return words
         unseen = self._normalised(self.options.OOV_token)
         return [word if word in self._known_words else unseen for word in words]

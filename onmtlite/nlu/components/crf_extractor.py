@@ -1,5 +1,6 @@
 """Entities from a linear CRF over the spelling of each word and its neighbours."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
@@ -11,17 +12,18 @@ from scipy.sparse import csr_matrix, hstack
 from onmtlite.nlu import kinds
 from onmtlite.nlu.component import Arrays, Component, DataPart, Json
 from onmtlite.nlu.components.lexical import SPELLINGS, Window, around, checked_window, warn_of_parts_of_speech
-from onmtlite.nlu.components.regex_featurizer import TOKEN_PATTERNS
 from onmtlite.nlu.components.tagging import TaggingOptions, add_entities
 from onmtlite.nlu.learning.blocks import token_blocks
 from onmtlite.nlu.learning.linear_crf import LinearCrf, TaggedPieces
 from onmtlite.nlu.learning.pieces import Cutter, Piece
 from onmtlite.nlu.learning.sparse import Columns, is_dense, stack
 from onmtlite.nlu.learning.tags import Scheme
-from onmtlite.nlu.message import Message
+from onmtlite.nlu.message import TOKEN_PATTERNS, Message
 from onmtlite.nlu.pipeline_config import PipelineConfig
 from onmtlite.nlu.training_data import TrainingData
 from onmtlite.registry import nlu_components
+
+logger = logging.getLogger(__name__)
 
 _DENSE = "text_dense_features"
 _SPELLINGS = SPELLINGS | {"low": str.lower, "bias": lambda word: True}
@@ -63,6 +65,9 @@ class CRFEntityExtractor(kinds.EntityExtractor):
         warn_of_parts_of_speech(self)
         if not training_data.entity_examples:
             return
+        wants_vectors = any(_DENSE in names for names in options.features)
+        if wants_vectors and not any(map(is_dense, token_blocks(examples[:1], options.featurizers))):
+            logger.warning("%s: %s has no effect without a dense featurizer.", self.name, _DENSE)
         self._cutter, self._scheme = Cutter(), Scheme.of(examples, options.BILOU_flag)
         self._cutter.learn(examples)
         pairs = [(example, self._cutter.cut(example)) for example in examples]

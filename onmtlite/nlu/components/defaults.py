@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from onmtlite.nlu.pipeline_config import language_code
+
 _WITHOUT_SPACES = ("ja", "th", "lo", "km", "my")
 
 
 def default_pipeline(language: str) -> list[dict[str, Any]]:
-    code = language.replace("_", "-").split("-")[0].lower()
+    code = language_code(language)
     tokenizer, characters = "WhitespaceTokenizer", {"analyzer": "char_wb", "min_ngram": 1, "max_ngram": 4}
     if code == "zh":
         tokenizer = "JiebaTokenizer"

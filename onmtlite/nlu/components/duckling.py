@@ -14,6 +14,7 @@ from onmtlite.errors import UserError
 from onmtlite.nlu import kinds
 from onmtlite.nlu.components.tagging import add_entities
 from onmtlite.nlu.message import Entity, Message
+from onmtlite.nlu.pipeline_config import language_code
 from onmtlite.registry import nlu_components
 
 logger = logging.getLogger(__name__)
@@ -73,7 +74,7 @@ class DucklingEntityExtractor(kinds.EntityExtractor):
         form = {
             "text": message.text,
             "locale": options.locale,
-            "lang": None if options.locale else self.language.replace("_", "-").split("-")[0].upper(),
+            "lang": None if options.locale else language_code(self.language).upper(),
             "tz": options.timezone,
             "dims": json.dumps(options.dimensions) if options.dimensions else None,
             "reftime": _milliseconds(message.time),

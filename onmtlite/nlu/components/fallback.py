@@ -6,10 +6,8 @@ from pydantic import Field
 
 from onmtlite.nlu import kinds
 from onmtlite.nlu.component import Component
-from onmtlite.nlu.message import Message
+from onmtlite.nlu.message import FALLBACK_INTENT, Message
 from onmtlite.registry import nlu_components
-
-FALLBACK_INTENT = "nlu_fallback"
 
 
 @nlu_components.register("FallbackClassifier")

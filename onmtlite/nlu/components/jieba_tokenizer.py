@@ -11,7 +11,8 @@ from pydantic import Field
 
 from onmtlite.errors import UserError
 from onmtlite.nlu.component import Arrays, Json
-from onmtlite.nlu.components.tokenizers import Span, SpanTokenizer
+from onmtlite.nlu.components.tokenizers import SpanTokenizer
+from onmtlite.nlu.message import Span
 from onmtlite.nlu.pipeline_config import PipelineConfig
 from onmtlite.nlu.training_data import TrainingData
 from onmtlite.registry import nlu_components
@@ -52,7 +53,7 @@ class JiebaTokenizer(SpanTokenizer):
 
     @cached_property
     def _segmenter(self) -> Any:
-        """One of its own, so that the dictionaries of two models never mix."""
+        """One of its own, so that two models' words do not mix. Jieba shares only those of frequency 0."""
         shared = _plain_segmenter()
         if not self._entries:
             return shared

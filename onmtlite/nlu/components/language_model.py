@@ -5,12 +5,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import numpy as np
+from numpy.linalg import norm
 from pydantic import Field, model_validator
 
 from onmtlite.errors import UserError
 from onmtlite.nlu import kinds
 from onmtlite.nlu.component import Arrays, Component, Json
-from onmtlite.nlu.message import Features, Message
+from onmtlite.nlu.message import Features, Message, Token
 from onmtlite.nlu.pipeline_config import PipelineConfig
 from onmtlite.nlu.training_data import TrainingData
 from onmtlite.registry import nlu_components
@@ -27,6 +29,8 @@ USUAL_WEIGHTS = {
     "roberta": "roberta-base",
     "xlnet": "xlnet-base-cased",
 }
+_PROBE = Message({"text": "the same weights", "text_tokens": [Token("the", 0, 3)]})
+_ROUNDING = 0.01  # far more than processors differ by, and far less than models do
 
 
 @nlu_components.register("LanguageModelFeaturizer")
@@ -48,7 +52,8 @@ class LanguageModelFeaturizer(kinds.DenseFeaturizer):
 
     extra: ClassVar = "transformers"
 
-    _width: int | None = None  # of the vectors that training saw
+    _probe: np.ndarray | None = None  # the vector that the training's weights gave a fixed sentence
+    _was_folder = False
 
     @classmethod
     def required_components(cls) -> list[type[Component]]:
@@ -65,19 +70,29 @@ class LanguageModelFeaturizer(kinds.DenseFeaturizer):
     def _encoder(self) -> "PretrainedEncoder":
         from onmtlite.nlu.learning.pretrained import PretrainedEncoder
 
+        if self._was_folder and not self.outside_files():  # or its path would be taken for a name on the hub
+            raise UserError(
+                f"The model needs the weights in the folder {self.options.source}, which is not here. "
+                "Run from where it was trained, or copy the folder."
+            )
         return PretrainedEncoder(self.options.source, self.options.cache_dir)
 
     def provide_context(self) -> None:
         """Runs before training and after loading, so that missing weights are noticed before any work."""
-        if self._encoder.width != (self._width or self._encoder.width):
+        ((_, _, probe),) = self._encoder.encode([_PROBE], shows_progress=False)
+        if self._probe is None:
+            self._probe = probe
+        elif probe.shape != self._probe.shape or norm(probe - self._probe) > _ROUNDING * norm(probe):
             raise UserError(
-                f"The weights at {self.options.source} are not those of the training: their vectors have "
-                f"{self._encoder.width} numbers, not {self._width}. Put the old ones back, or train again."
+                f"The weights at {self.options.source} are not those of the training. "
+                "Put the old ones back, or train again."
             )
 
     def train(self, training_data: TrainingData, config: PipelineConfig, **context: Any) -> None:
-        self._width = self.previous._width if self.previous else self._encoder.width
-        self.provide_context()
+        self._was_folder = bool(self.outside_files())
+        if self.previous:
+            self._probe = self.previous._probe
+            self.provide_context()
         self._add_features(training_data.training_examples, shows_progress=True)
 
     def process(self, message: Message, **context: Any) -> None:
@@ -91,7 +106,8 @@ class LanguageModelFeaturizer(kinds.DenseFeaturizer):
             message.features.append(Features(self.alias, tokens, sentence))
 
     def state(self) -> tuple[Json, Arrays]:
-        return {"width": self._width}, {}
+        assert self._probe is not None
+        return {"was_folder": self._was_folder}, {"probe": self._probe}
 
     def restore(self, state: Json, arrays: Arrays) -> None:
-        self._width = int(state["width"])
+        self._was_folder, self._probe = bool(state["was_folder"]), arrays["probe"]

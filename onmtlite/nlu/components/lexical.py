@@ -30,11 +30,13 @@ SPELLINGS: dict[str, Callable[[str], object]] = {
     "suffix5": lambda word: word[-5:],
 }
 PARTS_OF_SPEECH = ("pos", "pos2")  # accepted, but no tokenizer here gives them
+_OLD_NAMES = {"word2": "suffix2", "word3": "suffix3"}
 
 Window = list[list[str]]
 
 
 def checked_window(window: Window, others: Sequence[str]) -> Window:
+    window = [[_OLD_NAMES.get(name, name) for name in names] for names in window]
     choices = [*SPELLINGS, *PARTS_OF_SPEECH, *others]
     for name in (name for names in window for name in names if name not in choices):
         raise ValueError(f"{name} is none of {', '.join(choices)}.{suggestion(name, choices)}".rstrip("."))

@@ -13,13 +13,13 @@ from onmtlite import options
 from onmtlite.errors import UserError
 from onmtlite.nlu.component import DataPart
 from onmtlite.nlu.learning.scripts import kind_of
+from onmtlite.nlu.message import Span
 from onmtlite.nlu.training_data import TrainingData
 
 logger = logging.getLogger(__name__)
 
 MOST_SECONDS = 0.25  # for one expression on one message
-
-Span = tuple[int, int]
+MOST_SECONDS_FOR_ALL = 1.0
 
 
 class PatternOptions(options.Options):
@@ -138,6 +138,17 @@ class Patterns:
         stored: list[dict[str, Any]] = list(data.regex_features) if options.use_regexes else []
         stored += ({"name": name, "elements": elements} for name, elements in tables.items())
         return cls((own for own in stored if names is None or own["name"] in names), options)
+
+    def find(self, text: str) -> Iterator[tuple[Expression | Lookup, list[Span]]]:
+        """Lookups are always quick, and expressions are tried until their time is up."""
+        deadline, skipped = process_time() + MOST_SECONDS_FOR_ALL, 0
+        for finder in self.finders:
+            if isinstance(finder, Expression) and process_time() > deadline:
+                skipped += 1
+            else:
+                yield finder, list(finder.find(text))
+        if skipped:
+            logger.warning("The patterns take too long on %.60r, so the last %d are skipped.", text, skipped)
 
     def to_json(self) -> list[dict[str, Any]]:
         return [finder.to_json() for finder in self.finders]

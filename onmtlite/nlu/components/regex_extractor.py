@@ -11,7 +11,7 @@ from onmtlite.nlu.components.patterns import PatternOptions, Patterns
 from onmtlite.nlu.components.tagging import add_entities
 from onmtlite.nlu.message import Message
 from onmtlite.nlu.pipeline_config import PipelineConfig
-from onmtlite.nlu.training_data import TrainingData
+from onmtlite.nlu.training_data import TrainingData, listed
 from onmtlite.registry import nlu_components
 
 logger = logging.getLogger(__name__)
@@ -32,10 +32,20 @@ class RegexEntityExtractor(kinds.EntityExtractor):
                 "%s will find nothing: no regex or lookup table has the name of an annotated entity.",
                 self.name,
             )
+        elif unused := self._names_in(training_data) - training_data.entities.keys():
+            logger.warning(
+                "%s does not seek %s, as no example has such an entity.", self.name, listed(unused)
+            )
+
+    def _names_in(self, data: TrainingData) -> set[str]:
+        patterns = {"regexes": data.regex_features, "lookups": data.lookup_tables}
+        return {pattern["name"] for part in self.uses() for pattern in patterns[part]}
 
     def process(self, message: Message, **context: Any) -> None:
-        text, finders = message.text, self._patterns.finders
-        found = sorted({(start, end, finder.name) for finder in finders for start, end in finder.find(text)})
+        text = message.text
+        found = sorted(
+            {(*span, finder.name) for finder, spans in self._patterns.find(text) for span in spans}
+        )
         entities = (
             {"entity": name, "start": start, "end": end, "value": text[start:end]}
             for start, end, name in found

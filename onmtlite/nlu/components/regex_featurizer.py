@@ -7,12 +7,10 @@ from onmtlite.nlu import kinds
 from onmtlite.nlu.component import Arrays, Component, DataPart, Json
 from onmtlite.nlu.components.patterns import Expression, Lookup, PatternOptions, Patterns
 from onmtlite.nlu.learning.sparse import Columns, counts
-from onmtlite.nlu.message import Features, Message
+from onmtlite.nlu.message import TOKEN_PATTERNS, Features, Message
 from onmtlite.nlu.pipeline_config import PipelineConfig
 from onmtlite.nlu.training_data import TrainingData
 from onmtlite.registry import nlu_components
-
-TOKEN_PATTERNS = "token_patterns"  # the key of a message that lists the names matched at each token
 
 
 @nlu_components.register("RegexFeaturizer")
@@ -43,8 +41,8 @@ class RegexFeaturizer(kinds.SparseFeaturizer):
         flags: list[list[int]] = [[] for _ in starts]
         names: list[list[str]] = message.get(TOKEN_PATTERNS) or [[] for _ in starts]
         anywhere = []
-        for finder in self._patterns.finders:
-            if spans := list(finder.find(message.text)):
+        for finder, spans in self._patterns.find(message.text):
+            if spans:
                 column = self._columns.find([_column_name(finder)])
                 anywhere += column
                 runs = (range(bisect_right(ends, start), bisect_left(starts, end)) for start, end in spans)

@@ -29,7 +29,9 @@ class EntitySynonymMapper(Component):
             if (earlier := self._values.get(text.lower(), value)) != value:
                 logger.warning("%r is a synonym of both %r and %r; the latter is used.", text, earlier, value)
             self._values[text.lower()] = value
-        for _, value in pairs:  # so that `new york` becomes `New York`, as `nyc` does
+        annotated = [own.get("value") for one in training_data.entity_examples for own in one.get("entities")]
+        # So that `new york` becomes `New York`, as `nyc` does, and `oslo` the `Oslo` of an example.
+        for value in (*(value for _, value in pairs), *(own for own in annotated if isinstance(own, str))):
             self._values.setdefault(str(value).lower(), value)
 
     def process(self, message: Message, **context: Any) -> None:

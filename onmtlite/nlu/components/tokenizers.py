@@ -9,12 +9,10 @@ from pydantic import Field, field_validator
 from onmtlite.nlu import kinds
 from onmtlite.nlu.components.patterns import compiled, spans_in_time
 from onmtlite.nlu.learning.scripts import UNSPACED
-from onmtlite.nlu.message import Message, Token
+from onmtlite.nlu.message import Message, Span, Token
 from onmtlite.nlu.pipeline_config import PipelineConfig
 from onmtlite.nlu.training_data import TrainingData
 from onmtlite.registry import nlu_components
-
-Span = tuple[int, int]
 
 
 def _words_of(letter: str) -> str:
@@ -39,7 +37,7 @@ class SpanTokenizer(kinds.Tokenizer):
         @field_validator("token_pattern")
         @classmethod
         def _compiles(cls, pattern: str | None) -> str | None:
-            if pattern in (None, "", "None"):  # configs often spell out Python's None
+            if not pattern:
                 return None
             try:
                 compiled(pattern)

@@ -1,18 +1,18 @@
 """Whether a pipeline fits together, and fits its data."""
 
 import logging
-import re
 from collections.abc import Sequence
 
 from onmtlite.errors import UserError
 from onmtlite.nlu import kinds
 from onmtlite.nlu.component import Component, DataPart
 from onmtlite.nlu.config.classes import spelling
-from onmtlite.nlu.pipeline_config import PipelineConfig, Step
+from onmtlite.nlu.pipeline_config import PipelineConfig, Step, language_code
 from onmtlite.nlu.training_data import TrainingData, listed
 
 logger = logging.getLogger(__name__)
 
+_ANSWERING = (kinds.IntentClassifier, kinds.EntityExtractor)
 _KINDS: dict[type[Component], str] = {
     kinds.Tokenizer: "a tokenizer",
     kinds.Featurizer: "a featurizer",
@@ -48,7 +48,7 @@ def _any_is(components: Sequence[Component], kind: type[Component]) -> bool:
 
 
 def _check_language(step: Step, component: Component, language: str) -> None:
-    code = re.split("[-_]", language)[0]
+    code = language_code(language)
     only, never = component.supported_language_list, component.not_supported_language_list
     if (only is not None and code not in only) or code in (never or ()):
         raise UserError(
@@ -77,10 +77,36 @@ def check_data(components: Sequence[Component], data: TrainingData) -> None:
     learns_more = ("entities" in used and data.entities) or ("responses" in used and data.response_keys)
     if needs_two and len(data.intents) < 2 and not learns_more:
         raise UserError("The data has fewer than two intents and no entities, so there is nothing to train.")
+    filled = {part for part, (content, _, _) in parts.items() if content}
+    answering = [one for one in components if isinstance(one, _ANSWERING) or "responses" in one.uses()]
+    if answering and all(_stays_untrained(one, filled) for one in answering):
+        names = " or ".join(one.name for one in answering)
+        raise UserError(f"The data has nothing that {names} learns from, so there is nothing to train.")
     for part, (content, name, user) in parts.items():
         if content and part not in used:
             logger.warning("The data has %s, but no component learns from them; add %s.", name, user)
+    _warn_of_unknown_names(components, data)
     _warn_of_rivals([one for one in components if isinstance(one, kinds.EntityExtractor)], data)
+
+
+def _stays_untrained(component: Component, filled: set[DataPart]) -> bool:
+    """One that names no part and needs no tokens, such as Duckling, works without training."""
+    return bool(component.uses() or component.required_components()) and not component.uses() & filled
+
+
+def _warn_of_unknown_names(components: Sequence[Component], data: TrainingData) -> None:
+    for component in components:
+        given = component.component_config
+        by_comma, wanted = given.get("split_entities_by_comma"), given.get("retrieval_intent")
+        named = [(name, "entity", data.entities) for name in (by_comma if isinstance(by_comma, dict) else ())]
+        if isinstance(wanted, str):
+            named.append((wanted, "retrieval intent", data.retrieval_intents))
+        for name, kind, known in named:
+            if name not in known:
+                hint = spelling(name, known)
+                logger.warning(
+                    "%s names the %s %s, which the data lacks.%s", component.name, kind, name, hint
+                )
 
 
 def _warn_of_rivals(extractors: Sequence[Component], data: TrainingData) -> None:

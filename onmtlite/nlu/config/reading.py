@@ -19,6 +19,8 @@ logger = logging.getLogger(__name__)
 ConfigLike = PathLike | Mapping[str, Any] | PipelineConfig
 
 _KEYS = ("language", "pipeline", "recipe")
+_RASAS_PACKAGES = ("rasa.nlu.", "rasa_nlu.")
+_BARE_NAME = re.compile(r"[\w.]+")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
@@ -64,12 +66,19 @@ def _steps(pipeline: Node | None, language: str) -> list[Step]:
 
 
 def _step(item: Node) -> Step:
+    if isinstance(item.content, str) and not item.is_null and _BARE_NAME.fullmatch(item.content):
+        return Step(item.content, place=item.place)
     parameters = dict(item.mapping("each component, starting with `- name: ...`,"))
     key = next((key for key in parameters if key.lower() == "name"), None)
     if key is None or parameters[key].is_null:
         raise item.error("the component has no name.")
     name = _filled(item, parameters.pop(key).text("name"))
-    return Step(name, {key: _filled(node, node.value()) for key, node in parameters.items()}, item.place)
+    values = {key: _filled(node, node.value()) for key, node in parameters.items()}
+    if name.startswith(_RASAS_PACKAGES):
+        name = name.rpartition(".")[2]
+    if "." not in name:  # configs often spell out Python's None, for the default
+        values = {key: value for key, value in values.items() if value not in (None, "None")}
+    return Step(name, values, item.place)
 
 
 def _filled(node: Node, value: Any) -> Any:

@@ -11,11 +11,10 @@ from onmtlite.errors import UserError
 from onmtlite.nlu import kinds
 from onmtlite.nlu.evaluation.scores import Pair, report
 from onmtlite.nlu.interpreter import Interpreter
-from onmtlite.nlu.message import Entity, Message, Token
+from onmtlite.nlu.message import FALLBACK_INTENT, Entity, Message, Token
 from onmtlite.nlu.parse_result import distinct
 from onmtlite.nlu.training_data import TrainingData
 
-FALLBACK = "nlu_fallback"
 Unit = Literal["example", "token", "span"]
 
 
@@ -99,9 +98,9 @@ def evaluate(
 
 def _add_intent(evaluation: Evaluation, example: Message, message: Message) -> None:
     intent, ranking = message.get("intent"), message.get("intent_ranking", [])
-    if intent["name"] == FALLBACK:
+    if intent["name"] == FALLBACK_INTENT:
         evaluation.fallbacks += 1
-        if example.get("intent") != FALLBACK and ranking[1:]:
+        if example.get("intent") != FALLBACK_INTENT and ranking[1:]:
             intent = ranking[1]
     _add_choice(
         evaluation.outcome("intent", "example"), example, "intent", intent["name"], intent["confidence"]

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from onmtlite.nlu.evaluation import plots
-from onmtlite.nlu.evaluation.outcomes import FALLBACK, Evaluation, Outcome
+from onmtlite.nlu.evaluation.outcomes import Evaluation, Outcome
 from onmtlite.nlu.evaluation.scores import report
 from onmtlite.nlu.formats.text import write_text
+from onmtlite.nlu.message import FALLBACK_INTENT
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +33,10 @@ def log_scores(evaluation: Evaluation) -> None:
     if evaluation.fallbacks:
         total = len(evaluation.outcomes["intent"].pairs)
         logger.info(
-            "%d of %d examples got %s, which was undone for scoring.", evaluation.fallbacks, total, FALLBACK
+            "%d of %d examples got %s, which was undone for scoring.",
+            evaluation.fallbacks,
+            total,
+            FALLBACK_INTENT,
         )
 
 

@@ -10,6 +10,8 @@ from onmtlite.nlu.training_data import TrainingData
 
 HEADING = re.compile(rf"^[ \t]*##+[ \t]*({'|'.join(KINDS)})[ \t]*:(.*)", re.IGNORECASE | re.MULTILINE)
 _FIRST_WORD = re.compile(r"^[ \t]*#+[ \t]*([A-Za-z]+)", re.MULTILINE)
+# A word and a name above a list, as opposed to a README's `## Intents` or a story's steps.
+_NEAR_MISS = re.compile(r"^[ \t]*#+[ \t]*([A-Za-z]++)[ \t:：]++\S.*\s*+^[ \t]*-", re.MULTILINE)
 _STORY_STEP = re.compile(r"^[ \t]*-[ \t]*(utter|action|respond)_", re.MULTILINE)
 _COMMENT = re.compile(r"<!--.*?(-->|\Z)", re.DOTALL)
 
@@ -18,7 +20,7 @@ def read(text: str, file: str, collector: Collector) -> None:
     if not HEADING.search(text):
         if _STORY_STEP.search(text):
             return
-        if not any(map(_resembles_a_kind, _FIRST_WORD.findall(text))):
+        if not any(map(_resembles_a_kind, _NEAR_MISS.findall(text))):
             collector.warn(f"{file}:1", "the file is skipped, as it has no heading such as `## intent:NAME`.")
             return
     kind = name = ""

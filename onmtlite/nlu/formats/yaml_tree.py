@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from onmtlite.errors import UserError
-from onmtlite.options.yaml_nodes import MAX_ALIASED, MAX_DEPTH
+from onmtlite.options.yaml_nodes import MAX_ALIASED, MAX_DEPTH, not_yaml
 
 _CONSTANTS = {
     **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
@@ -96,10 +96,7 @@ def parse(text: str, file: str) -> Node:
     try:
         return _Composer(yaml.parse(text, _LOADER), file).document()
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        has_tab = any("\t" in row for row in text.split("\n")[line - 1 : line])
-        hint = " Indent with spaces, not tabs." if has_tab else ""
-        raise UserError(f"{file}:{line}: not valid YAML: {error.problem}.{hint}") from None
+        raise not_yaml(error, text, file) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, text.find(chr(error.character))) + 1
         raise UserError(f"{file}:{line}: YAML forbids the character U+{error.character:04X}.") from None

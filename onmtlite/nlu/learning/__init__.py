@@ -1,1 +1,1 @@
-"""The models behind the trainable components. Only `network` and `fitting` import torch."""
+"""The models behind the trainable components. Those that the default pipeline parses with need no torch."""

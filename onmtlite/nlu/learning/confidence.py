@@ -11,12 +11,14 @@ import numpy as np
 from onmtlite.nlu.learning.pieces import Piece
 from onmtlite.nlu.learning.probabilities import softmax
 from onmtlite.nlu.learning.words import word
-from onmtlite.nlu.message import Entity
+from onmtlite.nlu.message import TOKEN_PATTERNS, Entity, Message
 
 _SHARPNESS = 4.0
 _STEEPNESS = 10.0
 _MARGIN_FOR_NEW_WORDS = 0.3  # a text of nothing but new words needs this much more
 _NEW_IN_ENTITY = 0.4  # what such a word counts for inside an entity, where it is to be expected
+_SPELLING_COST = 0.99  # the share of its confidence that a text of nothing but new spellings loses
+_SPELLING_COST_WITH_VECTORS = 0.5  # pretrained ones may know the words that the data lacks
 
 
 @dataclass(frozen=True)
@@ -37,16 +39,28 @@ class Judge:
         deep_weight = min(0.006 * math.sqrt(self.examples), 0.3)
         return softmax(_SHARPNESS * (margins.astype(np.float64) + deep_weight * deep_scores))
 
-    def in_scope(self, margins: np.ndarray, pieces: Sequence[Piece], entities: Iterable[Entity]) -> float:
+    def in_scope(
+        self, margins: np.ndarray, message: Message, pieces: Sequence[Piece], entities: Iterable[Entity]
+    ) -> float:
         """The chance that the text has any of the labels."""
         named = {at for entity in entities for at in range(entity["start"], entity["end"])}
-        new = [piece for piece in pieces if word(piece) not in self.words]
+        new = self._new(message, pieces)
         new_share = sum(_NEW_IN_ENTITY if piece.start in named else 1 for piece in new) / len(pieces)
         excess = (
             float(margins.max()) - self._doubtful_margin(len(margins)) - _MARGIN_FOR_NEW_WORDS * new_share
         )
         strangeness = sum(self._strangeness(word(piece)) for piece in new) / len(pieces)
-        return (1 + math.tanh(_STEEPNESS * excess / 2)) / 2 * (1 - 0.99 * strangeness**3)
+        return (1 + math.tanh(_STEEPNESS * excess / 2)) / 2 * _discount(message, strangeness)
+
+    def familiarity(self, message: Message, pieces: Sequence[Piece]) -> float:
+        """The same chance where there are no margins, so that every new word must count."""
+        doubts = ((1 + self._strangeness(word(piece))) / 2 for piece in self._new(message, pieces))
+        return _discount(message, sum(doubts) / len(pieces))
+
+    def _new(self, message: Message, pieces: Sequence[Piece]) -> list[Piece]:
+        """What a regex or a lookup table matches is as good as known."""
+        matched = {token for token, names in enumerate(message.get(TOKEN_PATTERNS, ())) if names}
+        return [piece for piece in pieces if word(piece) not in self.words and piece.token not in matched]
 
     def _doubtful_margin(self, labels: int) -> float:
         """Margins grow with the examples of each label, and shrink with the number of rivals."""
@@ -63,6 +77,11 @@ class Judge:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         return cls(stored["examples"], frozenset(stored["words"]), frozenset(stored["trigrams"]))
+
+
+def _discount(message: Message, strangeness: float) -> float:
+    has_vectors = any(isinstance(features.sentence, np.ndarray) for features in message.features)
+    return 1 - (_SPELLING_COST_WITH_VECTORS if has_vectors else _SPELLING_COST) * strangeness**3
 
 
 def _trigrams(text: str) -> list[str]:

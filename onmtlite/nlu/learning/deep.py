@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from onmtlite.nlu.component import Arrays
 from onmtlite.nlu.learning.frozen import FrozenNetwork
 from onmtlite.nlu.learning.inputs import Inputs
 from onmtlite.nlu.learning.lessons import Lessons
 from onmtlite.nlu.learning.pieces import Piece
 from onmtlite.nlu.learning.recipe import Plan, Shape
-from onmtlite.nlu.learning.storage import Arrays
 from onmtlite.nlu.learning.tags import Scheme
 from onmtlite.nlu.message import Matrix
 

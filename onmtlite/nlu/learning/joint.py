@@ -6,13 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from onmtlite.nlu.component import Arrays
 from onmtlite.nlu.learning.blocks import sentence_blocks, token_block_origins, token_blocks
 from onmtlite.nlu.learning.confidence import Judge
 from onmtlite.nlu.learning.deep import DeepModel
 from onmtlite.nlu.learning.lessons import Lessons
 from onmtlite.nlu.learning.pieces import Cutter
 from onmtlite.nlu.learning.recipe import Plan, Shape
-from onmtlite.nlu.learning.storage import Arrays, prefixed, under
+from onmtlite.nlu.learning.storage import prefixed, under
 from onmtlite.nlu.learning.tags import NO_TARGET, Scheme
 from onmtlite.nlu.learning.wide import WideClassifier
 from onmtlite.nlu.learning.wide_tagger import WideTagger
@@ -81,7 +82,7 @@ class JointModel:
             transitions = (self.deep.weights["transitions"] + self.tagger.crf.transitions) / 2
             entities = self.deep.scheme.entities(message.text, pieces, scores, transitions, split_by_comma)
         if self.wide:
-            probabilities *= self.judge.in_scope(margins, pieces, entities)
+            probabilities *= self.judge.in_scope(margins, message, pieces, entities)
         return probabilities, entities
 
     def state(self) -> tuple[dict[str, Any], Arrays]:

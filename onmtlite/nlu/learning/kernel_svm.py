@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_matrix
 
+from onmtlite.nlu.component import Arrays
 from onmtlite.nlu.learning.probabilities import softmax
-from onmtlite.nlu.learning.storage import Arrays
 from onmtlite.nlu.message import Matrix
 
 KERNELS = ("linear", "rbf", "poly", "sigmoid")

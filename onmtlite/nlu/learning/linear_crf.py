@@ -8,10 +8,10 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 
+from onmtlite.nlu.component import Arrays
 from onmtlite.nlu.learning.crf import negative_log_likelihood
 from onmtlite.nlu.learning.probabilities import log_softmax
 from onmtlite.nlu.learning.progress import Progress
-from onmtlite.nlu.learning.storage import Arrays
 from onmtlite.nlu.learning.tags import NO_TARGET, Scheme
 
 _SENTENCES_AT_ONCE = 128

@@ -18,9 +18,6 @@ class Columns:
     def __len__(self) -> int:
         return len(self._numbers)
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._numbers
-
     @property
     def names(self) -> list[str]:
         return list(self._numbers)

@@ -1,10 +1,10 @@
 """Arranging a model's arrays under names."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
 
-Arrays = Mapping[str, np.ndarray]
+from onmtlite.nlu.component import Arrays
 
 
 def prefixed(prefix: str, arrays: Arrays) -> dict[str, np.ndarray]:
@@ -21,7 +21,7 @@ def numbered(prefix: str, arrays: Iterable[np.ndarray]) -> dict[str, np.ndarray]
     return {f"{prefix}.{number}": array for number, array in enumerate(arrays)}
 
 
-def listed(prefix: str, arrays: Arrays) -> list[np.ndarray]:
+def in_order(prefix: str, arrays: Arrays) -> list[np.ndarray]:
     """The way back from `numbered`."""
     own = under(prefix, arrays)
     return [own[str(number)] for number in range(len(own))]

@@ -15,6 +15,8 @@ from onmtlite.nlu.message import Entity, Message
 
 logger = logging.getLogger(__name__)
 
+_COMMAS = {",", "，"}
+
 OUTSIDE = 0
 NO_TARGET = -100  # of a role or group, outside entities
 ATTRIBUTES = ("role", "group")
@@ -171,8 +173,8 @@ class Scheme:
 def _between_commas(text: str, pieces: Sequence[Piece], run: list[int]) -> list[list[int]]:
     parts: list[list[int]] = [[]]
     for number in run:
-        is_comma = pieces[number].text in (",", "，")
-        if is_comma or (parts[-1] and "," in text[pieces[number - 1].end : pieces[number].start]):
+        is_comma = pieces[number].text in _COMMAS
+        if is_comma or (parts[-1] and _COMMAS & set(text[pieces[number - 1].end : pieces[number].start])):
             parts.append([])
         if not is_comma:
             parts[-1].append(number)

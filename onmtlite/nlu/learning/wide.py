@@ -9,10 +9,11 @@ from typing import Any, Self
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from onmtlite.nlu.component import Arrays
 from onmtlite.nlu.learning import words
 from onmtlite.nlu.learning.pieces import Piece
 from onmtlite.nlu.learning.sparse import Columns
-from onmtlite.nlu.learning.storage import Arrays, listed, numbered
+from onmtlite.nlu.learning.storage import in_order, numbered
 from onmtlite.nlu.learning.svm import fit_svm, margins
 from onmtlite.nlu.learning.weighting import Weighting
 from onmtlite.nlu.message import Matrix
@@ -48,5 +49,5 @@ class WideClassifier:
 
     @classmethod
     def restore(cls, state: dict[str, Any], arrays: Arrays) -> Self:
-        weighting = Weighting(listed("statistics", arrays), arrays["lengths"])
-        return cls(Columns(state["pairs"]), weighting, listed("weights", arrays))
+        weighting = Weighting(in_order("statistics", arrays), arrays["lengths"])
+        return cls(Columns(state["pairs"]), weighting, in_order("weights", arrays))

@@ -8,12 +8,12 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_matrix
 
+from onmtlite.nlu.component import Arrays
 from onmtlite.nlu.learning import words
 from onmtlite.nlu.learning.lessons import Lessons
 from onmtlite.nlu.learning.linear_crf import LinearCrf, TaggedPieces
 from onmtlite.nlu.learning.pieces import Piece
 from onmtlite.nlu.learning.sparse import Columns, is_dense
-from onmtlite.nlu.learning.storage import Arrays
 from onmtlite.nlu.message import Matrix
 
 L2_PENALTY = 0.1

@@ -1,6 +1,7 @@
 """A whole pipeline as one file in the format of `container`."""
 
 import json
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
@@ -22,9 +23,10 @@ from onmtlite.nlu.training_data import TrainingData
 NLU_MODEL = container.Format("pipeline", 1)
 
 
-def labels_of(data: TrainingData) -> dict[str, list[str]]:
-    intents = {example.full_intent or "" for example in data.intent_examples}
-    return {"intents": sorted(intents), "entities": sorted(data.entities)}
+def labels_of(data: TrainingData) -> dict[str, dict[str, int]]:
+    """How many examples each has."""
+    intents = Counter(example.full_intent or "" for example in data.intent_examples)
+    return {"intents": dict(sorted(intents.items())), "entities": dict(sorted(data.entities.items()))}
 
 
 def write(
@@ -40,7 +42,7 @@ def write(
     for position, component in enumerate(components):
         state, own = own_files.state(component) if own_files.has_them(component) else component.state()
         arrays[f"{position}.json"] = _bytes(json.dumps(state, separators=(",", ":")))
-        arrays |= {f"{position}.arrays.{name}": np.asarray(array, order="C") for name, array in own.items()}
+        arrays |= {f"{position}.arrays.{name}": array for name, array in own.items()}
     header = {
         "language": config.language,
         "pipeline": [{"name": step.name, "parameters": step.parameters} for step in config.pipeline],
@@ -62,7 +64,7 @@ class StoredModel:
 
     path: str
     config: PipelineConfig
-    labels: dict[str, list[str]]
+    labels: dict[str, dict[str, int]]
     responses: dict[str, list[dict[str, Any]]]
     fingerprint: Fingerprint
     has_training_data: bool
@@ -78,7 +80,7 @@ class StoredModel:
             return cls(
                 path,
                 PipelineConfig(str(header["language"]), tuple(steps)),
-                {kind: list(header["labels"][kind]) for kind in ("intents", "entities")},
+                {kind: dict(header["labels"][kind]) for kind in ("intents", "entities")},
                 dict(header["responses"]),
                 Fingerprint(**header["fingerprint"]),
                 bool(header["has_training_data"]),

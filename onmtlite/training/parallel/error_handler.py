@@ -6,18 +6,28 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import NamedTuple
 
+from torch.distributed import DistError
+
 from onmtlite.errors import Stopped, UserError, WorkerCrash
 
 _BEAT_SECONDS = 0.25
 _MISSED_BEATS = 30
+_USUAL_CAUSES: dict[int, str] = {
+    signal.SIGKILL: ", as when memory runs out",
+    signal.SIGABRT: ", as when NCCL has waited for another rank longer than -timeout",
+}
 _GRACE_SECONDS = 0.5  # for the first cause to arrive, as the other ranks fail too when it does
+
+
+class LostContact(UserError):
+    """Another rank has gone, or has not come in time."""
 
 
 class Failure(NamedTuple):
@@ -47,8 +57,9 @@ class Worker:
 class ErrorHandler(threading.Thread):
     """Ends when the workers have. A killed worker sends nothing, so it watches exits and heartbeats too."""
 
-    def __init__(self, workers: Mapping[int, Worker]) -> None:
+    def __init__(self, workers: Mapping[int, Worker], timeout: float) -> None:
         super().__init__(daemon=True)
+        self._missed_at_start = max(timeout / _BEAT_SECONDS, _MISSED_BEATS)  # CUDA starts with the GIL held
         self._workers = workers
         self.error: BaseException | None = None
 
@@ -81,9 +92,8 @@ class ErrorHandler(threading.Thread):
                 cause = (
                     f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with {status}"
                 )
-                hint = ", as when memory runs out" if status == -signal.SIGKILL else ""
-                return UserError(f"Rank {rank} {cause}{hint}.")
-            if worker.missed_beats > _MISSED_BEATS:
+                return UserError(f"Rank {rank} {cause}{_USUAL_CAUSES.get(-status, '')}.")
+            if worker.missed_beats > (_MISSED_BEATS if worker.meetings else self._missed_at_start):
                 return UserError(f"Rank {rank} has stopped responding.")
         failed = [(w.failure.time, rank, w.failure.error) for rank, w in self._workers.items() if w.failure]
         failed = [failure for failure in failed if not isinstance(failure[2], Stopped)]
@@ -94,9 +104,20 @@ class ErrorHandler(threading.Thread):
         behind = [
             other for other, w in self._workers.items() if not w.failure and (w.meetings or 0) < reached
         ]
-        if behind and isinstance(error, WorkerCrash) and "timed out" in str(error).lower():
+        if behind and isinstance(error, LostContact) and "timed out" in str(error).lower():
             return UserError(f"Rank {behind[0]} hangs: rank {rank} waited for it longer than -timeout.")
         return type(error)(f"Rank {rank}: {error}")
+
+
+@contextmanager
+def naming_lost_contact() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not isinstance(error, DistError) and "gloo/transport" not in str(error):
+            raise
+        cause = "it timed out" if "timed out" in str(error).lower() else str(error).partition("\n")[0]
+        raise LostContact(f"Lost contact with another rank ({cause}); see its machine's log.") from None
 
 
 def report_to_parent(work: Callable[[], None], meetings: Callable[[], int], pipe: Connection) -> None:
@@ -116,10 +137,11 @@ def report_to_parent(work: Callable[[], None], meetings: Callable[[], int], pipe
     threading.Thread(target=beat, daemon=True).start()
     error: BaseException
     try:
-        work()
+        with naming_lost_contact():
+            work()
         os._exit(0)
-    except Stopped as stop:
-        error = stop
+    except (Stopped, LostContact) as own:
+        error = own
     except (UserError, OSError) as problem:
         error = UserError(str(problem))
     except BaseException:

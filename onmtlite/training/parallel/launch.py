@@ -18,7 +18,12 @@ from onmtlite.devices import pick_device
 from onmtlite.errors import Stopped, UserError
 from onmtlite.options import Options
 from onmtlite.processes import spawn
-from onmtlite.training.parallel.error_handler import ErrorHandler, Worker, report_to_parent
+from onmtlite.training.parallel.error_handler import (
+    ErrorHandler,
+    Worker,
+    naming_lost_contact,
+    report_to_parent,
+)
 from onmtlite.training.parallel.rendezvous import connect_store, join, open_store
 from onmtlite.training.parallel.team import Team
 from onmtlite.training.signals import StopRequest
@@ -78,7 +83,8 @@ class DeviceOptions(Options):
 
 def launch(options: DeviceOptions, work: Work) -> None:
     if dist.is_torchelastic_launched():
-        _work_under_torchrun(options, work)
+        with naming_lost_contact():
+            _work_under_torchrun(options, work)
         return
     if options.gpu_ranks:
         pick_device(len(options.gpu_ranks) - 1, "-gpu_ranks", activate=False)
@@ -108,7 +114,7 @@ def _run_pool(options: DeviceOptions, work: Work) -> None:
         arguments = options, work, place, threads, (host, store.port if store else port), theirs
         workers[rank] = Worker(spawn(_worker, *arguments), ours)
         theirs.close()
-    handler = ErrorHandler(workers)
+    handler = ErrorHandler(workers, options.timeout)
     handler.start()
 
     def ask_workers_to_stop() -> None:

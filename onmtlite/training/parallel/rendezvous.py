@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.05
 _REMIND_SECONDS = 15
+_LONGEST_SAVE = timedelta(hours=1)
 
 
 def open_store(host: str, port: int) -> dist.TCPStore:
@@ -52,7 +53,8 @@ def join(store: dist.Store, team: Team, backend: str, timeout: int) -> None:
     attempt = dist.PrefixStore(_roll_call(store, team, _Wait(timeout)), store)
     dist.init_process_group(backend, store=attempt, rank=team.rank, world_size=team.size, timeout=limit)
     team.host_group = dist.new_group(backend="gloo", timeout=limit)
-    team.statistics_group = dist.new_group(timeout=limit)
+    team.statistics_group = dist.new_group(backend="gloo", timeout=limit)
+    team.patient_group = dist.new_group(backend="gloo", timeout=max(limit, _LONGEST_SAVE))
 
 
 def _roll_call(store: dist.Store, team: Team, wait: "_Wait") -> str:

@@ -18,7 +18,10 @@ class Team:
     rank: int = 0
     size: int = 1
     host_group: Any = None  # gloo, so that agreeing on something never waits for a GPU
-    statistics_group: Any = None  # for BatchNorm, whose sums interleave with the gradients'
+    statistics_group: Any = (
+        None  # gloo, as BatchNorm's sums overlap the gradients', and two NCCL groups may not
+    )
+    patient_group: Any = None  # with time for an upload
     meetings: int = 0  # calls so far; a member that hangs is the one with the fewest
 
     @property
@@ -49,6 +52,12 @@ class Team:
         tensor = torch.tensor([number], dtype=torch.int64)
         dist.all_reduce(tensor, dist.ReduceOp.MAX, self.host_group)
         return int(tensor)
+
+    def wait_for_lead(self) -> None:
+        """While it saves, which may take longer than -timeout."""
+        if self.size > 1:
+            self.meetings += 1
+            dist.barrier(self.patient_group)
 
     def sum(self, x: Tensor) -> Tensor:
         """Over all members, with a gradient."""

@@ -4,6 +4,8 @@ import json
 import logging
 import subprocess
 import sys
+import tracemalloc
+import unicodedata
 from contextlib import chdir
 from pathlib import Path
 
@@ -137,7 +139,9 @@ def test_every_string_gets_a_well_formed_result(default, text):
     parse = default.parse("." + text)
     json.dumps(parse, allow_nan=False)
     assert all(0 <= own["confidence"] <= 1 for own in parse["intent_ranking"])
-    assert all(own["value"] == parse["text"][own["start"] : own["end"]] != "" for own in parse["entities"])
+    for own in parse["entities"]:
+        covered = unicodedata.normalize("NFC", parse["text"][own["start"] : own["end"]])
+        assert own["value"].lower() == covered.lower() != ""
 
 
 def test_unknown_text_falls_back_and_known_text_does_not(default):
@@ -235,3 +239,84 @@ def test_a_selector_without_retrieval_intents_answers_nothing(default):
     }
     wanted = {"all_retrieval_intents": [], "default": {"response": nothing, "ranking": []}}
     assert default.parse("hi")["response_selector"] == wanted
+
+
+def test_training_never_holds_the_features_densely():
+    words = [f"w{number}x" for number in range(6000)]
+    intents = {
+        name: [" ".join(words[at : at + 20]) for at in range(first, 6000, 40)]
+        for name, first in (("a", 0), ("b", 20))
+    }
+    trained([*WORDS, small(epochs=1)])  # so that imports do not count
+    tracemalloc.start()
+    try:
+        trained([*WORDS, small(epochs=1)], intents)
+        assert tracemalloc.get_traced_memory()[1] < len(words) ** 2 * 4 / 3
+    finally:
+        tracemalloc.stop()
+
+
+def test_what_a_pattern_matches_counts_as_known():
+    answers = {"inform": ["[AB1234](code)", "[CD5678](code)", "[EF9012](code)", "[GH3456](code)"]}
+    pipeline = [*WORDS, "RegexFeaturizer", CHARACTERS, small(), "FallbackClassifier"]
+    interpreter = trained(pipeline, TRAVEL | answers, regex={"code": [r"[A-Z]{2}\d{4}"]})
+    assert interpreter.parse("QX4471")["intent"]["name"] == "inform"
+    assert interpreter.parse("qwrt zxcv")["intent"]["name"] == "nlu_fallback"
+
+
+@pytest.mark.parametrize("classifier", ["LogisticRegressionClassifier", "SklearnIntentClassifier"])
+def test_linear_classifiers_doubt_gibberish(classifier):
+    interpreter = trained([*WORDS, CHARACTERS, classifier, "FallbackClassifier"])
+    assert interpreter.parse("qwrt zxcv plmk")["intent"]["name"] == "nlu_fallback"
+    assert interpreter.parse("will it rain in Timbuktu")["intent"]["name"] == "weather"
+
+
+@pytest.mark.parametrize("form", ["NFC", "NFD"])
+def test_composed_and_decomposed_accents_parse_alike(form):
+    examples = ["un café à [Orléans](city) svp", "un thé à [Nîmes](city) svp", "un café à [Sète](city)"]
+    intents = {"order": [unicodedata.normalize(form, own) for own in examples], "greet": TRAVEL["greet"]}
+    lookup = {"city": [unicodedata.normalize(form, "Béziers")]}
+    interpreter = trained([*WORDS, small(), "RegexEntityExtractor"], intents, lookup=lookup)
+    for city in ("Orléans", "Béziers"):
+        texts = [unicodedata.normalize(typed, f"un thé à {city} svp") for typed in ("NFC", "NFD")]
+        composed, decomposed = map(interpreter.parse, texts)
+        assert (composed["intent"], decomposed["text"]) == (decomposed["intent"], texts[1])
+        assert found(decomposed, "value") == [(unicodedata.normalize("NFD", city), "city", city)]
+        assert [texts[1][start:end] for start, end in decomposed["text_tokens"]] == texts[1].split()
+
+
+def test_a_trainer_can_train_again():
+    trainer = trainer_of([*WORDS, "LogisticRegressionClassifier"])
+    first = trainer.train(data_of(TRAVEL))
+    before, other = first.parse("hello there"), {"a": ["there now", "now now"], "b": ["hello", "hello you"]}
+    assert_same_states(
+        trainer.train(data_of(other)), trained([*WORDS, "LogisticRegressionClassifier"], other)
+    )
+    assert Interpreter.load(trainer.persist("models")).parse("hello")["intent"]["name"] == "b"
+    assert first.parse("hello there") == before
+
+
+@pytest.mark.parametrize(
+    "learner", ["CRFEntityExtractor", small(intent_classification=False, entity_recognition=False)]
+)
+def test_a_pipeline_that_would_learn_nothing_is_refused(learner):
+    with pytest.raises(UserError, match="nothing to train"):
+        trained([*WORDS, learner], {"greet": TRAVEL["greet"], "bye": ["bye", "so long"]})
+
+
+def test_names_and_features_that_the_data_lacks_are_reported(caplog):
+    crf = {
+        "name": "CRFEntityExtractor",
+        "features": [["text_dense_features", "word3"]],
+        "split_entities_by_comma": {"citty": False},
+    }
+    pipeline = [*WORDS, crf, "RegexEntityExtractor", small("ResponseSelector", retrieval_intent="faqs")]
+    trained(pipeline, TRAVEL | FAQ, regex={"city": ["Oslo"], "zip": ["[0-9]+"]})
+    for warning in ("Did you mean city?", "Did you mean faq?", "without a dense", "does not seek zip"):
+        assert warning in caplog.text
+
+
+def test_unseen_words_keep_their_character_ngrams():
+    plain, with_token = (trained([WORDS[0], CHARACTERS | more]) for more in ({}, {"OOV_token": "oov"}))
+    features = [processed(own, "helloo").features[0].sentence.toarray() for own in (plain, with_token)]
+    np.testing.assert_equal(*features)

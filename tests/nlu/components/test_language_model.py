@@ -73,8 +73,12 @@ def test_dense_features_reach_every_learner_and_other_weights_are_noticed():
     assert (parse["intent"]["name"], found(parse)) == ("weather", [("Lima", "city")])
     model = trainer.persist("models")
     assert Interpreter.load(model).parse("will it rain in Lima") == parse
-    save_model(width=8)
-    with pytest.raises(UserError, match="not those of the training"):
+    for width in (16, 8):
+        save_model(width)
+        with pytest.raises(UserError, match="not those of the training"):
+            Interpreter.load(model)
+    Path("tiny").rename("elsewhere")
+    with pytest.raises(UserError, match=r"folder \./tiny, which is not here"):
         Interpreter.load(model)
 
 
@@ -82,3 +86,8 @@ def test_a_folder_without_a_model_is_named():
     Path("tiny").mkdir()
     with pytest.raises(UserError, match=r"\./tiny.*holds no model"):
         trained(PIPELINE)
+
+
+def test_absent_weights_are_named():
+    with pytest.raises(UserError, match=r"\./tiny.*no such folder, and no download"):
+        trained(PIPELINE)  # no hub name starts with ./, so no server is asked

@@ -115,3 +115,11 @@ def test_the_fallback_goes_in_front_of_the_ranking(best, second, falls_back):
     FallbackClassifier().process(message)
     wanted = [{"name": "nlu_fallback", "confidence": 0.3}] * falls_back + before
     assert (message.get("intent"), message.get("intent_ranking")) == (wanted[0], wanted)
+
+
+def test_many_slow_expressions_share_one_limit(monkeypatch, caplog):
+    monkeypatch.setattr(patterns, "MOST_SECONDS", 0.02)
+    monkeypatch.setattr(patterns, "MOST_SECONDS_FOR_ALL", 0.01)
+    interpreter = extractor(regex={"thing": [rf"(a|aa)+{end}" for end in "$xyz"]}, lookup={"thing": ["!"]})
+    assert found(interpreter.parse("a" * 80 + "!xyz"))[0] == ("!", "thing")
+    assert "the last 3 are skipped" in caplog.text

@@ -1,0 +1,28 @@
+"""`onmtlite serve`, for translation models."""
+
+import os
+
+from fastapi import FastAPI
+
+from onmtlite.api import decoding
+from onmtlite.api.arguments import CommonOptions, declared_schema
+from onmtlite.options import Settings
+from onmtlite.serving.model_config import ModelEntry, read_model_config
+from onmtlite.serving.options import HttpOptions, ServedOptions
+from onmtlite.serving.translation_app import translation_app
+from onmtlite.storage import without_secrets
+
+
+def application(served: ServedOptions, http: HttpOptions, settings: Settings) -> FastAPI:
+    return translation_app(_entries(served, settings), http)
+
+
+def _entries(served: ServedOptions, settings: Settings) -> list[ModelEntry]:
+    names = declared_schema(decoding.OPTIONS).keys() - CommonOptions.model_fields.keys()
+    options = {name: value for name, value in settings.given.items() if name in names}
+    settings.excuse(options)  # each model reports its own
+    settings.note_unread(["allow"])
+    if served.model_config_file:
+        return read_model_config(served.model_config_file, options)
+    listed = {"opt": options, "models": [os.path.basename(without_secrets(name)) for name in served.model]}
+    return [ModelEntry(served.model_id, served.model, options, listed=listed)]
