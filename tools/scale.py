@@ -8,19 +8,22 @@ import random
 import shutil
 import sys
 import time
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from string import ascii_lowercase
 
 from benchmarking.corpus import read_lines
 from benchmarking.measure import RunFailed, run_logged
 from benchmarking.peers import python_with
 
 ONMTLITE = [sys.executable, "-m", "onmtlite"]
-PARTS = ("preprocess", "peer", "train", "corpora", "translate")
+PARTS = ("preprocess", "peer", "train", "corpora", "translate", "nlu")
 MODEL = (
     "-encoder_type transformer -decoder_type transformer -layers 1 -hidden_size 32 -word_vec_size 32 "
     "-heads 2 -transformer_ff 64 -position_encoding -optim adam -learning_rate 0.003 -seed 1"
 )
+INTENTS = 30
 VOCABULARIES = "-src_vocab_size 8000 -tgt_vocab_size 2000"
 
 
@@ -39,6 +42,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--peer-pairs", type=int, default=1_000_000, help="the largest corpus that the peer gets")
     add("--lines", type=int, nargs="+", default=[100_000, 1_000_000], help="to translate")
+    add(
+        "--examples", type=int, nargs="+", default=[2000, 20_000], help="for NLU, with 50 lookup entries each"
+    )
     add("--data", type=Path, default=Path("data/multi30k"), help="holds train.en and train.de")
     add("--peer-venv", type=Path, default=Path("runs/peer-1.2.0-venv"), help="made if it is missing")
     add("--folder", type=Path, default=Path("runs/scale"), help="needs 4 GB")
@@ -59,6 +65,19 @@ def write_corpus(real: Path, prefix: Path, pairs: int) -> None:
             path.with_suffix(".part").rename(path)
 
 
+def write_nlu_data(real: Path, path: Path, examples: int) -> None:
+    """A sentence's first two words are its intent, and it ends in a made-up place."""
+    draw, sentences = random.Random(1), [line.split() for line in read_lines(real / "train.en")]
+    openings = dict(Counter("_".join(words[:2]) for words in sentences).most_common(INTENTS))
+    fitting = [words for words in sentences if "_".join(words[:2]) in openings and "[" not in "".join(words)]
+    places = ["".join(draw.choices(ascii_lowercase, k=9)) for _ in range(50 * examples)]
+    with path.open("w", encoding="utf-8") as stream:
+        for words in draw.choices(fitting, k=examples):
+            text = f"{' '.join(words[:8])} in [{draw.choice(places)}](place)"
+            stream.write(f"## intent:{'_'.join(words[:2])}\n- {text}\n")
+        stream.writelines(["## lookup:place\n", *(f"- {place}\n" for place in places)])
+
+
 def measure(folder: Path, work: str, size: int, program: Sequence[str], flags: str) -> None:
     started = time.perf_counter()
     megabytes = run_logged([*program, *flags.split()], folder / f"{work}, {size}.log", {})
@@ -77,7 +96,7 @@ def main() -> None:
     if not (arguments.data / "train.en").is_file():
         sys.exit(f"{arguments.data} holds no train.en; run tools/prepare_multi30k.py first.")
     (folder := arguments.folder.resolve()).mkdir(parents=True, exist_ok=True)
-    print("| Whole command | Pairs or lines | Seconds | Peak MB, with workers |\n|---|---|---|---|")
+    print("| Whole command | Pairs, lines or examples | Seconds | Peak MB, with workers |\n|---|---|---|---|")
     for size in arguments.pairs:
         write_corpus(arguments.data, folder / str(size), size)
         files = f"-train_src {size}.en -train_tgt {size}.de {VOCABULARIES} -overwrite"
@@ -103,6 +122,11 @@ def main() -> None:
         write_corpus(arguments.data, folder / str(size), size)
         search = "-beam_size 1 -min_length 8 -max_length 8 -batch_size 256"
         measure(folder, "translate", size, ONMTLITE, f"translate -model prepared -src {size}.en {search}")
+    for size in arguments.examples if "nlu" in arguments.parts else ():
+        write_nlu_data(arguments.data, folder / "nlu.md", size)
+        (folder / "config.yml").write_text("language: en\n")
+        measure(folder, "nlu train", size, ONMTLITE, "nlu train -u nlu.md --force --fixed-model-name m")
+        measure(folder, "nlu parse", size, ONMTLITE, "nlu parse -m models/m --text hello")
 
 
 if __name__ == "__main__":

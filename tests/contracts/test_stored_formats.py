@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from onmtlite import container
+from onmtlite.nlu import Interpreter, train
 from tests.helpers import ROOT, read_lines, refused, run
 
 STORED = sorted((ROOT / "tests" / "fixtures").glob("format_*"))
@@ -26,6 +27,17 @@ def test_stored_checkpoints_translate_as_they_did_and_resume_on_stored_data(fold
     log = run(f"train -data {folder}/data -train_from {folder}/{model}.pt -train_steps 301")
     assert "Step 301/" in log
     assert "afresh" not in log
+
+
+@pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
+def test_stored_nlu_models_parse_as_they_did_and_can_be_fine_tuned(folder):
+    interpreter = Interpreter.load(folder / "nlu.pt")
+    for line in read_lines(folder / "nlu.expected"):
+        expected = json.loads(line, parse_float=lambda number: pytest.approx(float(number), abs=1e-4))
+        assert interpreter.parse(expected["text"]) == expected
+    Path("more.md").write_text("## intent:thanks\n- thank you\n- many thanks\n")
+    _, tuned, _ = train(folder / "nlu.yml", "more.md", model_to_finetune=folder / "nlu.pt")
+    assert [tuned.parse(text)["intent"]["name"] for text in ("thank you", "hello")] == ["thanks", "greet"]
 
 
 def test_a_checkpoint_that_is_cut_short(half_trained):

@@ -60,14 +60,18 @@ def negative_log_likelihood(
     """Of the right `tags` [N], summed; then its gradients for the emissions and for the transitions."""
     posterior = forward_backward(emissions, transitions, lengths)
     assert posterior.moves is not None
-    ends, edge = lengths.cumsum(), emissions.shape[1]
-    chosen = np.arange(len(tags)), tags
-    moves = np.insert(tags, ends - lengths, edge), np.insert(tags, ends, edge)
+    chosen, moves = (np.arange(len(tags)), tags), moves_of(tags, lengths, emissions.shape[1])
     score = emissions[chosen].sum(dtype=np.float64) + transitions[moves].sum(dtype=np.float64)
     posterior.marginals[chosen] -= 1
     np.subtract.at(posterior.moves, moves, 1)
     gradients = posterior.marginals.astype(emissions.dtype), posterior.moves.astype(emissions.dtype)
     return posterior.log_partition - float(score), *gradients
+
+
+def moves_of(tags: np.ndarray, lengths: np.ndarray, edge: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and the columns of the transitions that these tags take."""
+    ends = lengths.cumsum()
+    return np.insert(tags, ends - lengths, edge), np.insert(tags, ends, edge)
 
 
 def viterbi(emissions: np.ndarray, transitions: np.ndarray) -> list[int]:

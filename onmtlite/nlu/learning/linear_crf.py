@@ -9,12 +9,13 @@ from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 
 from onmtlite.nlu.component import Arrays
-from onmtlite.nlu.learning.crf import negative_log_likelihood
+from onmtlite.nlu.learning.crf import moves_of, negative_log_likelihood
 from onmtlite.nlu.learning.probabilities import log_softmax
 from onmtlite.nlu.learning.progress import Progress
 from onmtlite.nlu.learning.tags import NO_TARGET, Scheme
 
 _SENTENCES_AT_ONCE = 128
+_RARE = 3
 
 
 @dataclass(frozen=True)
@@ -45,16 +46,18 @@ class LinearCrf:
         from scipy.optimize import Bounds, minimize
 
         likelihood = Likelihood(data, scheme)
-        size = likelihood.size
+        # The loss is far steeper along frequent features. In these units L-BFGS needs far fewer steps.
+        size, units = likelihood.size, np.sqrt(_RARE / (_RARE + likelihood.counts))
 
-        def smooth(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            loss, gradient = likelihood(weights)
-            return loss + l2 * float(weights @ weights), gradient + 2 * l2 * weights
+        def smooth(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+            loss, gradient = likelihood(weights := units * scaled)
+            return loss + l2 * float(weights @ weights), units * (gradient + 2 * l2 * weights)
 
         def halved(halves: np.ndarray) -> tuple[float, np.ndarray]:
             """Each weight is one non-negative number minus another, which makes the L1 penalty smooth."""
             loss, gradient = smooth(halves[:size] - halves[size:])
-            return loss + l1 * halves.sum(), np.append(l1 + gradient, l1 - gradient)
+            penalty = l1 * float(units @ (halves[:size] + halves[size:]))
+            return loss + penalty, np.append(l1 * units + gradient, l1 * units - gradient)
 
         with (
             threadpool_limits(1, "blas"),
@@ -69,7 +72,7 @@ class LinearCrf:
                 callback=lambda _: progress.advance(),
                 options={"maxiter": iterations, "maxcor": 6},
             ).x
-        weights, transitions = likelihood.unpack(best[:size] - best[size:] if l1 else best)
+        weights, transitions = likelihood.unpack(units * (best[:size] - best[size:] if l1 else best))
         matrix = csr_matrix((weights, likelihood.seen.indices, likelihood.seen.indptr), likelihood.seen.shape)
         matrix.eliminate_zeros()
         return cls(matrix, transitions)
@@ -94,6 +97,7 @@ class Likelihood:
     def __init__(self, data: TaggedPieces, scheme: Scheme) -> None:
         self.scheme, self.seen = scheme, _seen_together(data, scheme)
         self.size = self.seen.nnz + scheme.forbidden.size
+        self.counts = np.append(self.seen.data, _moves(data, scheme))  # how often each weight is right
         slots = csr_matrix((np.arange(self.seen.nnz), self.seen.indices, self.seen.indptr), self.seen.shape)
         self._chunks = []
         for chunk in data.chunks():  # each unfolds only the weights of its own features
@@ -134,6 +138,12 @@ class Likelihood:
                 gradients[-1][rows] = np.exp(log_probabilities)
                 gradients[-1][rows, targets[rows]] -= 1
         return loss, np.hstack(gradients), for_transitions
+
+
+def _moves(data: TaggedPieces, scheme: Scheme) -> np.ndarray:
+    counts = np.zeros(scheme.forbidden.shape)
+    np.add.at(counts, moves_of(data.targets[:, 0], data.lengths, scheme.tag_count), 1)
+    return counts
 
 
 def _seen_together(data: TaggedPieces, scheme: Scheme) -> csr_matrix:

@@ -17,7 +17,7 @@ from onmtlite.nlu.learning.sparse import Columns, is_dense
 from onmtlite.nlu.message import Matrix
 
 L2_PENALTY = 0.1
-ITERATIONS = 30
+ITERATIONS = 20
 MOST_FLAGS = 256  # a sparse featurizer with no more columns gives flags, such as those of lookup tables
 
 
