@@ -20,7 +20,7 @@ def respell(message: Message, text: str) -> None:
     """Give the message its text in another normal form, and move its tokens and entities along."""
     if text == message.text:
         return
-    places, done = [], 0  # for each offset of the old text
+    places, done = list[int](), 0  # for each offset of the old text
     letters = (_LETTER_WITH_MARKS.findall(form) for form in (message.text, text))
     for old, new in zip(*letters, strict=False):
         places += (done + min(inner, len(new)) for inner in range(len(old)))
