@@ -97,7 +97,7 @@ def is_file(path: str) -> bool:
         try:
             return store.info(key)["type"] == "file"  # its `isfile` would hide a refusal
         except FileNotFoundError as error:
-            if _http_status(error) != 404:
+            if _hidden_cause(path, error):
                 raise
             return False
 
@@ -157,7 +157,7 @@ def move_into(folder: str, path: str) -> None:
 @contextmanager
 def uploading(url: str) -> Iterator[Path]:
     """A file to fill, which is then sent. If that fails, it stays on this machine."""
-    with TemporaryDirectory(prefix="onmtlite.") as folder:
+    with TemporaryDirectory(dir=_made_scratch()) as folder:
         staged = Path(folder, url.rpartition("/")[2] or "new")
         yield staged
         try:
@@ -180,16 +180,18 @@ def _remote(url: str, verb: str) -> Iterator[tuple[Any, str]]:
     except UserError:
         raise
     except FileNotFoundError as error:
-        if (status := _http_status(error)) != 404:
-            raise UserError(f"Cannot {verb} {url}: the server answered {status}.") from None
-        raise UserError(f"Cannot {verb} {url}: there is no such file or bucket.") from None
+        cause = _hidden_cause(url, error) or "there is no such file or bucket"
+        raise UserError(f"Cannot {verb} {url}: {cause}.") from None
     except Exception as error:  # each store's client has error classes of its own
         raise UserError(f"Cannot {verb} {url}: {str(error).rstrip('.') or type(error).__name__}.") from None
 
 
-def _http_status(error: FileNotFoundError) -> int:
-    """fsspec turns every HTTP error into this one."""
-    return getattr(error.__cause__, "status", 404)
+def _hidden_cause(url: str, error: FileNotFoundError) -> str:
+    """fsspec turns every failure of an HTTP request into this error."""
+    status = getattr(cause := error.__cause__, "status", None)
+    if not url.lower().startswith("http") or not cause or status == 404:
+        return ""
+    return f"the server answered {status}" if status else str(cause).rstrip(".")
 
 
 def plain_path(path: str) -> str:
@@ -205,11 +207,11 @@ def _version(store: Any, key: str) -> str:
     return repr(sorted((name, str(value)) for name, value in about.items() if name.lower() in marks))
 
 
-def scratch_folder(parents: Path | None = None) -> Path:
-    """Where copies go, once there are any. A worker adopts its `parents`, as it may be killed."""
+def scratch_folder(inherited: Path | None = None) -> Path:
+    """Where copies and uploads go, once there are any. A worker adopts its parent's, as it may be killed."""
     if not _scratch:
-        _scratch.append(parents or Path(gettempdir(), f"onmtlite.{secrets.token_hex(8)}"))
-        if not parents:
+        _scratch.append(inherited or Path(gettempdir(), f"onmtlite.{secrets.token_hex(8)}"))
+        if not inherited:
             atexit.register(shutil.rmtree, _scratch[0], ignore_errors=True)
     return _scratch[0]
 

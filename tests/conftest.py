@@ -27,6 +27,7 @@ def pytest_configure(config):
 def _own_folder_and_seed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
+    torch.set_flush_denormal(False)  # the commands turn it on, and Hypothesis then refuses to draw floats
 
 
 @pytest.fixture(scope="session")

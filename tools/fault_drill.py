@@ -21,11 +21,10 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import yaml
-from benchmarking.measure import run_logged, training_speed
+from benchmarking.measure import ONMTLITE, run_logged, training_speed
 from benchmarking.workloads import WORKLOADS
 from safetensors.numpy import load_file
 
-ONMTLITE = [sys.executable, "-m", "onmtlite"]
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 STEPS_PER_KILL = 12
 RUN = (

@@ -73,9 +73,8 @@ def main() -> None:
         texts = random.Random(0).choices(texts, k=1 + PARSES)
         figures = {}
         for toolkit, python in pythons.items():
-            folder = Path(
-                mkdtemp(prefix=f"{toolkit}-", dir=arguments.folder)
-            ).resolve()  # new, so no cache helps
+            # A new one, so that no cache helps.
+            folder = Path(mkdtemp(prefix=f"{toolkit}-", dir=arguments.folder)).resolve()
             (folder / "config.yml").write_text(yaml.safe_dump(rasa_default_config(arguments.epochs)))
             (folder / "texts.json").write_text(json.dumps(texts))
             figures[toolkit] = measure(toolkit, python, training, folder)

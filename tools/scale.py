@@ -14,10 +14,9 @@ from pathlib import Path
 from string import ascii_lowercase
 
 from benchmarking.corpus import read_lines
-from benchmarking.measure import RunFailed, run_logged
+from benchmarking.measure import ONMTLITE, RunFailed, run_logged
 from benchmarking.peers import python_with
 
-ONMTLITE = [sys.executable, "-m", "onmtlite"]
 PARTS = ("preprocess", "peer", "train", "corpora", "translate", "nlu")
 MODEL = (
     "-encoder_type transformer -decoder_type transformer -layers 1 -hidden_size 32 -word_vec_size 32 "

@@ -19,14 +19,13 @@ from statistics import median, quantiles
 
 from benchmarking.clients import LOOPBACK, Load
 from benchmarking.corpus import read_lines
-from benchmarking.measure import megabytes
+from benchmarking.measure import ONMTLITE, megabytes
 from benchmarking.peers import python_with
 from benchmarking.toolkits import TUNED_ALLOCATOR
 
 SEARCH = {"beam_size": 5, "max_length": 100, "max_length_ratio": 0}
 # With more threads for torch, the peer was less than half as fast on two cores.
 PEER_ENVIRONMENT = {"TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1", "OMP_NUM_THREADS": "1", **TUNED_ALLOCATOR}
-ONMTLITE = [sys.executable, "-m", "onmtlite"]
 NUISANCES = 4
 
 

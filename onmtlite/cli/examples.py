@@ -26,6 +26,9 @@ OPTIONS = (ExampleOptions,)
 
 def run(settings: Settings) -> None:
     folder = local_only(settings.read(ExampleOptions).output, "-output")
+    if folder.resolve() == Path("onmtlite", EXAMPLES.name).resolve():
+        logger.info("This is a clone, so %s has the example configs already.", folder)
+        return
     if folder.exists():
         raise UserError(f"{folder} exists; name a new folder with -output.")
     shutil.copytree(EXAMPLES, folder)

@@ -49,10 +49,10 @@ class Logs:
         self._before = self._logger.handlers, self._logger.level, self._logger.propagate
         self._logger.handlers, self._logger.propagate = [], False
         self._logger.setLevel(logging.INFO)
-        self._add(_Console())
-        self._early = BufferingHandler(
-            sys.maxsize
-        )  # what is logged while the options, -log_file among them, are read
+        self._console = _Console()
+        self._add(self._console)
+        # For what is logged while the options, -log_file among them, are read.
+        self._early = BufferingHandler(sys.maxsize)
         self._add(self._early)
         return self
 
@@ -63,7 +63,7 @@ class Logs:
         self._logger.setLevel(level)
 
     def show_from(self, level: str) -> None:
-        self._logger.setLevel(level)
+        self._console.setLevel(level)
 
     def configure(self, options: LogOptions) -> None:
         self._logger.removeHandler(self._early)

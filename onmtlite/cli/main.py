@@ -13,10 +13,10 @@ from onmtlite.cli.command import Command
 from onmtlite.cli.logs import LogOptions, Logs
 from onmtlite.errors import Stopped, UserError, WorkerCrash, explain_os_error, suggestion
 from onmtlite.options.config_file import write_config
+from onmtlite.options.flags import HELP_FLAGS
 
 logger = logging.getLogger(__name__)
 
-_HELP_FLAGS = ("-h", "-help", "--help")
 _DEMO = "Teach a small model to pronounce English words, in data/ and runs/. Flags go to train."
 _SUMMARIES = COMMANDS | {"nlu": nlu.SUMMARY, "demo": _DEMO}
 
@@ -35,9 +35,8 @@ def _guarded(action: Callable[[Logs], int | None]) -> int:
         try:
             return action(logs) or 0
         except BrokenPipeError:
-            os.dup2(
-                os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
-            )  # or Python reports it again at exit
+            # Or Python reports it again at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 141
         except UserError as error:
             logger.critical("%s", error)
@@ -62,12 +61,12 @@ def _guarded(action: Callable[[Logs], int | None]) -> int:
 def _dispatch(argv: list[str], logs: Logs) -> int | None:
     if argv[:1] == ["nlu"]:
         return nlu.dispatch(argv[1:], logs)
-    if argv[:1] == ["demo"] and not {*argv} & {*_HELP_FLAGS}:
+    if argv[:1] == ["demo"] and not {*argv} & {*HELP_FLAGS}:
         from onmtlite.cli import demo  # it loads torch
 
         demo.run(argv[1:])
         return None
-    if not argv or argv[0] in (*_HELP_FLAGS, "demo"):
+    if not argv or argv[0] in (*HELP_FLAGS, "demo"):
         commands = "\n".join(f"  {name:<16}{summary}" for name, summary in _SUMMARIES.items())
         print(f"usage: onmtlite COMMAND [options]\n\n{commands}\n\n`onmtlite COMMAND -h` lists the options.")
         return None
@@ -76,8 +75,8 @@ def _dispatch(argv: list[str], logs: Logs) -> int | None:
         return None
     if argv[0] not in COMMANDS:
         raise UserError(f"There is no command {argv[0]}.{suggestion(argv[0], _SUMMARIES)} Run onmtlite -h.")
-    command = Command(argv[0], [word for word in argv[1:] if word not in _HELP_FLAGS])
-    if any(word in _HELP_FLAGS for word in argv):
+    command = Command(argv[0], [word for word in argv[1:] if word not in HELP_FLAGS])
+    if any(word in HELP_FLAGS for word in argv):
         print(command.help())
         return None
     settings = command.settings()

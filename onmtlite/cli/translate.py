@@ -1,10 +1,8 @@
 """`onmtlite translate`."""
 
-import gc
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Self
 
@@ -110,7 +108,6 @@ def run(settings: Settings) -> None:
 
     started = time.perf_counter()
     with (
-        _loaded_objects_frozen(),
         open_output(options.output) as output,
         tqdm(total=total, unit="line", disable=True if piped else None) as bar,
     ):
@@ -126,16 +123,6 @@ def run(settings: Settings) -> None:
             f"{options.src}, {report.unfit}: too large for {translator.size_limit}, so left empty. "
             "The rest is translated."
         )
-
-
-@contextmanager
-def _loaded_objects_frozen() -> Iterator[None]:
-    """A full garbage collection would walk all of torch's objects, while every decoding thread waits."""
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
 
 
 def _job(model: LoadedModel, options: TranslateOptions, reports: TranslationReportOptions) -> Job:

@@ -16,10 +16,11 @@ from onmtlite.data.shards import SIDES
 from onmtlite.data.subword import SubwordLearningOptions, learn_subword_model, read_subword_model
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.vocab_sizes import VocabSizeOptions
+from onmtlite.data.word_lists import read_word_list
 from onmtlite.errors import UserError
 from onmtlite.files import is_stream
 from onmtlite.options import Options, Settings
-from onmtlite.vocab import Vocab, pruned_vocab, read_word_list
+from onmtlite.vocab import Vocab, pruned_vocab
 
 logger = logging.getLogger(__name__)
 

@@ -36,7 +36,7 @@ class SubwordLearningOptions(Options):
     subword_sample_size: int = Field(
         1_000_000,
         gt=0,
-        description="Learn from a random sample of at most this many lines, or 100 million characters.",
+        description="Learn from a random sample of at most this many lines, or about 100 MB.",
     )
     seed: int = Field(3435, description="Seed of that sample.")
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from onmtlite.errors import UserError
 from onmtlite.options.schema import Entry
 
+HELP_FLAGS = ("-h", "-help", "--help")
+
 _FLAG = re.compile(r"--?(?P<name>[A-Za-z][\w-]*)(=(?P<value>.*))?", re.DOTALL)
 
 

@@ -19,9 +19,8 @@ MOST_LINES = 64
 _SHORT_LINE = 100  # characters
 _LINES_A_FILE = 8
 
-Numbered = tuple[
-    int, Line
-]  # within its own request, so that neither its errors nor its samples depend on others
+# Within its own request, so that neither its errors nor its samples depend on others.
+Numbered = tuple[int, Line]
 
 
 @dataclass(eq=False)

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from fastapi import Request
 from pydantic import TypeAdapter, ValidationError
 
-from onmtlite.serving.options import Refusal
+from onmtlite.serving.refusal import Refusal
 
 Content = TypeVar("Content")
 

@@ -12,7 +12,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from onmtlite.errors import UserError
 from onmtlite.serving.meters import Meters
-from onmtlite.serving.options import BODY_SECONDS, HttpOptions, Refusal
+from onmtlite.serving.options import BODY_SECONDS, HttpOptions
+from onmtlite.serving.refusal import Refusal
 from onmtlite.storage import without_secrets
 
 logger = logging.getLogger(__name__)

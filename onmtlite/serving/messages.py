@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, FiniteFloat
 
 from onmtlite.data.lexicon import Lexicon, Side
+from onmtlite.data.subword import WORD_MARK
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.inference.results import Output, Result
 
@@ -89,7 +90,7 @@ def _word_links(result: Result, output: Output, lexicon: Lexicon) -> dict[str, l
 
 def _word_finder(tokens: Sequence[str], tokenizer: Tokenizer) -> Callable[[int], int]:
     def word_of(place: int) -> int:
-        end = place + 1 + (tokens[place] == "▁")  # a bare space belongs to the word that it starts
+        end = place + 1 + (tokens[place] == WORD_MARK)  # a bare space belongs to the word that it starts
         return max(len(tokenizer.decode(tokens[:end]).split()) - 1, 0)
 
     return word_of

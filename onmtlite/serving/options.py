@@ -4,21 +4,12 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from onmtlite.errors import UserError
 from onmtlite.options import Options
 
 TOKEN_VARIABLE = "ONMTLITE_TOKEN"
 MOST_MODELS = 32  # no clone is made beyond these
 BODY_SECONDS = 30  # that a client may be silent while it sends a body
 MOST_FROM_CLIENTS = {"beam_size": 32, "n_best": 32, "mbr": 128, "max_length": 1024, "batch_size": 8192}
-
-
-class Refusal(UserError):
-    """A request that gets this HTTP status."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 class ServedOptions(Options):

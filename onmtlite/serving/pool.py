@@ -20,7 +20,8 @@ from onmtlite.devices import return_memory
 from onmtlite.errors import UserError
 from onmtlite.options import Settings
 from onmtlite.serving.model_config import ModelEntry, without_file_names
-from onmtlite.serving.options import MOST_FROM_CLIENTS, MOST_MODELS, Refusal
+from onmtlite.serving.options import MOST_FROM_CLIENTS, MOST_MODELS
+from onmtlite.serving.refusal import Refusal
 from onmtlite.storage import drop_copies, is_file, without_secrets
 from onmtlite.streams import use_threads
 

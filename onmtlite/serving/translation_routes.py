@@ -13,8 +13,9 @@ from onmtlite.inference.job import Line
 from onmtlite.serving.batcher import Batcher
 from onmtlite.serving.bodies import JsonBody
 from onmtlite.serving.messages import Answer, Clone, Done, Failed, Input, answers
-from onmtlite.serving.options import MOST_FROM_CLIENTS, HttpOptions, Refusal
+from onmtlite.serving.options import MOST_FROM_CLIENTS, HttpOptions
 from onmtlite.serving.pool import Pool, ServedModel
+from onmtlite.serving.refusal import Refusal
 
 _INPUTS, _CLONE = JsonBody(list[Input]), JsonBody(Clone)
 _FAILURES: dict[int | str, dict[str, Any]] = {"4XX": {"model": Failed}, "5XX": {"model": Failed}}

@@ -46,6 +46,7 @@ class Reporter:
         self._team = team
         self.options = options
         self.window = Statistics()  # since the last report
+        self._reported_cross_entropy = 0.0
         self._since_validation, self._learning_rate, self._speed = Statistics(), 0.0, 0.0
         self._start_step, self._last_step = start_step, last_step
         self._board: Any = None
@@ -82,12 +83,12 @@ class Reporter:
     def is_due(self, step: int) -> bool:
         return step % self.options.report_every == 0
 
-    def step(self, step: int, learning_rate: float, is_last: bool) -> float | None:
-        """The cross-entropy, if it was reported."""
+    def step(self, step: int, learning_rate: float, is_last: bool) -> bool:
+        """Whether it has reported."""
         self._bar.update()
         self.has_stepped, self._learning_rate = True, learning_rate
         if not (is_last or self.is_due(step)):
-            return None
+            return False
         self.window = self.window.over(self._team)
         scores, now = self.window.scores(), time.perf_counter()
         extras = self.window.extras()
@@ -110,7 +111,13 @@ class Reporter:
         self._plot("progress", {**scores, **extras, "tgtper": tgt_speed, "lr": learning_rate}, step)
         self._since_validation.merge(self.window)
         self.window, self._window_started, self._speed = Statistics(), now, tgt_speed
-        return scores["xent"]
+        self._reported_cross_entropy = scores["xent"]
+        return True
+
+    def recent_cross_entropy(self) -> float:
+        """Since the last report, or else that report's. Every rank must ask."""
+        window = self.window.over(self._team)
+        return window.scores()["xent"] if window.tgt_tokens else self._reported_cross_entropy
 
     def validation(self, step: int, scores: Mapping[str, float], patience: int | None) -> None:
         trained, self._since_validation = self._since_validation, Statistics()

@@ -15,6 +15,7 @@ from onmtlite.data.lexicon import Lexicon
 from onmtlite.data.prepared import open_prepared
 from onmtlite.errors import UserError
 from onmtlite.models.builder import ModelSpec
+from onmtlite.models.shared_options import BothSidesOptions
 from onmtlite.options import Options, Settings
 from onmtlite.storage import is_same_file
 from onmtlite.training.duration import DurationOptions
@@ -27,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 
 AUTO = "auto"
-_SHORTHANDS = {"hidden_size": "dec_hid_size", "word_vec_size": "tgt_word_vec_size", "layers": "dec_layers"}
+_SHORTHANDS = {name: sides[-1] for name, sides in BothSidesOptions.SHORTHANDS.items()}
 
 
 class ResumeOptions(Options):

@@ -166,7 +166,7 @@ def build_trainer(
         history=History(plan.stopping, []),
         clock=Clock(plan.duration.train_minutes),
         options=plan.lasting_options(),
-        given=plan.given,
+        given=(resume.checkpoint.training.get("given", {}) if resume else {}) | plan.given,
     )
     if not team.leads:
         torch.manual_seed(plan.seed + team.rank + state.step * team.size)  # its own dropout masks

@@ -29,7 +29,7 @@ class TrainingState:
     history: History
     clock: Clock
     options: Header  # those that a resumed run takes over
-    given: Header  # what the user asked for, as a record
+    given: Header  # what the user asked for, in this run and those that it goes on from
     saved: list[int] = field(default_factory=list)  # the steps of the run's checkpoints that are kept
     best_saved: Header | None = None  # the step and scores of the best among them
 

@@ -1,6 +1,7 @@
 """The training of a sequence-to-sequence model: update, report, validate, save, stop."""
 
 import logging
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -100,9 +101,8 @@ class Trainer(Loop[Update]):
         if work.time_is_up:
             state.clock.run_out()
         is_last = work.ends_data_or_steps or work.time_is_up
-        cross_entropy = self.reporter.step(state.step, rate, is_last)
-        if cross_entropy and cross_entropy > HOPELESS_CROSS_ENTROPY:
-            raise self.diverged(f"the cross-entropy is {cross_entropy:.3g}")
+        if self.reporter.step(state.step, rate, is_last):
+            self._check_loss()
         signal = self.team.highest(0 if is_last else work.stop.signal)
         with self.reporter.paused():
             if self._validate_and_save(is_last, must_save=bool(signal)):
@@ -136,6 +136,7 @@ class Trainer(Loop[Update]):
         state = self.state
         if not all(weight.isfinite().all() for weight in state.model.parameters()):
             raise self.diverged("the weights are not finite, so they are not saved")
+        self._check_loss()
         if not self.saver.saves:
             return
         # Weights that no longer give finite gradients must not push good ones out.
@@ -152,6 +153,11 @@ class Trainer(Loop[Update]):
         if self.team.leads:
             self.saver.save(snapshot, outdated)
         self.team.wait_for_lead()
+
+    def _check_loss(self) -> None:
+        """One that is not finite only means skipped updates."""
+        if HOPELESS_CROSS_ENTROPY < (recent := self.reporter.recent_cross_entropy()) < math.inf:
+            raise self.diverged(f"the cross-entropy is {recent:.3g}")
 
     def _validate(self, validator: Validator) -> dict[str, float]:
         model = self.state.model.eval()

@@ -108,3 +108,8 @@ def test_a_pages_flags_scripts_and_links_exist(page):
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
                 anchor
             )
+
+
+def test_the_examples_are_there_already_in_a_clone(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    assert "already" in run("examples")

@@ -16,7 +16,7 @@ ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
 
 def program(line):
     script, *arguments = line.split()
-    return [sys.executable, ROOT / script, *arguments]
+    return [sys.executable, script if script == "-m" else ROOT / script, *arguments]
 
 
 def call(line, **options):
@@ -120,7 +120,7 @@ def test_the_documented_transform_runs_in_workers_and_travels_in_the_checkpoint(
 
 
 def test_the_demo_learns_something_visible_even_when_cut_short():
-    shown = call("tools/demo.py -train_steps 150 -batch_size 512").stdout
+    shown = call("-m onmtlite demo -train_steps 150 -batch_size 512").stdout
     assert float(re.search(r"Wholly right: .* \(([\d.]+)%\)", shown)[1]) > 10
 
 

@@ -12,9 +12,9 @@ from onmtlite.api.arguments import COMMANDS
 from onmtlite.cli import nlu
 from onmtlite.cli.command import schema_of
 from onmtlite.nlu import Interpreter
-from onmtlite.serving.app import translation_app
 from onmtlite.serving.nlu_routes import nlu_app
 from onmtlite.serving.options import HttpOptions
+from onmtlite.serving.translation_app import translation_app
 from tests.helpers import ROOT, read_lines, write_lines
 
 SNAPSHOT = ROOT / "tests/fixtures/interface.txt"

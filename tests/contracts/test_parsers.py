@@ -17,13 +17,14 @@ from onmtlite.checkpoint.summary import summarise
 from onmtlite.data.alignments import parse_links
 from onmtlite.data.features import SEPARATOR, attach_features, checked_fields
 from onmtlite.data.tokenizer import Tokenizer
+from onmtlite.data.word_lists import read_word_list
 from onmtlite.data.word_vectors import read_word_vectors, write_word_vectors
 from onmtlite.errors import UserError
 from onmtlite.files import read_lines
 from onmtlite.inference.phrase_table import read_phrase_table
 from onmtlite.options.config_file import read_config, write_config
 from onmtlite.serving.model_config import read_model_config
-from onmtlite.vocab import Vocab, read_word_list
+from onmtlite.vocab import Vocab
 from tests.helpers import ROOT, write_lines
 
 in_a_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

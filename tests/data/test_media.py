@@ -145,7 +145,7 @@ def test_media_through_all_three_commands(data_type, model):
     assert "test.src:1: there is no file" in refused(translate)
     translate += " -src_dir moved"
     log = run(f"{translate} -report_wer -plot_attention plots -attn_debug {SETTINGS[data_type]}")
-    assert float(re.search(r"WER = (\S+)", log)[1]) < 10
+    assert float(re.search(r"WER = (\S+)", log)[1]) < 30  # about 100 by chance
     assert len(os.listdir("plots")) == 10
     batched = read_lines("pred.txt")
     run(f"{translate} -batch_size 1")

@@ -12,9 +12,10 @@ from onmtlite.data.subword import SubwordLearningOptions, learn_subword_model
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.transforms.base import Dropped, Noise
 from onmtlite.data.transforms.chain import build_steps
+from onmtlite.data.word_lists import read_word_list
 from onmtlite.errors import UserError
 from onmtlite.options import Settings
-from onmtlite.vocab import Vocab, read_word_list
+from onmtlite.vocab import Vocab
 from tests.helpers import made_up_sentences, write_lines
 
 CODES = ["#version: 0.2", "l o", "lo w</w>", "lo w", "e r</w>"]

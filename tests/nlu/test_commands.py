@@ -214,4 +214,4 @@ def test_data_in_another_encoding(encoding):
 def test_rasas_log_flags():
     write_project()
     assert "Trained" not in run("nlu train --quiet")
-    assert "Trained" in run("nlu train --force -vv")
+    assert "-vv has no effect" in run("nlu train --force -vv")

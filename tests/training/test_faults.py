@@ -69,7 +69,8 @@ def test_a_signal_finishes_the_step_and_the_same_command_finishes_the_run(train,
     assert (status, "Saving checkpoint parts/m_step_5.pt" in log) == (128 + number, True)
     run(f"{train} -save_model parts/m")
     assert_close(tensors("parts/m_step_12.pt"), tensors("whole/m_step_12.pt"), atol=0, rtol=0)
-    assert Checkpoint.open("parts/m_step_12.pt").training == Checkpoint.open("whole/m_step_12.pt").training
+    parts, whole = (Checkpoint.open(f"{name}/m_step_12.pt").training for name in ("parts", "whole"))
+    assert parts | {"given": None} == whole | {"given": None}
     assert sorted(os.listdir("parts")) == sorted(os.listdir("whole"))
     assert "already finished" in run(f"{train} -save_model parts/m")
 

@@ -64,7 +64,8 @@ def test_every_optimiser_learns_and_resumes_to_the_same_weights(toy, train, opti
     run(f"train -data {toy}/data -train_from whole_step_11.pt -save_model resumed")
     assert_close(weights("resumed_step_24.pt"), weights("whole_step_24.pt"), atol=0, rtol=0)
     resumed, whole = (Checkpoint.open(f"{name}_step_24.pt").training for name in ("resumed", "whole"))
-    assert resumed | {"saved": None} == whole | {"saved": None}
+    assert resumed | {"saved": None, "given": None} == whole | {"saved": None, "given": None}
+    assert resumed["given"]["optim"] == optim
 
 
 @pytest.mark.parametrize("normalization", ["sents", "tokens"])
@@ -160,9 +161,10 @@ def test_single_pass(train):
     assert checkpoints() == ["model_step_4.pt"]
 
 
-def test_a_run_whose_loss_explodes_but_stays_finite_stops(toy):
+@pytest.mark.parametrize("saving", ["", "-save_checkpoint_steps 3"])
+def test_a_run_whose_loss_explodes_but_stays_finite_stops(toy, saving):
     flags = "-rnn_size 16 -word_vec_size 8 -optim sgd -learning_rate 1e9 -max_grad_norm 0 -train_steps 5"
-    assert "diverged: the cross-entropy" in refused(f"train -data {toy}/data {flags}")
+    assert "diverged: the cross-entropy" in refused(f"train -data {toy}/data {flags} {saving}")
     assert not checkpoints()
 
 

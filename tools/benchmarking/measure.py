@@ -11,6 +11,8 @@ from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
 
+ONMTLITE = [sys.executable, "-m", "onmtlite"]
+
 _LINE = r"^\[(?P<time>[^\]]+) INFO\] "
 _START = re.compile(_LINE + "Start training", re.MULTILINE)
 _PROGRESS = re.compile(_LINE + r"Step .*/\s*(?P<speed>\d+) tok/s", re.MULTILINE)

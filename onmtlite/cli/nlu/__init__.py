@@ -1,14 +1,17 @@
 """`onmtlite nlu`: finds the subcommand and reads its flags, which are Rasa's."""
 
+import logging
 from importlib import import_module
 from typing import Any
 
 from onmtlite.cli.logs import LogOptions, Logs
 from onmtlite.errors import UserError, suggestion
 from onmtlite.options import Settings
-from onmtlite.options.flags import read_flags
+from onmtlite.options.flags import HELP_FLAGS, read_flags
 from onmtlite.options.reference import help_text
 from onmtlite.options.schema import Schema
+
+logger = logging.getLogger(__name__)
 
 SUMMARY = "Train, test and use intent and entity pipelines from Rasa's files."
 
@@ -22,13 +25,12 @@ _COMMANDS = {
     "validate": "Check data against itself and the domain.",
     "convert": "Write data as YAML, JSON or Markdown.",
 }
-_LOG_LEVELS = {"quiet": "WARNING", "v": "INFO", "verbose": "INFO", "vv": "DEBUG", "debug": "DEBUG"}
-_HELP_FLAGS = {"-h", "-help", "--help"}
+_MORE_LOG = ("v", "verbose", "vv", "debug")
 
 
 def dispatch(argv: list[str], logs: Logs) -> int | None:
     """The exit status."""
-    if not argv or argv[0] in _HELP_FLAGS:
+    if not argv or argv[0] in HELP_FLAGS:
         commands = "\n".join(f"  {name:<10}{summary}" for name, summary in _COMMANDS.items())
         hint = "`onmtlite nlu COMMAND -h` lists the options."
         print(f"usage: onmtlite nlu COMMAND [options]\n\n{commands}\n\n{hint}")
@@ -38,15 +40,18 @@ def dispatch(argv: list[str], logs: Logs) -> int | None:
         raise UserError(f"There is no command nlu {name}.{suggestion(name, _COMMANDS)} Run onmtlite nlu -h.")
     command = import_module(f"{__name__}.{name}")
     schema = Schema.of([command.Flags, LogOptions])
-    if _HELP_FLAGS & set(words):
+    if set(HELP_FLAGS) & set(words):
         aliases = ", ".join(f"-{alias} for -{flag}" for alias, flag in command.ALIASES.items())
         note = f"\n\nRasa's spellings work too: two dashes, - for _, {aliases}. --quiet shows only warnings."
         print(help_text(f"onmtlite nlu {name} [options]", _COMMANDS[name] + note, schema))
         return None
     given: dict[str, Any] = {}
     for entry in read_flags(words):
-        if entry.name in _LOG_LEVELS and entry.name not in command.ALIASES and not entry.words:
-            logs.show_from(_LOG_LEVELS[entry.name])
+        if entry.name in ("quiet", *_MORE_LOG) and not entry.words:
+            if entry.name == "quiet":
+                logs.show_from("WARNING")
+            else:
+                logger.info("-%s has no effect, as the whole log is shown anyway.", entry.name)
             continue
         if (flag := command.ALIASES.get(entry.name, entry.name)) not in schema:
             raise UserError(f"nlu {name} has no option {entry.name}.{suggestion(entry.name, schema)}")

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field
 
-from onmtlite.data.subword import read_subword_model
+from onmtlite.data.subword import WORD_MARK, read_subword_model
 from onmtlite.data.transforms.base import Noise, Transform
 from onmtlite.data.transforms.bpe import read_codes
 from onmtlite.data.transforms.subword_options import SubwordOptions
@@ -119,6 +119,6 @@ class OnmtTokenize(Transform):
 
     def has_split(self, line: str) -> bool:
         options = self.tokenizer.options
-        return (options["spacer_annotate"] and "▁" in line) or (
+        return (options["spacer_annotate"] and WORD_MARK in line) or (
             options["joiner_annotate"] and options["joiner"] in line and not options["support_prior_joiners"]
         )

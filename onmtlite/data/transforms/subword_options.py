@@ -5,8 +5,8 @@ from typing import Any
 from pydantic import Field
 
 from onmtlite.data.transforms.base import Transform
+from onmtlite.data.word_lists import read_word_list
 from onmtlite.errors import UserError
-from onmtlite.vocab import read_word_list
 
 
 class SubwordOptions(Transform.Options):

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import NamedTuple
 
-from torch.distributed import DistError
+from torch.distributed import DistNetworkError, DistStoreError
 
 from onmtlite.errors import Stopped, UserError, WorkerCrash
 
@@ -114,7 +114,7 @@ def naming_lost_contact() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if not isinstance(error, DistError) and "gloo/transport" not in str(error):
+        if not isinstance(error, DistNetworkError | DistStoreError) and "gloo/transport" not in str(error):
             raise
         cause = "it timed out" if "timed out" in str(error).lower() else str(error).partition("\n")[0]
         raise LostContact(f"Lost contact with another rank ({cause}); see its machine's log.") from None

@@ -18,9 +18,8 @@ class Team:
     rank: int = 0
     size: int = 1
     host_group: Any = None  # gloo, so that agreeing on something never waits for a GPU
-    statistics_group: Any = (
-        None  # gloo, as BatchNorm's sums overlap the gradients', and two NCCL groups may not
-    )
+    # For BatchNorm, and gloo too: its sums overlap the gradients', and two NCCL groups at once can deadlock.
+    statistics_group: Any = None
     patient_group: Any = None  # with time for an upload
     meetings: int = 0  # calls so far; a member that hangs is the one with the fewest
 
