@@ -53,7 +53,8 @@ def check(folder: Path, source: str) -> None:
         folder, programs / "onmt_preprocess", "-train_src", "pairs.tsv", "-save_data", "d", "-preset", "tiny"
     )
     call(folder, programs / "onmt_train", "-data", "d", "-preset", "tiny", "-train_steps", "1")
-    call(folder, programs / "onmt_translate", "-model", "model", "-src", "pairs.tsv", "-max_length", "2")
+    flags = "-model model -src pairs.tsv -tgt pairs.tsv -max_length 2 -report_bleu -report_rouge"
+    expect("(?s)BLEU.*ROUGE", call(folder, programs / "onmt_translate", *flags.split()))
     call(folder, *install, f"onmtlite[demo] @ {source}")  # as the message said
     right = expect(r"Wholly right: .* \(([\d.]+)%\)", call(folder, onmtlite, "demo", "-train_steps", "150"))
     print(right[0])

@@ -277,6 +277,14 @@ def test_empty_lines_follow_skip_empty_level():
     assert "train.txt:2: the line is empty" in refused(f"{TRAIN} -save_model c -skip_empty_level error")
 
 
+def test_empty_lines_beyond_the_first_pool_are_counted_at_the_start(monkeypatch):
+    monkeypatch.setattr("onmtlite.data.corpora.mixture.POOL_LINES", 32)
+    write_lines("train.txt", ["", *made_up_sentences(316), "a", "\r", ""])
+    config()
+    run("build_vocab -config c.yaml")
+    assert "3 of the 320 lines of train.txt are empty" in run(f"{TRAIN} -train_steps 1")
+
+
 def test_a_bad_line_met_late_costs_no_training(monkeypatch):
     monkeypatch.setattr("onmtlite.data.corpora.mixture.POOL_LINES", 32)
     monkeypatch.setattr("onmtlite.training.run.UNKNOWN_SAMPLE", 1)

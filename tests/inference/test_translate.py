@@ -142,6 +142,7 @@ def test_printed_bleu_and_chrf_equal_the_sacrebleu_commands(toy, translate, flag
     scores = re.findall(r">> (?:BLEU|chrF) = ([\d.]+) \(sacrebleu nrefs:1", log)
     assert scores == re.findall(r"[\d.]+", printed)
     assert 1 < float(scores[0]) < 99
+    assert "|tok:" in log
 
 
 def test_printed_rouge_equals_rouge_scores_own(toy, translate):

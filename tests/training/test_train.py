@@ -237,6 +237,10 @@ class TestTrainFrom:
         moments = Checkpoint.open("model_step_5.pt").tensors("training.moments.")
         assert moments["generator.projection.bias.step"] == adam_steps
 
+    def test_a_changed_rate_is_logged(self, resume):
+        log = run(f"{resume} -train_steps 4 -reset_optim keep_states -learning_rate 0.0001")
+        assert re.search("-learning_rate changes from the checkpoint's .* to 0.0001", log)
+
     def test_dropout_may_change(self, resume):
         assert "-dropout changes from the checkpoint's 0.3 to 0.1" in run(
             f"{resume} -train_steps 4 -dropout 0.1 -enc_layers 1"

@@ -41,7 +41,7 @@ class _IndexedFile:
     def __init__(self, text: TextFile) -> None:
         if is_stream(path := text.path):
             raise UserError(f"Training reads a corpus many times, so {path} must be a file and not a pipe.")
-        self.text, self.path, self.lines = text, path, 0
+        self.text, self.path, self.lines, self.empty_lines = text, path, 0, 0
         copy = TemporaryFile() if is_compressed(path) or not text.is_plain else None  # noqa: SIM115
         self._offsets = np.concatenate([[0], *self._scan(copy)]).astype(np.int64)
         self._file = copy or open(local_path(path), "rb", buffering=0)  # noqa: SIM115
@@ -68,11 +68,15 @@ class _IndexedFile:
     def _scan(self, copy: IO[bytes] | None) -> Iterator[np.ndarray]:
         """Where the blocks end. It also finds now what would otherwise stop a run hours later."""
         decoder, size, line_start = codecs.getincrementaldecoder("utf-8")(), 0, 0
+        tail = b""  # the byte before this part
         try:
             for part in self._parts():
                 decoder.decode(part)
                 ends = size + 1 + np.flatnonzero(np.frombuffer(part, np.uint8) == ord("\n"))
-                size += len(part)
+                short = ends[(lengths := np.diff(ends, prepend=line_start)) == 2] - size - 1
+                self.empty_lines += int((lengths == 1).sum())
+                self.empty_lines += sum((part[at - 1 : at] if at else tail) == b"\r" for at in short.tolist())
+                size, tail = size + len(part), part[-1:]
                 is_long = (ends[0] if len(ends) else size) - line_start > MAX_LINE_BYTES
                 if self.text.is_plain and (0 in part or is_long):
                     _explain(self.text)
@@ -111,6 +115,11 @@ class IndexedCorpus:
     def size(self) -> list[int]:
         """Lines and bytes, which tell one corpus from another."""
         return [self.lines, *(file.size for file in self._files[:2])]
+
+    @property
+    def empty_lines(self) -> dict[str, int]:
+        """Of each side's file that has any."""
+        return {file.path: file.empty_lines for file in self._files[:2] if file.empty_lines}
 
     def in_order(self, count: int) -> Iterator[Block]:
         """The first lines."""

@@ -1,5 +1,6 @@
 """Training corpora, mixed by weight and transformed a pool at a time."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
@@ -17,6 +18,8 @@ from onmtlite.data.prepared import Dataset, Examples
 from onmtlite.data.shards import SIDES
 from onmtlite.data.workers import Workers
 from onmtlite.options import Options
+
+logger = logging.getLogger(__name__)
 
 POOL_LINES = 50_000  # in memory, shuffled and sorted by length together
 _NICENESS = 19  # workers run ahead, so they take the moments that training leaves
@@ -56,6 +59,10 @@ class Mixture:
             for name, weight in weights.items()
         }
         self.pools = -(-len(self) // POOL_LINES)
+        for name, own in self._corpora.items() if self.pools > 1 else ():  # one pool reports on all its lines
+            for path, count in own.empty_lines.items():
+                if pipelines[name].options.skip_empty_level != "silent":
+                    logger.warning("%s: %d of the %d lines of %s are empty.", name, count, own.lines, path)
         self._encoder = Encoder(pipelines, {side: getattr(lexicon, side).vocab.words for side in SIDES})
         self._worker_count, self._plugins = workers, plugins
         self._ahead: dict[tuple[int, int], Pending] = {}

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -14,6 +15,7 @@ from onmtlite.nlu.component import Arrays, Component, DataPart, Json
 from onmtlite.nlu.components.lexical import SPELLINGS, Window, around, checked_window, warn_of_parts_of_speech
 from onmtlite.nlu.components.tagging import TaggingOptions, add_entities
 from onmtlite.nlu.learning.blocks import token_blocks
+from onmtlite.nlu.learning.crf import Chain
 from onmtlite.nlu.learning.linear_crf import LinearCrf, TaggedPieces
 from onmtlite.nlu.learning.pieces import Cutter, Piece
 from onmtlite.nlu.learning.sparse import Columns, is_dense, stack
@@ -82,8 +84,13 @@ class CRFEntityExtractor(kinds.EntityExtractor):
         if self._crf:
             pieces, by_comma = self._cutter.cut(message), self.options.split_entities_by_comma
             scores = self._crf.scores(self._features(message, pieces))
-            entities = self._scheme.entities(message.text, pieces, scores, self._crf.transitions, by_comma)
+            entities = self._scheme.entities(message.text, pieces, scores, self._chain, by_comma)
             add_entities(message, entities, self.name)
+
+    @cached_property
+    def _chain(self) -> Chain:
+        assert self._crf
+        return self._scheme.chain(self._crf.transitions)
 
     def _features(self, message: Message, pieces: Sequence[Piece]) -> csr_matrix:
         named, window = self._columns.count(self._describe(message, pieces)), self.options.features

@@ -8,6 +8,8 @@ from onmtlite.nlu.learning.recipe import Shape
 
 Encode = Callable[[np.ndarray], np.ndarray]  # one sentence's [N, E] → [N, D]
 
+_GATE_SCALES = np.array([0.5, 0.5, 1, 0.5], np.float32)
+
 
 class FrozenNetwork:
     def __init__(self, shape: Shape, weights: Mapping[str, np.ndarray]) -> None:
@@ -32,7 +34,9 @@ class _BidirectionalLstm:
 
     def __init__(self, weights: Mapping[str, np.ndarray]) -> None:
         def both(layer: int, name: str) -> np.ndarray:
-            return np.stack([weights[f"layers.{2 * layer + way}.cell.{name}_l0"].T for way in (0, 1)])
+            ways = np.stack([weights[f"layers.{2 * layer + way}.cell.{name}_l0"].T for way in (0, 1)])
+            # The three sigmoids' parts are halved, so that one tanh serves all four gates.
+            return np.ascontiguousarray(ways * np.repeat(_GATE_SCALES, ways.shape[-1] // 4))
 
         depth = sum(name.endswith("weight_ih_l0") for name in weights) // 2
         self._layers = [
@@ -51,12 +55,11 @@ class _BidirectionalLstm:
             outputs = np.empty((2, len(x), width), np.float32)
             state = cell = np.zeros((2, 1, width), np.float32)
             for position in range(len(x)):
-                gates = (
-                    (inputs[:, position, None] + state @ from_state).reshape(2, 4, 1, width).swapaxes(0, 1)
-                )
-                enter, forget, _, show = 0.5 + 0.5 * np.tanh(0.5 * gates)  # a sigmoid that cannot overflow
-                cell = forget * cell + enter * np.tanh(gates[2])
-                outputs[:, position, None] = state = show * np.tanh(cell)
+                gates = np.tanh(inputs[:, position, None] + state @ from_state)
+                news = gates[..., 2 * width : 3 * width]
+                shares = 0.5 * gates + 0.5  # a sigmoid that cannot overflow
+                cell = shares[..., width : 2 * width] * cell + shares[..., :width] * news
+                outputs[:, position, None] = state = shares[..., 3 * width :] * np.tanh(cell)
             x = np.concatenate([outputs[0], outputs[1, ::-1]], axis=1)
         return x
 

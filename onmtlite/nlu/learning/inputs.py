@@ -72,13 +72,15 @@ class Inputs:
     ) -> np.ndarray:
         """One sentence's `matrices` times those two weights, without building the matrices."""
         weights, done = {False: sparse, True: dense}, {False: len(self.descriptions), True: 0}
-        x = self.descriptions.count(words.descriptions(pieces)) @ sparse[: len(self.descriptions)]
+        x = self.descriptions.product(words.descriptions(pieces), sparse)
         rows = np.array([piece.token for piece in pieces])
+        from_tokens: Any = 0.0
         for block, matrix in zip(self.blocks[1:], tokens, strict=True):
             first = done[block.is_dense]
             done[block.is_dense] += block.width
-            own = matrix @ weights[block.is_dense][first : first + block.width]
-            x[rows >= 0] += block.scale * own[rows[rows >= 0]]
+            from_tokens += block.scale * (matrix @ weights[block.is_dense][first : first + block.width])
+        if tokens:
+            x[rows >= 0] += from_tokens[rows[rows >= 0]]
         return x
 
     def to_json(self) -> dict[str, Any]:

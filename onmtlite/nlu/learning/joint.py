@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -9,8 +10,10 @@ import numpy as np
 from onmtlite.nlu.component import Arrays
 from onmtlite.nlu.learning.blocks import sentence_blocks, token_block_origins, token_blocks
 from onmtlite.nlu.learning.confidence import Judge
+from onmtlite.nlu.learning.crf import Chain
 from onmtlite.nlu.learning.deep import DeepModel
 from onmtlite.nlu.learning.lessons import Lessons
+from onmtlite.nlu.learning.one_thread import one_blas_thread
 from onmtlite.nlu.learning.pieces import Cutter
 from onmtlite.nlu.learning.recipe import Plan, Shape
 from onmtlite.nlu.learning.storage import prefixed, under
@@ -65,6 +68,7 @@ class JointModel:
         deep = DeepModel.fit(lessons, shape, plan, previous.deep if previous else None)
         return cls(names, cutter, wide, tagger, deep, Judge.of(sentences))
 
+    @one_blas_thread
     def predict(
         self, message: Message, featurizers: Collection[str], split_by_comma: bool | Mapping[str, bool] = True
     ) -> tuple[np.ndarray, list[Entity]]:
@@ -73,17 +77,21 @@ class JointModel:
         network, states = self.deep.network, self.deep.states(pieces, tokens)
         probabilities, label, entities = np.zeros(len(self.labels)), NO_TARGET, []
         if self.wide:
-            margins = self.wide.margins(sentence_blocks([message], featurizers), [pieces])[0]
+            margins = self.wide.margins(sentence_blocks([message], featurizers), pieces)
             probabilities = self.judge.probabilities(margins, network.intent_scores(states))
             label = int(probabilities.argmax())
         if self.tagger:
             scores = network.piece_scores(states, probabilities.astype(np.float32))
             scores = (scores + self.tagger.scores(pieces, tokens, label)) / 2
-            transitions = (self.deep.weights["transitions"] + self.tagger.crf.transitions) / 2
-            entities = self.deep.scheme.entities(message.text, pieces, scores, transitions, split_by_comma)
+            entities = self.deep.scheme.entities(message.text, pieces, scores, self._chain, split_by_comma)
         if self.wide:
             probabilities *= self.judge.in_scope(margins, message, pieces, entities)
         return probabilities, entities
+
+    @cached_property
+    def _chain(self) -> Chain:
+        assert self.tagger
+        return self.deep.scheme.chain((self.deep.weights["transitions"] + self.tagger.crf.transitions) / 2)
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         state: dict[str, Any] = {

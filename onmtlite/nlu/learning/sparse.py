@@ -32,6 +32,21 @@ class Columns:
     def count(self, rows: Iterable[Iterable[str]]) -> csr_matrix:
         return counts([self.find(names) for names in rows], len(self))
 
+    def product(self, rows: Iterable[Iterable[str]], weights: Matrix) -> np.ndarray:
+        """`count(rows) @ weights`. For one message, building SciPy's matrices would take most of the time."""
+        found = [self.find(names) for names in rows]
+        columns, sizes = np.fromiter(chain.from_iterable(found), np.intp), np.array(list(map(len, found)))
+        sums = np.zeros((len(found), weights.shape[1]), weights.dtype)
+        if is_dense(weights):
+            sums[sizes > 0] = np.add.reduceat(weights[columns], (sizes.cumsum() - sizes)[sizes > 0])
+            return sums
+        starts = weights.indptr[columns]
+        widths = weights.indptr[columns + 1] - starts
+        places = np.repeat(starts - widths.cumsum() + widths, widths) + np.arange(widths.sum())
+        owners = np.repeat(np.repeat(np.arange(len(found)), sizes), widths)
+        np.add.at(sums.ravel(), owners * sums.shape[1] + weights.indices[places], weights.data[places])
+        return sums
+
 
 def counts(rows: Sequence[Sequence[int]], width: int) -> csr_matrix:
     """How often each row lists each column."""

@@ -36,11 +36,6 @@ def fit_svm(
     return [block.T @ (signs * duals) for block in blocks]
 
 
-def margins(blocks: Sequence[Matrix], weights: Sequence[np.ndarray]) -> np.ndarray:
-    """[examples, labels]: about 1 for the right label, and -1 or less for the others."""
-    return np.sum([block @ weight for block, weight in zip(blocks, weights, strict=True)], axis=0) + BIAS
-
-
 def _gram_product(blocks: Sequence[Matrix], x: np.ndarray) -> np.ndarray:
     return np.sum([block @ (block.T @ x) for block in blocks], axis=0)
 

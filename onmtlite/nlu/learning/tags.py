@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from onmtlite.nlu.learning.crf import forward_backward, viterbi
+from onmtlite.nlu.learning.crf import Chain
 from onmtlite.nlu.learning.pieces import Piece, trimmed
 from onmtlite.nlu.learning.probabilities import softmax
 from onmtlite.nlu.message import Entity, Message
@@ -91,6 +91,9 @@ class Scheme:
         allowed = np.where(goes_on, is_open[:, None] & (kind[:, None] == kind), may_stop[:, None])
         return np.where(allowed, 0, -np.inf).astype(np.float32)
 
+    def chain(self, transitions: np.ndarray) -> Chain:
+        return Chain(transitions + self.forbidden)
+
     def spans(self, example: Message, pieces: Sequence[Piece]) -> list[Span]:
         """In the order of the text. Of annotations that overlap, the longest is learned."""
         firsts = {piece.start: number for number, piece in enumerate(pieces)}
@@ -127,15 +130,14 @@ class Scheme:
         text: str,
         pieces: Sequence[Piece],
         scores: np.ndarray,
-        transitions: np.ndarray,
+        chain: Chain,
         split_by_comma: bool | Mapping[str, bool],
     ) -> list[Entity]:
         emissions, *attribute_scores = np.split(scores, np.cumsum(self.sizes[:-1]), axis=1)
-        transitions = transitions + self.forbidden
-        found = self._runs(viterbi(emissions, transitions))
+        found = self._runs(chain.best_tags(emissions))
         if not found:
             return []
-        marginals = forward_backward(emissions, transitions, np.array([len(pieces)]), False).marginals
+        marginals = chain.marginals(emissions)
         by_type = marginals[:, 1:].reshape(len(pieces), -1, self.places).sum(axis=2)
         entities = []
         for kind, run in found:

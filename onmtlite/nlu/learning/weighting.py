@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -34,6 +34,17 @@ class Weighting:
             for block, statistic, length in zip(blocks, self.statistics, self.lengths, strict=True)
         ]
 
+    def product(self, blocks: Sequence[Matrix], weights: Sequence[np.ndarray]) -> np.ndarray:
+        """For one message: the sum of its weighted blocks times their `weights`."""
+        total: Any = 0.0
+        for block, own, statistic, length in zip(blocks, weights, self.statistics, self.lengths, strict=True):
+            if is_dense(block):
+                total += _centred(block, statistic, length)[0] @ own
+            else:
+                values = _unscaled(block, statistic)
+                total += length / np.sqrt(values @ values + 1e-12) * values @ own[block.indices]
+        return total
+
 
 def _values_per_row(block: Matrix) -> float:
     return max(block.nnz, 1) / max(int(np.count_nonzero(np.diff(block.indptr))), 1)
@@ -44,9 +55,12 @@ def _rarity(block: Matrix) -> np.ndarray:
     return (np.log((1 + block.shape[0]) / (1 + documents)) + 1).astype(np.float32)
 
 
+def _unscaled(block: Matrix, rarity: np.ndarray) -> np.ndarray:
+    return (np.minimum(block.data, 1) + np.log(np.maximum(block.data, 1))) * rarity[block.indices]
+
+
 def _tf_idf(block: Matrix, rarity: np.ndarray, length: float) -> Matrix:
-    values = (np.minimum(block.data, 1) + np.log(np.maximum(block.data, 1))) * rarity[block.indices]
-    rows = row_of_each_value(block)
+    values, rows = _unscaled(block, rarity), row_of_each_value(block)
     return with_values(block, length * values / np.sqrt(np.bincount(rows, values**2) + 1e-12)[rows])
 
 

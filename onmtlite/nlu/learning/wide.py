@@ -14,7 +14,7 @@ from onmtlite.nlu.learning import words
 from onmtlite.nlu.learning.pieces import Piece
 from onmtlite.nlu.learning.sparse import Columns
 from onmtlite.nlu.learning.storage import in_order, numbered
-from onmtlite.nlu.learning.svm import fit_svm, margins
+from onmtlite.nlu.learning.svm import BIAS, fit_svm
 from onmtlite.nlu.learning.weighting import Weighting
 from onmtlite.nlu.message import Matrix
 
@@ -39,9 +39,9 @@ class WideClassifier:
         with threadpool_limits(1, "blas"):  # one thread repeats exactly
             return cls(pairs, weighting, fit_svm(weighting(blocks), labels, label_count, COST))
 
-    def margins(self, blocks: list[Matrix], sentences: Sequence[Sequence[Piece]]) -> np.ndarray:
-        """[sentences, labels]"""
-        return margins(self.weighting([*blocks, self.pairs.count(map(words.pairs, sentences))]), self.weights)
+    def margins(self, blocks: list[Matrix], pieces: Sequence[Piece]) -> np.ndarray:
+        """Of one sentence: about 1 for the right label, and -1 or less for the others."""
+        return self.weighting.product([*blocks, self.pairs.count([words.pairs(pieces)])], self.weights) + BIAS
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         arrays = numbered("weights", self.weights) | numbered("statistics", self.weighting.statistics)

@@ -39,7 +39,7 @@ class WideTagger:
 
     def scores(self, pieces: Sequence[Piece], tokens: list[Matrix], label: int) -> np.ndarray:
         rows = _with_flags(words.contexts(pieces, label), tokens, [piece.token for piece in pieces])
-        return self.crf.scores(self.columns.count(rows))
+        return self.columns.product(rows, self.crf.weights)
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         return {"columns": self.columns.names}, self.crf.arrays()

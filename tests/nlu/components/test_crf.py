@@ -8,7 +8,7 @@ import torch
 from scipy.sparse import csr_matrix
 
 from onmtlite.nlu.learning import linear_crf
-from onmtlite.nlu.learning.crf import forward_backward, negative_log_likelihood, viterbi
+from onmtlite.nlu.learning.crf import Chain, forward_backward, negative_log_likelihood
 from onmtlite.nlu.learning.tags import NO_TARGET, Scheme, Span
 
 LENGTHS = np.array([3, 1, 4, 2])
@@ -65,7 +65,14 @@ def test_viterbi_finds_the_best_path(scores):
     for own in np.split(emissions, LENGTHS.cumsum()[:-1]):
         paths = all_paths(own)
         best = path_scores(torch.tensor(own), torch.tensor(transitions), paths).argmax()
-        assert viterbi(own, transitions) == paths[best].tolist()
+        assert Chain(transitions).best_tags(own) == paths[best].tolist()
+
+
+def test_one_sequences_marginals_are_those_of_training(scores):
+    emissions, transitions = scores
+    for own in (emissions[:1], emissions, np.tile(30 * emissions, (200, 1))):
+        plain = forward_backward(own, transitions, np.array([len(own)])).marginals
+        np.testing.assert_allclose(Chain(transitions).marginals(own), plain, atol=1e-9)
 
 
 def test_the_allowed_paths_are_exactly_those_that_spans_give(scheme):

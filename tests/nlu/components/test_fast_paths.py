@@ -6,6 +6,7 @@ import torch
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.svm import SVC
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from onmtlite.nlu.learning.blocks import token_blocks
 from onmtlite.nlu.learning.frozen import FrozenNetwork
@@ -13,9 +14,10 @@ from onmtlite.nlu.learning.inputs import Inputs
 from onmtlite.nlu.learning.kernel_svm import KERNELS, KernelSvm
 from onmtlite.nlu.learning.lessons import Lessons
 from onmtlite.nlu.learning.network import Batch, Network, _SparseProduct
+from onmtlite.nlu.learning.one_thread import one_blas_thread
 from onmtlite.nlu.learning.pieces import Cutter
 from onmtlite.nlu.learning.recipe import Shape
-from onmtlite.nlu.learning.sparse import stack
+from onmtlite.nlu.learning.sparse import Columns, stack
 from onmtlite.nlu.learning.svm import BIAS, fit_svm
 from onmtlite.nlu.learning.tags import Scheme
 from onmtlite.nlu.learning.weighting import Weighting
@@ -101,3 +103,31 @@ def test_a_stored_svc_decides_as_scikit_learn_s(kernel, label_count, form):
     duels = KernelSvm.of(svc).duels(features)
     ours = duels[:, 1, 0] if label_count == 2 else duels[:, *np.triu_indices(label_count, 1)]
     np.testing.assert_allclose(ours, svc.decision_function(features), atol=1e-8)
+
+
+@pytest.mark.parametrize("rows", [["ab", "", "x", "ccda", ""], [""], ["x"]])
+def test_a_product_by_names_is_that_of_their_counts(rows):
+    columns, weights = Columns("abcd"), random_counts(4, 7)
+    for own in (weights, weights.toarray()):
+        np.testing.assert_allclose(columns.product(rows, own), (columns.count(rows) @ weights).toarray())
+
+
+def test_one_messages_weighted_product_is_that_of_the_weighted_blocks():
+    blocks = [random_counts(9, 3), rng.normal(size=(9, 4)).astype(np.float32)]
+    weighting, weights = Weighting.fit(blocks), [rng.normal(size=(width, 2)) for width in (3, 4)]
+    plain = sum(block @ own for block, own in zip(weighting(blocks), weights, strict=True))
+    fast = [weighting.product([block[row : row + 1] for block in blocks], weights) for row in range(9)]
+    np.testing.assert_allclose(fast, plain, atol=1e-5)
+
+
+def test_parsing_gives_the_callers_threads_back():
+    def threads():
+        return {own["num_threads"] for own in threadpool_info() if "numpy" in own["filepath"]}
+
+    with threadpool_limits(2, "blas"):
+        before = threads()
+        with one_blas_thread:
+            with one_blas_thread:
+                pass
+            assert threads() <= {1}
+        assert threads() == before
