@@ -23,6 +23,12 @@ def pytest_configure(config):
         GPU_FLAGS.update(train="-gpu_ranks 0", translate="-gpu 0")
 
 
+def pytest_runtest_setup(item):
+    case = repr(item.callspec.params) if hasattr(item, "callspec") else ""
+    if "onmt_tokenize" in case or "onmttok" in case:
+        pytest.importorskip("pyonmttok", reason="pyonmttok has no wheel for the newest Pythons")
+
+
 @pytest.fixture(autouse=True)
 def _own_folder_and_seed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
