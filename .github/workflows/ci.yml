@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.14"]
+        python: ["3.11", "3.13"]
     env:
       CHROMIUM: /usr/bin/google-chrome  # the runner has it
     steps:
