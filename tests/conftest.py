@@ -1,3 +1,4 @@
+import signal
 from contextlib import chdir
 from itertools import count
 
@@ -34,6 +35,14 @@ def _own_folder_and_seed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
     torch.set_flush_denormal(False)  # the commands turn it on, and Hypothesis then refuses to draw floats
+
+
+@pytest.fixture
+def ctrl_c_works():
+    """A shell starts background jobs with it ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture(scope="session")

@@ -99,6 +99,7 @@ def test_corpora_may_be_a_mapping(toy):
     assert onmtlite.train(data=data, keep_checkpoint=0, **options) == ""
 
 
+@pytest.mark.usefixtures("ctrl_c_works")
 @pytest.mark.parametrize(
     ("number", "raised"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, onmtlite.Stopped)]
 )

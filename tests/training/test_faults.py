@@ -48,14 +48,6 @@ def at_step(monkeypatch, step, action):
     monkeypatch.setattr(Updater, "update", hooked)
 
 
-@pytest.fixture
-def ctrl_c_works():
-    """A shell starts background jobs with it ignored."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 @pytest.mark.usefixtures("ctrl_c_works")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("dtype", ["fp32", "fp16"])
