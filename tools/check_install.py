@@ -70,7 +70,8 @@ def main() -> None:
         call(folder, sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", folder / "clone")
         (wheel,) = folder.glob("*.whl")
         check(folder / "from-wheel", wheel.as_uri())
-        check(folder / "from-git", f"git+{ROOT.as_uri()}")
+        # Older pips refuse `name @ URL` if the URL has no host.
+        check(folder / "from-git", f"git+{ROOT.as_uri()}".replace("://", "://localhost", 1))
     print("Both installs work.")
 
 
