@@ -47,7 +47,6 @@ class PretrainedEncoder:
                 f"The tokenizer of {source} gives no offsets; choose weights with a tokenizer.json."
             )
         self._model.float().eval()
-        self.width = int(self._model.config.hidden_size)
         positions = getattr(self._model.config, "max_position_embeddings", 0)
         # RoBERTa and its kin set two positions aside.
         limits = _MOST_SUBWORDS, self._tokenizer.model_max_length, positions - 2
