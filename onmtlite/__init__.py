@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from onmtlite.errors import Stopped, UserError
+from onmtlite.moved import keep_old_paths
 
 if TYPE_CHECKING:
     from onmtlite.api.preprocessing import preprocess
@@ -22,6 +23,8 @@ __all__ = [
     "preprocess",
     "train",
 ]
+
+keep_old_paths()
 
 # Imported on first use, as torch takes seconds to load.
 _HOMES = {

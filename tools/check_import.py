@@ -10,7 +10,7 @@ from importing.cases import CASES, Case
 from importing.releases import MAX_LENGTH, PEER_NAMES, Outputs, Release, Size, gold_scores, write_corpus
 
 from onmtlite.cli.main import main as onmtlite
-from onmtlite.files import read_lines
+from onmtlite.io.files import read_lines
 
 SIZE = Size(width=32, vocabulary=800, steps=300)
 TEST_LINES = 200

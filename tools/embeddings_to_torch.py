@@ -8,7 +8,7 @@ from onmtlite.cli.main import run_tool
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.word_vectors import read_word_vectors
 from onmtlite.errors import UserError
-from onmtlite.files import atomic_path
+from onmtlite.io.files import atomic_path
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -3,11 +3,11 @@
 import argparse
 import re
 
-from onmtlite.aligned import TextOptions, read_aligned
 from onmtlite.cli.main import run_tool
+from onmtlite.data.aligned import TextOptions, read_aligned
 from onmtlite.errors import UserError
-from onmtlite.metrics import BleuOptions, corpus_score, rouge_scores
 from onmtlite.options import Settings
+from onmtlite.scoring.metrics import BleuOptions, corpus_score, rouge_scores
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z])")
 

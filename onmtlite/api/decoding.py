@@ -7,11 +7,10 @@ import torch
 from pydantic import Field
 
 from onmtlite import registry
-from onmtlite.aligned import TextFile
 from onmtlite.checkpoint.saver import find_checkpoint
+from onmtlite.data.aligned import TextFile
 from onmtlite.data.media.source import MEDIA, DataTypeOptions, FolderOptions
 from onmtlite.data.transforms.reuse import GivenTransformOptions
-from onmtlite.devices import pick_device
 from onmtlite.errors import UserError
 from onmtlite.inference.engine import EngineOptions
 from onmtlite.inference.job import DecodingBatchOptions, Job
@@ -20,6 +19,7 @@ from onmtlite.inference.phrase_table import read_phrase_table
 from onmtlite.inference.scorer import CtcOptions, EnsembleOptions
 from onmtlite.inference.translator import LineTranslator
 from onmtlite.options import Options, Settings
+from onmtlite.runtime.devices import pick_device
 from onmtlite.search.base import SearchOptions
 
 logger = logging.getLogger(__name__)

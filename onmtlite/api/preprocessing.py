@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from onmtlite.aligned import TextOptions, idle_text_options
 from onmtlite.api.calls import PathLike, our_errors, settings_of
+from onmtlite.data.aligned import TextOptions, idle_text_options
 from onmtlite.data.encoding import LengthOptions
 from onmtlite.data.lexicon_builder import TokenizerOptions, VocabOptions
 from onmtlite.data.media.source import MEDIA, DataTypeOptions, FolderOptions

@@ -15,10 +15,10 @@ from pydantic import Field
 from tqdm import tqdm
 
 from onmtlite import registry
-from onmtlite.aligned import TextOptions
 from onmtlite.api.arguments import CommonOptions
 from onmtlite.api.calls import PathLike, our_errors, settings_of
 from onmtlite.checkpoint.saver import SaverOptions
+from onmtlite.data.aligned import TextOptions
 from onmtlite.data.corpora.mixture import LoaderOptions
 from onmtlite.data.corpora.opening import read_pipelines
 from onmtlite.data.corpora.pipeline import PipelineOptions
@@ -28,22 +28,22 @@ from onmtlite.data.loader import BatchOptions
 from onmtlite.data.media.source import MEDIA, DataTypeOptions, FolderOptions
 from onmtlite.data.prepared_pools import WeightOptions
 from onmtlite.data.vocab_sizes import VocabSizeOptions
-from onmtlite.devices import tune_process
 from onmtlite.errors import Stopped
 from onmtlite.inference.scorer import greedy_ids
-from onmtlite.metrics import BleuOptions
 from onmtlite.models.builder import ModelOptions
 from onmtlite.models.initialization import InitOptions
 from onmtlite.options import Settings
 from onmtlite.options.corpora import are_corpora
 from onmtlite.options.presets import PresetOptions
 from onmtlite.registry import load_plugins
+from onmtlite.runtime.devices import tune_process
+from onmtlite.scoring.metrics import BleuOptions
 from onmtlite.training.average import AverageOptions
 from onmtlite.training.compilation import CompileOptions
 from onmtlite.training.duration import DurationOptions
 from onmtlite.training.gradients import GradientOptions
 from onmtlite.training.parallel.launch import DeviceOptions, launch
-from onmtlite.training.parallel.team import Team
+from onmtlite.training.parallel.process_group import ProcessGroup
 from onmtlite.training.plan import DataOptions, ObjectiveOptions
 from onmtlite.training.precision import PrecisionOptions
 from onmtlite.training.pretrained import FreezeOptions, PretrainedOptions
@@ -117,7 +117,7 @@ OPTIONS = (
 _one_run = Lock()  # runs in one process would draw each other's random numbers
 
 # Entered by each process of a run. It is told whether the run started that process, and must be picklable.
-SetUp = Callable[[Settings, Team, bool], AbstractContextManager[object]]
+SetUp = Callable[[Settings, ProcessGroup, bool], AbstractContextManager[object]]
 
 
 def train(config: PathLike | None = None, **options: Any) -> str:
@@ -158,7 +158,11 @@ def run(settings: Settings, set_up: SetUp | None = None) -> bool:
 
 
 def _train_in_process(
-    settings: Settings, set_up: SetUp | None, launcher: int, team: Team, meet_others: Callable[[], None]
+    settings: Settings,
+    set_up: SetUp | None,
+    launcher: int,
+    team: ProcessGroup,
+    meet_others: Callable[[], None],
 ) -> None:
     """What each process does. A spawned one starts without the launcher's plug-ins."""
     is_spawned, plugins = os.getpid() != launcher, settings.read(CommonOptions).plugins

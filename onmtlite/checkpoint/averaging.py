@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from onmtlite.checkpoint.format import Checkpoint, Snapshot, require_one_lexicon, write_checkpoint
 from onmtlite.errors import UserError
+from onmtlite.io.storage import is_same_file
 from onmtlite.models.builder import ModelSpec
 from onmtlite.options import Settings
-from onmtlite.storage import is_same_file
 
 
 def average_checkpoints(paths: Sequence[str], output: str) -> None:

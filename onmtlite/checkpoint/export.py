@@ -8,10 +8,10 @@ from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.checkpoint.shortlist import Shortlist
 from onmtlite.data.lexicon import Side
 from onmtlite.errors import UserError, require_extra
+from onmtlite.io.storage import local_only
 from onmtlite.models.builder import ModelSpec
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Settings
-from onmtlite.storage import local_only
 
 
 def export(checkpoint: Checkpoint, output: str, quantization: str) -> None:

@@ -7,11 +7,12 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from onmtlite import __version__, container
+from onmtlite import __version__
 from onmtlite.checkpoint.opennmt.convert import read_opennmt
-from onmtlite.container import Format, Header
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.errors import UserError
+from onmtlite.io import container
+from onmtlite.io.container import Format, Header
 from onmtlite.models.builder import DataShape, ModelSpec
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Settings

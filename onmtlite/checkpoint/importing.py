@@ -6,16 +6,16 @@ from collections.abc import Mapping
 
 from sentencepiece import SentencePieceProcessor
 
-from onmtlite import container
 from onmtlite.checkpoint.format import Checkpoint, Snapshot, write_checkpoint
 from onmtlite.checkpoint.opennmt.convert import read_opennmt
-from onmtlite.container import Header
 from onmtlite.data.lexicon import Lexicon
 from onmtlite.data.subword import read_subword_model
 from onmtlite.errors import UserError
+from onmtlite.io import container
+from onmtlite.io.container import Header
+from onmtlite.io.storage import is_same_file
 from onmtlite.models.builder import ModelSpec
 from onmtlite.options import Settings
-from onmtlite.storage import is_same_file
 
 logger = logging.getLogger(__name__)
 

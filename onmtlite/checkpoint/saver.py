@@ -8,10 +8,10 @@ from pathlib import Path
 
 from pydantic import Field
 
-from onmtlite import storage
 from onmtlite.checkpoint.format import Snapshot, write_checkpoint
 from onmtlite.data.lexicon import Lexicon
 from onmtlite.errors import UserError
+from onmtlite.io import storage
 from onmtlite.models.builder import ModelSpec
 from onmtlite.options import Options
 

@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from onmtlite import container
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.lexicon import Side
 from onmtlite.errors import UserError
-from onmtlite.storage import is_url
+from onmtlite.io import container
+from onmtlite.io.storage import is_url
 from onmtlite.vocab import SPECIALS
 
 _SECTION = "shortlist."

@@ -5,9 +5,9 @@ from typing import Any
 
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.checkpoint.shortlist import Shortlist
-from onmtlite.container import intact
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.media.source import MediaSource
+from onmtlite.io.container import intact
 
 _WORDS_SHOWN = 10
 

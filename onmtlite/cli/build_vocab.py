@@ -1,8 +1,8 @@
 """`onmtlite build_vocab`."""
 
 from onmtlite import registry
-from onmtlite.aligned import TextOptions
 from onmtlite.api.arguments import CommonOptions
+from onmtlite.data.aligned import TextOptions
 from onmtlite.data.corpora.pipeline import PipelineOptions
 from onmtlite.data.corpora.sampling import SampleFolderOptions
 from onmtlite.data.corpora.subword_learning import LearnOptions

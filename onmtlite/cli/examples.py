@@ -7,8 +7,8 @@ from pathlib import Path
 from pydantic import Field
 
 from onmtlite.errors import UserError
+from onmtlite.io.storage import local_only
 from onmtlite.options import Options, Settings
-from onmtlite.storage import local_only
 
 logger = logging.getLogger(__name__)
 

@@ -8,14 +8,14 @@ from typing import Any, Literal
 import yaml
 from pydantic import Field
 
-from onmtlite import container
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.checkpoint.saver import find_checkpoint
 from onmtlite.checkpoint.summary import summarise, summarise_lexicon
 from onmtlite.data.lexicon import VOCABULARY, Lexicon
+from onmtlite.io import container
+from onmtlite.io.storage import local_path
 from onmtlite.nlu.store.model_file import NLU_MODEL, StoredModel
 from onmtlite.options import Options, Settings
-from onmtlite.storage import local_path
 
 
 class InspectOptions(Options):

@@ -9,8 +9,8 @@ from typing import Literal, Self
 from pydantic import Field
 from tqdm import tqdm
 
+from onmtlite.io.storage import local_only, without_secrets
 from onmtlite.options import Options
-from onmtlite.storage import local_only, without_secrets
 
 
 class LogOptions(Options):

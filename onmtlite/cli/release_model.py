@@ -11,8 +11,8 @@ from onmtlite.checkpoint.saver import find_checkpoint
 from onmtlite.checkpoint.shortlist import Shortlist
 from onmtlite.cli import export
 from onmtlite.errors import UserError
+from onmtlite.io.storage import is_same_file
 from onmtlite.options import Options, Settings
-from onmtlite.storage import is_same_file
 
 logger = logging.getLogger(__name__)
 

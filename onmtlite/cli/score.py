@@ -7,12 +7,12 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from onmtlite import metrics
-from onmtlite.aligned import TextOptions, idle_text_options, read_aligned
+from onmtlite.data.aligned import TextOptions, idle_text_options, read_aligned
 from onmtlite.errors import UserError
-from onmtlite.files import STANDARD_STREAM
-from onmtlite.metrics import BleuOptions, Comparison, MetricName, Score
+from onmtlite.io.files import STANDARD_STREAM
 from onmtlite.options import Options, Settings
+from onmtlite.scoring import metrics
+from onmtlite.scoring.metrics import BleuOptions, Comparison, MetricName, Score
 
 _SIGNIFICANT = 0.05
 

@@ -3,14 +3,14 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from onmtlite import container
 from onmtlite.errors import UserError, require_extra
+from onmtlite.io import container
+from onmtlite.io.storage import is_file, paths_starting
 from onmtlite.nlu import Interpreter
 from onmtlite.nlu.store.locations import find_model
 from onmtlite.nlu.store.model_file import NLU_MODEL
 from onmtlite.options import Settings
 from onmtlite.serving.options import TOKEN_VARIABLE, HttpOptions, ServedOptions
-from onmtlite.storage import is_file, paths_starting
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -33,7 +33,7 @@ def run(settings: Settings) -> None:
     from onmtlite.serving.listening import serve
 
     if not _is_nlu(settings.read(ServedOptions).model):
-        from onmtlite.devices import tune_process
+        from onmtlite.runtime.devices import tune_process
 
         tune_process()
     serve(*application(settings))

@@ -6,11 +6,11 @@ from fastapi import FastAPI
 
 from onmtlite.api import decoding
 from onmtlite.api.arguments import CommonOptions, declared_schema
+from onmtlite.io.storage import without_secrets
 from onmtlite.options import Settings
 from onmtlite.serving.model_config import ModelEntry, read_model_config
 from onmtlite.serving.options import HttpOptions, ServedOptions
 from onmtlite.serving.translation_app import translation_app
-from onmtlite.storage import without_secrets
 
 
 def application(served: ServedOptions, http: HttpOptions, settings: Settings) -> FastAPI:

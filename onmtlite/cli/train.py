@@ -6,9 +6,9 @@ from contextlib import ExitStack, contextmanager
 
 from onmtlite.api import training
 from onmtlite.cli.logs import LogOptions, Logs
-from onmtlite.devices import tune_process
 from onmtlite.options import Settings
-from onmtlite.training.parallel.team import Team
+from onmtlite.runtime.devices import tune_process
+from onmtlite.training.parallel.process_group import ProcessGroup
 
 OPTIONS = training.OPTIONS
 
@@ -18,7 +18,7 @@ def run(settings: Settings) -> None:
 
 
 @contextmanager
-def _as_a_command(settings: Settings, team: Team, is_spawned: bool) -> Iterator[None]:
+def _as_a_command(settings: Settings, team: ProcessGroup, is_spawned: bool) -> Iterator[None]:
     """The process is ours to tune, and a spawned one starts without the log."""
     with ExitStack() as stack:
         if is_spawned:

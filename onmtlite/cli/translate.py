@@ -9,21 +9,21 @@ from typing import Self
 from pydantic import Field, model_validator
 from tqdm import tqdm
 
-from onmtlite.aligned import TextFile, TextOptions, idle_text_options, read_aligned
 from onmtlite.api import decoding
 from onmtlite.api.decoding import LoadedModel, LoadingOptions, OutputOptions
 from onmtlite.checkpoint.saver import find_checkpoint
+from onmtlite.data.aligned import TextFile, TextOptions, idle_text_options, read_aligned
 from onmtlite.data.features import attach_features
-from onmtlite.devices import tune_process
 from onmtlite.errors import BadLine, UserError
-from onmtlite.files import STANDARD_STREAM, is_stream, open_output
 from onmtlite.inference.job import Job, Line
 from onmtlite.inference.report import TranslationReport, TranslationReportOptions
 from onmtlite.inference.results import Output
-from onmtlite.metrics import BleuOptions
+from onmtlite.io.files import STANDARD_STREAM, is_stream, open_output
+from onmtlite.io.storage import is_same_file
 from onmtlite.options import Settings
 from onmtlite.options.config_file import read_mapping
-from onmtlite.storage import is_same_file
+from onmtlite.runtime.devices import tune_process
+from onmtlite.scoring.metrics import BleuOptions
 
 logger = logging.getLogger(__name__)
 

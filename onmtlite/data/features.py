@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from onmtlite.aligned import TextFile
+from onmtlite.data.aligned import TextFile
 from onmtlite.errors import BadLine, UserError
-from onmtlite.files import is_stream
+from onmtlite.io.files import is_stream
 
 SEPARATOR = "￨"  # U+FFE8, as in OpenNMT
 

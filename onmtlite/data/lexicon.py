@@ -11,13 +11,13 @@ from typing import Literal, Self
 
 import numpy as np
 
-from onmtlite import container
-from onmtlite.container import Format, Header
 from onmtlite.data.features import split_token
 from onmtlite.data.media.source import MEDIA, DataTypeOptions, FolderOptions, MediaSource
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.transforms.base import Transform
 from onmtlite.errors import BadLine, UserError
+from onmtlite.io import container
+from onmtlite.io.container import Format, Header
 from onmtlite.options import Settings
 from onmtlite.vocab import UNK, Vocab
 

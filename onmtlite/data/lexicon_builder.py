@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from onmtlite.aligned import TextFile, TextOptions
+from onmtlite.data.aligned import TextFile, TextOptions
 from onmtlite.data.features import SEPARATOR, count_fields, first_words, refuse_target_features
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.media.source import DataTypeOptions, MediaSource
@@ -18,7 +18,7 @@ from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.vocab_sizes import VocabSizeOptions
 from onmtlite.data.word_lists import read_word_list
 from onmtlite.errors import UserError
-from onmtlite.files import is_stream
+from onmtlite.io.files import is_stream
 from onmtlite.options import Options, Settings
 from onmtlite.vocab import Vocab, pruned_vocab
 

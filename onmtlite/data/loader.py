@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from onmtlite.container import Header
 from onmtlite.data.batching import BatchLimit, BatchType
 from onmtlite.data.corpora.mixture import Mixture
 from onmtlite.data.prepared import Dataset, Examples
 from onmtlite.data.prepared_pools import PreparedPools
+from onmtlite.io.container import Header
 from onmtlite.options import Options
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from onmtlite.container import Format, Header, intact
 from onmtlite.data.lexicon import Example, Lexicon
 from onmtlite.data.shards import SIDES, Sequences, Shard
 from onmtlite.errors import BadLine, UserError
+from onmtlite.io.container import Format, Header, intact
+from onmtlite.io.storage import is_file, paths_starting, read_all
 from onmtlite.options import Settings
-from onmtlite.storage import is_file, paths_starting, read_all
 from onmtlite.vocab import UNK
 
 PREPARED_DATA = Format("prepared data", 1)

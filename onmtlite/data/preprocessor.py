@@ -10,8 +10,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from onmtlite.aligned import TextFile, TextOptions, read_aligned
-from onmtlite.container import Header
+from onmtlite.data.aligned import TextFile, TextOptions, read_aligned
 from onmtlite.data.encoding import ChunkEncoder, LengthOptions, encode_rows
 from onmtlite.data.lexicon import Lexicon
 from onmtlite.data.lexicon_builder import Tokenizers, lexicon_builder
@@ -22,9 +21,10 @@ from onmtlite.data.tally import Tally
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.workers import usable_cores
 from onmtlite.errors import UserError
-from onmtlite.files import STANDARD_STREAM, is_stream
+from onmtlite.io.container import Header
+from onmtlite.io.files import STANDARD_STREAM, is_stream
+from onmtlite.io.storage import is_url, local_only, version_of
 from onmtlite.options import Options, Settings
-from onmtlite.storage import is_url, local_only, version_of
 
 logger = logging.getLogger(__name__)
 

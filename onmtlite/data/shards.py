@@ -7,9 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from onmtlite.container import Header
 from onmtlite.errors import UserError
-from onmtlite.storage import is_file, local_path
+from onmtlite.io.container import Header
+from onmtlite.io.storage import is_file, local_path
 
 SIDES = ("src", "tgt")
 _ID, _OFFSET = np.dtype("<i4"), np.dtype("<i8")

@@ -11,9 +11,9 @@ from pydantic import Field
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
 from onmtlite.errors import UserError
-from onmtlite.files import MAX_LINE_BYTES
+from onmtlite.io.files import MAX_LINE_BYTES
+from onmtlite.io.storage import read_all
 from onmtlite.options import Options
-from onmtlite.storage import read_all
 
 logger = logging.getLogger(__name__)
 

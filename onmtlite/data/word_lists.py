@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from onmtlite.errors import UserError
-from onmtlite.files import read_lines
+from onmtlite.io.files import read_lines
 from onmtlite.vocab import SPECIALS, UNK
 
 _NUMBER = re.compile(r"-?\d[\d.,e+-]*")

@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from onmtlite.errors import UserError
-from onmtlite.files import open_output, read_lines
+from onmtlite.io.files import open_output, read_lines
 from onmtlite.vocab import Vocab
 
 logger = logging.getLogger(__name__)

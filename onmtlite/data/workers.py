@@ -16,8 +16,8 @@ from multiprocessing.process import BaseProcess
 from typing import Any, Generic, Self, TypeVar
 
 from onmtlite.errors import UserError
-from onmtlite.processes import spawn
 from onmtlite.registry import load_plugins
+from onmtlite.runtime.processes import spawn
 
 Outcome = TypeVar("Outcome")
 

@@ -1,7 +1,7 @@
 """The table that `-replace_unk` looks source words up in."""
 
 from onmtlite.errors import UserError
-from onmtlite.files import read_lines
+from onmtlite.io.files import read_lines
 
 
 def read_phrase_table(path: str, encoding: str | None) -> dict[str, str]:

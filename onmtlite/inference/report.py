@@ -11,10 +11,10 @@ from pydantic import Field
 from onmtlite.errors import require_extra
 from onmtlite.inference.attention_views import attention_table, plot_attention
 from onmtlite.inference.results import Output, Result
-from onmtlite.metrics import BleuOptions, corpus_score, error_rates, rouge_scores
+from onmtlite.io.storage import local_only
 from onmtlite.options import Options
+from onmtlite.scoring.metrics import BleuOptions, corpus_score, error_rates, rouge_scores
 from onmtlite.search.base import SearchOptions
-from onmtlite.storage import local_only
 from onmtlite.vocab import SPECIALS, UNK
 
 logger = logging.getLogger(__name__)

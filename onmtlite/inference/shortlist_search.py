@@ -12,7 +12,7 @@ from onmtlite.batch import Source, State
 from onmtlite.errors import UserError
 from onmtlite.inference.scorer import EnsembleScorer, ModelScorer
 from onmtlite.models.generators.softmax import SoftmaxGenerator
-from onmtlite.models.layers.products import RepeatedProduct
+from onmtlite.models.layers.matmul import RepeatedMatmul
 from onmtlite.search.base import Hypothesis, Request, Scorer, SearchOptions
 from onmtlite.search.beam import beam_search
 
@@ -70,7 +70,7 @@ class _ReadingPlaces:
 class _SomeOutputs(nn.Module):
     def __init__(self, projection: nn.Linear, ids: Tensor) -> None:
         super().__init__()
-        self._product, self._bias = RepeatedProduct(projection.weight[ids]), projection.bias[ids]
+        self._product, self._bias = RepeatedMatmul(projection.weight[ids]), projection.bias[ids]
 
     def forward(self, x: Tensor) -> Tensor:
         return self._product(x, self._bias)

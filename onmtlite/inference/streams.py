@@ -5,7 +5,7 @@ from threading import Lock
 
 import torch
 
-from onmtlite.streams import Item, Outcome, Streams, stream_count
+from onmtlite.runtime.streams import Item, Outcome, Streams, stream_count
 
 _dividing = Lock()  # torch's threads are the whole process's, so one caller at a time may divide them
 

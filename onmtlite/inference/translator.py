@@ -10,10 +10,10 @@ from typing import Self
 import numpy as np
 import torch
 
-from onmtlite.aligned import TextFile
 from onmtlite.batch import Batch, Source
 from onmtlite.checkpoint.format import Checkpoint, require_one_lexicon
 from onmtlite.checkpoint.shortlist import Shortlist
+from onmtlite.data.aligned import TextFile
 from onmtlite.data.batching import BatchLimit
 from onmtlite.data.collation import collate_sources
 from onmtlite.data.lexicon import Example, Lexicon, Side
@@ -27,11 +27,11 @@ from onmtlite.inference.native_engine import NativeEngine
 from onmtlite.inference.results import Output, Result
 from onmtlite.inference.scorer import CtcOptions, EnsembleOptions, EnsembleScorer, ModelScorer
 from onmtlite.inference.shortlist_search import require_plain_softmax
-from onmtlite.memory import in_pieces
 from onmtlite.models.front_ends.base import FrontEnd
-from onmtlite.models.layers.products import freeze
+from onmtlite.models.layers.matmul import freeze
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Settings
+from onmtlite.runtime.memory import in_pieces
 from onmtlite.search.base import Hypothesis, Request
 from onmtlite.vocab import SPECIALS, UNK
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from onmtlite.errors import UserError
+from onmtlite.io.storage import check_writable
 from onmtlite.nlu.config.reading import ConfigLike
 from onmtlite.nlu.formats.domain import load_domain
 from onmtlite.nlu.formats.reading import PathLike, load_data
@@ -14,7 +15,6 @@ from onmtlite.nlu.store.locations import current_model, new_model_path
 from onmtlite.nlu.store.remote import uploader
 from onmtlite.nlu.trainer import Trainer
 from onmtlite.nlu.training_data import TrainingData
-from onmtlite.storage import check_writable
 
 logger = logging.getLogger(__name__)
 

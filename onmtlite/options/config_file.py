@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from onmtlite.errors import UserError
-from onmtlite.files import atomic_path, read_document
+from onmtlite.io.files import atomic_path, read_document
 from onmtlite.options import yaml_nodes
 from onmtlite.options.corpora import corpora_of
 from onmtlite.options.schema import Entry

@@ -12,7 +12,7 @@ import torch
 from onmtlite.inference.job import Job, Line
 from onmtlite.inference.results import Result
 from onmtlite.inference.translator import LineTranslator
-from onmtlite.streams import stream_count, use_threads
+from onmtlite.runtime.streams import stream_count, use_threads
 
 # A worker cannot be interrupted, so it takes little at a time: this many short lines, and fewer long ones.
 MOST_LINES = 64

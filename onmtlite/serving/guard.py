@@ -11,10 +11,10 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from onmtlite.errors import UserError
+from onmtlite.io.storage import without_secrets
 from onmtlite.serving.meters import Meters
 from onmtlite.serving.options import BODY_SECONDS, HttpOptions
 from onmtlite.serving.refusal import Refusal
-from onmtlite.storage import without_secrets
 
 logger = logging.getLogger(__name__)
 

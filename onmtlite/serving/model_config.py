@@ -12,8 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from onmtlite.api.calls import settings_of
 from onmtlite.errors import UserError
-from onmtlite.files import read_document
-from onmtlite.storage import is_url
+from onmtlite.io.files import read_document
+from onmtlite.io.storage import is_url
 
 logger = logging.getLogger(__name__)
 

@@ -10,13 +10,13 @@ from fastapi.responses import JSONResponse, PlainTextResponse, Response
 from pydantic import BaseModel, Field
 
 from onmtlite import __version__
+from onmtlite.io.storage import without_secrets
 from onmtlite.nlu import Interpreter
 from onmtlite.serving.app import guarded_app
 from onmtlite.serving.bodies import JsonBody
 from onmtlite.serving.meters import Meters
 from onmtlite.serving.options import HttpOptions
 from onmtlite.serving.refusal import Refusal
-from onmtlite.storage import without_secrets
 
 FIRST_RELEASE = "0.1.0"  # every release opens the models of all earlier ones
 _REASONS = {

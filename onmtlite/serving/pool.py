@@ -16,14 +16,14 @@ import torch
 from onmtlite.api.calls import our_errors, settings_of
 from onmtlite.api.decoding import JOB_NAMES, LoadedModel, read_device, read_job
 from onmtlite.checkpoint.saver import find_checkpoint
-from onmtlite.devices import return_memory
 from onmtlite.errors import UserError
+from onmtlite.io.storage import drop_copies, is_file, without_secrets
 from onmtlite.options import Settings
+from onmtlite.runtime.devices import return_memory
+from onmtlite.runtime.streams import use_threads
 from onmtlite.serving.model_config import ModelEntry, without_file_names
 from onmtlite.serving.options import MOST_FROM_CLIENTS, MOST_MODELS
 from onmtlite.serving.refusal import Refusal
-from onmtlite.storage import drop_copies, is_file, without_secrets
-from onmtlite.streams import use_threads
 
 logger = logging.getLogger(__name__)
 

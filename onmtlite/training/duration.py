@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field, model_validator
 
 from onmtlite.options import Options
-from onmtlite.training.parallel.team import Team
+from onmtlite.training.parallel.process_group import ProcessGroup
 
 
 class DurationOptions(Options):
@@ -50,7 +50,7 @@ class Clock:
         """The share of the budget."""
         return min(self.seconds / self._budget, 1) if self._budget else 0.0
 
-    def tick(self, team: Team) -> bool:
+    def tick(self, team: ProcessGroup) -> bool:
         """Call before each update. True if there is no time for another after it."""
         if not self._budget:
             return False

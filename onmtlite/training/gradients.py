@@ -11,10 +11,10 @@ from onmtlite.data.collation import load_batch
 from onmtlite.data.prepared import Examples
 from onmtlite.data.shards import SIDES
 from onmtlite.errors import UserError
-from onmtlite.memory import runs_out_of_memory
 from onmtlite.options import Options
+from onmtlite.runtime.memory import runs_out_of_memory
+from onmtlite.training.parallel.process_group import ProcessGroup
 from onmtlite.training.parallel.replica import Replica
-from onmtlite.training.parallel.team import Team
 from onmtlite.training.precision import Precision
 from onmtlite.training.side_by_side import SideBySide
 from onmtlite.training.statistics import Statistics
@@ -41,7 +41,7 @@ class Gradients:
     options: GradientOptions
     replica: Replica
     precision: Precision
-    team: Team
+    team: ProcessGroup
     side_by_side: SideBySide
     _unfit_in_a_row: int = 0
 

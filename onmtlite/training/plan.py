@@ -8,25 +8,25 @@ from typing import Self
 
 from pydantic import Field
 
-from onmtlite.aligned import idle_text_options
 from onmtlite.checkpoint.saver import SaverOptions
-from onmtlite.container import Header
+from onmtlite.data.aligned import idle_text_options
 from onmtlite.data.corpora.opening import Corpora
 from onmtlite.data.loader import BatchOptions
 from onmtlite.data.prepared import PreparedData
 from onmtlite.data.prepared_pools import WeightOptions
 from onmtlite.errors import UserError
-from onmtlite.metrics import BleuOptions
+from onmtlite.io.container import Header
+from onmtlite.io.storage import without_secrets
 from onmtlite.models.builder import ModelSpec
 from onmtlite.models.initialization import InitOptions
 from onmtlite.options import Options, Settings
 from onmtlite.registry import Choice, objectives
-from onmtlite.storage import without_secrets
+from onmtlite.scoring.metrics import BleuOptions
 from onmtlite.training.average import AverageOptions
 from onmtlite.training.compilation import CompileOptions
 from onmtlite.training.duration import DurationOptions
 from onmtlite.training.gradients import GradientOptions
-from onmtlite.training.parallel.team import Team
+from onmtlite.training.parallel.process_group import ProcessGroup
 from onmtlite.training.precision import PrecisionOptions
 from onmtlite.training.pretrained import FreezeOptions, PretrainedOptions
 from onmtlite.training.report import ReportOptions
@@ -82,7 +82,7 @@ class Plan:
     given: Header  # the options as the user gave them
 
     @classmethod
-    def read(cls, settings: Settings, is_resumed: bool, team: Team) -> Self:
+    def read(cls, settings: Settings, is_resumed: bool, team: ProcessGroup) -> Self:
         data, validation = settings.read(DataOptions), settings.read(ValidationOptions)
         objective = settings.read(ObjectiveOptions)
         plan = cls(
@@ -123,7 +123,7 @@ class Plan:
             )
         return plan
 
-    def check_against(self, data: PreparedData | Corpora, team: Team) -> None:
+    def check_against(self, data: PreparedData | Corpora, team: ProcessGroup) -> None:
         own = data.train.size, self.model.values(), self.updater.values(), self.lasting_options()
         if others := [rank for rank, theirs in enumerate(team.gather(own)) if theirs != own]:
             raise UserError(
@@ -174,7 +174,7 @@ class Plan:
         )
 
 
-def options_idle_on(data: PreparedData | Corpora, team: Team) -> set[str]:
+def options_idle_on(data: PreparedData | Corpora, team: ProcessGroup) -> set[str]:
     idle = set() if data.valid else {*ValidationOptions.model_fields, *StoppingOptions.model_fields}
     if isinstance(data, Corpora):
         idle |= WeightOptions.model_fields.keys() | idle_text_options(data.texts)

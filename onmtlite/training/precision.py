@@ -6,9 +6,9 @@ from typing import Literal
 import torch
 from pydantic import Field
 
-from onmtlite.devices import has_fast_bf16
 from onmtlite.errors import UserError
 from onmtlite.options import Options
+from onmtlite.runtime.devices import has_fast_bf16
 
 _TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 

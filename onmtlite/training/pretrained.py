@@ -9,14 +9,14 @@ import torch
 from pydantic import Field, field_validator, model_validator
 from torch import Tensor, nn
 
-from onmtlite.aligned import check_encoding
+from onmtlite.data.aligned import check_encoding
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.word_vectors import read_word_vectors
 from onmtlite.errors import UserError
+from onmtlite.io.storage import local_path
 from onmtlite.models.embeddings.base import Embeddings
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Options
-from onmtlite.storage import local_path
 
 logger = logging.getLogger(__name__)
 

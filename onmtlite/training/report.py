@@ -10,9 +10,9 @@ from typing import Any, Literal
 from pydantic import Field
 from tqdm import tqdm
 
+from onmtlite.io.storage import local_only
 from onmtlite.options import Options
-from onmtlite.storage import local_only
-from onmtlite.training.parallel.team import Team
+from onmtlite.training.parallel.process_group import ProcessGroup
 from onmtlite.training.statistics import Statistics
 from onmtlite.training.validation import Sample
 
@@ -42,7 +42,7 @@ class ReportOptions(Options):
 class Reporter:
     """A context manager around a run."""
 
-    def __init__(self, options: ReportOptions, start_step: int, last_step: int, team: Team) -> None:
+    def __init__(self, options: ReportOptions, start_step: int, last_step: int, team: ProcessGroup) -> None:
         self._team = team
         self.options = options
         self.window = Statistics()  # since the last report

@@ -10,16 +10,16 @@ from torch import nn
 
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.checkpoint.saver import Saver, SaverOptions
-from onmtlite.container import Damaged, intact
 from onmtlite.data.lexicon import Lexicon
 from onmtlite.data.prepared import open_prepared
 from onmtlite.errors import UserError
+from onmtlite.io.container import Damaged, intact
+from onmtlite.io.storage import is_same_file
 from onmtlite.models.builder import ModelSpec
 from onmtlite.models.shared_options import BothSidesOptions
 from onmtlite.options import Options, Settings
-from onmtlite.storage import is_same_file
 from onmtlite.training.duration import DurationOptions
-from onmtlite.training.parallel.team import Team
+from onmtlite.training.parallel.process_group import ProcessGroup
 from onmtlite.training.plan import Plan
 from onmtlite.training.state import TrainingState, random_name
 from onmtlite.training.stopping import History
@@ -60,7 +60,7 @@ class ResumeOptions(Options):
         return self
 
 
-def find_resume(settings: Settings, team: Team) -> "Resume | None":
+def find_resume(settings: Settings, team: ProcessGroup) -> "Resume | None":
     options = settings.read(ResumeOptions)
     path = options.train_from
     if path == AUTO:
@@ -163,7 +163,7 @@ class Resume:
             logger.info("The run has already finished, with %s.", self.checkpoint.path)
         return has_finished
 
-    def restore(self, state: TrainingState, team: Team, saver: Saver) -> None:
+    def restore(self, state: TrainingState, team: ProcessGroup, saver: Saver) -> None:
         """Put back what the model's own weights do not hold."""
         if self._reset == "all":
             return
@@ -200,7 +200,7 @@ class Resume:
         if best and set(state.history.options.early_stopping_criteria) <= set(best):
             state.best_saved = best
 
-    def _restore_random(self, team: Team) -> None:
+    def _restore_random(self, team: ProcessGroup) -> None:
         training = self.checkpoint.training
         if self._given_seed not in (-1, training["order"]["seed"]):
             logger.warning("-seed has no effect: a resumed run continues its random state.")

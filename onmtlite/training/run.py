@@ -18,13 +18,13 @@ from onmtlite.models.initialization import initialize
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Settings
 from onmtlite.options.corpora import are_corpora
-from onmtlite.streams import Streams
+from onmtlite.runtime.streams import Streams
 from onmtlite.training.average import MovingAverage
 from onmtlite.training.compilation import compile_parts
 from onmtlite.training.duration import Clock, DurationOptions
 from onmtlite.training.gradients import Gradients
+from onmtlite.training.parallel.process_group import ProcessGroup
 from onmtlite.training.parallel.replica import Replica
-from onmtlite.training.parallel.team import Team
 from onmtlite.training.plan import DataOptions, Plan, options_idle_on
 from onmtlite.training.precision import Precision
 from onmtlite.training.pretrained import freeze_parts, load_pretrained
@@ -43,7 +43,9 @@ UNKNOWN_SAMPLE = 2000  # examples
 MANY_UNKNOWN = 10  # percent
 
 
-def run_training(settings: Settings, team: Team, generate: Generate, plugins: Sequence[str] = ()) -> None:
+def run_training(
+    settings: Settings, team: ProcessGroup, generate: Generate, plugins: Sequence[str] = ()
+) -> None:
     resume = find_resume(settings, team)
     plan, data = read_plan_and_data(settings, resume, team, plugins)
     if resume and resume.has_finished(plan):
@@ -82,7 +84,7 @@ def open_data(settings: Settings, resume: Resume | None, plugins: Sequence[str])
 
 
 def read_plan_and_data(
-    settings: Settings, resume: Resume | None, team: Team, plugins: Sequence[str]
+    settings: Settings, resume: Resume | None, team: ProcessGroup, plugins: Sequence[str]
 ) -> tuple[Plan, PreparedData | Corpora]:
     data = open_data(settings, resume, plugins)
     settings.inherit({"model_type": data.lexicon.data_type})
@@ -127,12 +129,12 @@ def build_model(plan: Plan, lexicon: Lexicon, resume: Resume | None) -> Seq2Seq:
     return model
 
 
-def build_updater(plan: Plan, model: Seq2Seq, team: Team) -> Updater:
+def build_updater(plan: Plan, model: Seq2Seq, team: ProcessGroup) -> Updater:
     is_sharded = plan.sharding.shard_optimizer and team.size > 1
     return Updater(plan.updater, model, model.decoder.output_size, plan.duration.last_step, is_sharded)
 
 
-def build_saver(plan: Plan, lexicon: Lexicon, resume: Resume | None, team: Team) -> Saver:
+def build_saver(plan: Plan, lexicon: Lexicon, resume: Resume | None, team: ProcessGroup) -> Saver:
     saver = Saver(plan.saver, plan.model, lexicon)
     if team.leads:
         saver.prepare(resume.step if resume else 0, resume.checkpoint.path if resume else None)
@@ -146,7 +148,7 @@ def build_trainer(
     updater: Updater,
     saver: Saver,
     resume: Resume | None,
-    team: Team,
+    team: ProcessGroup,
     generate: Generate,
 ) -> Trainer:
     precision = Precision(plan.precision, team.device)

@@ -14,9 +14,9 @@ from onmtlite.data.prepared import Examples
 from onmtlite.errors import UserError
 from onmtlite.models.layers.dropout import seeded_masks
 from onmtlite.options import Options
-from onmtlite.streams import Streams, stream_count
+from onmtlite.runtime.streams import Streams, stream_count
 from onmtlite.training.objectives.base import Objective
-from onmtlite.training.parallel.team import Team
+from onmtlite.training.parallel.process_group import ProcessGroup
 from onmtlite.training.precision import Precision
 
 FEWEST_TOKENS = 200  # for a stream; with fewer, its products are bound by reading the weights
@@ -31,7 +31,7 @@ class StreamOptions(Options):
 
 
 def choose_streams(
-    options: StreamOptions, objective: Objective, lexicon: Lexicon, team: Team, compiles: bool
+    options: StreamOptions, objective: Objective, lexicon: Lexicon, team: ProcessGroup, compiles: bool
 ) -> int:
     """Sentences must be independent, with no randomness but our dropout. A plug-in might have some."""
     parts = [objective, *objective.model.modules()]

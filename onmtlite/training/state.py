@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from onmtlite.checkpoint.format import Snapshot, weights_of
-from onmtlite.container import Header
 from onmtlite.data.loader import TrainingBatches
+from onmtlite.io.container import Header
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.training.average import MovingAverage
 from onmtlite.training.duration import Clock
 from onmtlite.training.objectives.base import Objective
-from onmtlite.training.parallel.team import Team
+from onmtlite.training.parallel.process_group import ProcessGroup
 from onmtlite.training.stopping import History
 from onmtlite.training.updater import Updater
 
@@ -33,7 +33,7 @@ class TrainingState:
     saved: list[int] = field(default_factory=list)  # the steps of the run's checkpoints that are kept
     best_saved: Header | None = None  # the step and scores of the best among them
 
-    def snapshot(self, team: Team) -> Snapshot:
+    def snapshot(self, team: ProcessGroup) -> Snapshot:
         """Every rank must call this; rank 0's is whole."""
         current = weights_of(self.model)
         random = {random_name("cpu", team.rank): torch.get_rng_state()}

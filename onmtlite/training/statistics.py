@@ -6,7 +6,7 @@ from typing import Self
 from torch import Tensor
 
 from onmtlite.batch import Batch, Loss
-from onmtlite.training.parallel.team import Team
+from onmtlite.training.parallel.process_group import ProcessGroup
 
 
 class Statistics:
@@ -38,7 +38,7 @@ class Statistics:
         for name, (total, count) in other._means.items():
             self._add_mean(name, total, count)
 
-    def over(self, team: Team) -> Self:
+    def over(self, team: ProcessGroup) -> Self:
         """The sums of all ranks."""
         self._means = {name: (float(total), count) for name, (total, count) in self._means.items()}
         whole = type(self)()

@@ -5,9 +5,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from onmtlite.container import Header
-from onmtlite.metrics import MetricName
+from onmtlite.io.container import Header
 from onmtlite.options import Options
+from onmtlite.scoring.metrics import MetricName
 
 _LOWER_IS_BETTER = {"ppl", "TER"}
 

@@ -14,7 +14,7 @@ from onmtlite.errors import Stopped, UserError
 from onmtlite.training.duration import DurationOptions
 from onmtlite.training.gradients import Gradients
 from onmtlite.training.loop import Loop
-from onmtlite.training.parallel.team import Team
+from onmtlite.training.parallel.process_group import ProcessGroup
 from onmtlite.training.report import Reporter
 from onmtlite.training.signals import StopRequest
 from onmtlite.training.stages import StageOptions
@@ -42,7 +42,7 @@ class Trainer(Loop[Update]):
     validator: Validator | None
     saver: Saver
     reporter: Reporter
-    team: Team
+    team: ProcessGroup
 
     def train(self) -> None:
         state = self.state

@@ -13,11 +13,11 @@ from onmtlite.data.batching import BatchLimit, BatchType
 from onmtlite.data.collation import collate_sources, load_batch
 from onmtlite.data.loader import by_length
 from onmtlite.data.prepared import Dataset
-from onmtlite.memory import in_pieces
-from onmtlite.metrics import BleuOptions, MetricName, corpus_score
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Options
-from onmtlite.training.parallel.team import Team
+from onmtlite.runtime.memory import in_pieces
+from onmtlite.scoring.metrics import BleuOptions, MetricName, corpus_score
+from onmtlite.training.parallel.process_group import ProcessGroup
 from onmtlite.training.statistics import Statistics
 
 logger = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ class Validator:
     bleu: BleuOptions
     dataset: Dataset
     generate: Generate
-    team: Team  # whose members share the batches out
+    team: ProcessGroup  # whose members share the batches out
 
     def is_due(self, step: int) -> bool:
         return step % self.options.valid_steps == 0

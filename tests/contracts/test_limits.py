@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 import soundfile
 
-from onmtlite import container
 from onmtlite.data import subword
 from onmtlite.errors import UserError
+from onmtlite.io import container
 from tests.helpers import ROOT, refused, run, write_lines
 
 MEMORY, SECONDS = 1 << 30, 60  # of processor time; without the limits, these inputs need far more of one

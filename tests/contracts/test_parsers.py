@@ -10,18 +10,18 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from onmtlite import container
-from onmtlite.aligned import TextOptions, read_aligned
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.checkpoint.summary import summarise
+from onmtlite.data.aligned import TextOptions, read_aligned
 from onmtlite.data.alignments import parse_links
 from onmtlite.data.features import SEPARATOR, attach_features, checked_fields
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.word_lists import read_word_list
 from onmtlite.data.word_vectors import read_word_vectors, write_word_vectors
 from onmtlite.errors import UserError
-from onmtlite.files import read_lines
 from onmtlite.inference.phrase_table import read_phrase_table
+from onmtlite.io import container
+from onmtlite.io.files import read_lines
 from onmtlite.options.config_file import read_config, write_config
 from onmtlite.serving.model_config import read_model_config
 from onmtlite.vocab import Vocab

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from onmtlite import container
+from onmtlite.io import container
 from onmtlite.nlu import Interpreter, train
 from tests.helpers import ROOT, read_lines, refused, run
 

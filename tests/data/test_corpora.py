@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onmtlite.aligned import TextOptions
+from onmtlite.data.aligned import TextOptions
 from onmtlite.data.corpora import index, mixture, reader
 from onmtlite.data.corpora.index import IndexedCorpus
 from onmtlite.data.corpora.opening import open_corpora
@@ -20,7 +20,7 @@ from onmtlite.data.loader import BatchOptions, TrainingBatches
 from onmtlite.data.subword import SubwordLearningOptions, learn_subword_model
 from onmtlite.data.workers import Workers
 from onmtlite.errors import UserError
-from onmtlite.files import read_lines
+from onmtlite.io.files import read_lines
 from onmtlite.options import Settings
 from tests.helpers import made_up_sentences, write_lines
 

@@ -13,9 +13,9 @@ import pytest
 import s3fs
 import torch
 
-from onmtlite import storage
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.errors import UserError
+from onmtlite.io import storage
 from tests.helpers import ROOT, SMALL_TRANSFORMER, read_lines, refused, run, write_reversal
 from tests.inference.checkpoints import translate
 from tests.media import write_media
@@ -156,9 +156,11 @@ def test_secrets_are_cut_from_urls():
 
 
 def test_a_killed_workers_copies_go_with_its_parent():
-    worker = "import fsspec, os; from onmtlite import storage; fsspec.filesystem('memory').pipe('a', b'1'); "
+    worker = (
+        "import fsspec, os; from onmtlite.io import storage; fsspec.filesystem('memory').pipe('a', b'1'); "
+    )
     worker += "print(storage.local_path('memory://a'), flush=True); os._exit(0)"
-    parent = "import sys; from onmtlite.processes import spawn; spawn(exec, sys.argv[1], {}).join()"
+    parent = "import sys; from onmtlite.runtime.processes import spawn; spawn(exec, sys.argv[1], {}).join()"
     copy = subprocess.check_output([sys.executable, "-c", parent, worker], cwd=ROOT, text=True).strip()
     assert copy.endswith("copy")
     assert not Path(copy).parent.parent.exists()

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from onmtlite.metrics import error_rates
+from onmtlite.scoring.metrics import error_rates
 from tests.helpers import QUICK_LEARNING, SMALL_TRANSFORMER, read_lines, refused, run, write_lines
 
 SIZES = "-layers 1 -hidden_size 32 -word_vec_size 32 -dropout 0 -param_init 0"

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from onmtlite import container
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.checkpoint.shortlist import Shortlist
 from onmtlite.data.lexicon import Lexicon
 from onmtlite.inference import shortlist_builder
 from onmtlite.inference.scorer import EnsembleScorer, ModelScorer
 from onmtlite.inference.shortlist_search import search_among
+from onmtlite.io import container
 from onmtlite.search.base import Request, SearchOptions
 from onmtlite.search.beam import beam_search
 from onmtlite.vocab import BOS

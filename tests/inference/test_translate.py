@@ -10,9 +10,9 @@ import pytest
 import torch
 from rouge_score.rouge_scorer import RougeScorer
 
-from onmtlite import container
 from onmtlite.inference import translator
-from onmtlite.metrics import rouge_scores
+from onmtlite.io import container
+from onmtlite.scoring.metrics import rouge_scores
 from onmtlite.vocab import EOS, UNK
 from tests.helpers import QUICK_LEARNING, SMALL_TRANSFORMER, read_lines, refused, run, write_lines
 from tests.inference.checkpoints import random_checkpoint

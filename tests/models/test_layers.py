@@ -9,11 +9,11 @@ from torch import nn
 from torch.testing import assert_close
 
 from onmtlite.batch import Layout
-from onmtlite.models.layers import products
+from onmtlite.models.layers import matmul
 from onmtlite.models.layers.dropout import Dropout
-from onmtlite.models.layers.loop_product import LoopProduct
+from onmtlite.models.layers.loop_matmul import LoopMatmul
+from onmtlite.models.layers.matmul import freeze, linear
 from onmtlite.models.layers.positions import sinusoids
-from onmtlite.models.layers.products import freeze, linear
 from onmtlite.models.layers.recurrent import Recurrent, TimeMajor
 from tests.helpers import CPU, assert_same_gradients
 
@@ -27,8 +27,8 @@ def leaves(*shapes):
 @pytest.fixture(params=["onednn", "numpy", "torch"])
 def library(request, monkeypatch):
     """As on a processor, and with a number of threads, that would choose it."""
-    monkeypatch.setattr(products, "_HAS_AVX512", request.param == "onednn")
-    monkeypatch.setattr(products, "numpy_has_one_thread", lambda: request.param == "numpy")
+    monkeypatch.setattr(matmul, "_HAS_AVX512", request.param == "onednn")
+    monkeypatch.setattr(matmul, "numpy_has_one_thread", lambda: request.param == "numpy")
 
 
 @pytest.mark.parametrize("rows", [1, 3, 130])
@@ -55,7 +55,7 @@ def test_loop_product(library, width):
         return x
 
     inputs = leaves((20, width), (width, width), (width,))
-    assert_same_gradients(loop(LoopProduct(), *inputs), loop(F.linear, *inputs), inputs, **LOOSE)
+    assert_same_gradients(loop(LoopMatmul(), *inputs), loop(F.linear, *inputs), inputs, **LOOSE)
 
 
 @pytest.mark.parametrize("kind", ["LSTM", "GRU"])

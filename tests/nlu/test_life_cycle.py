@@ -12,7 +12,8 @@ from typing import ClassVar
 import numpy as np
 import pytest
 
-from onmtlite import container, nlu
+from onmtlite import nlu
+from onmtlite.io import container
 from onmtlite.nlu import Component, Interpreter, Message, Trainer, load_data, train
 from tests.helpers import ROOT
 from tests.nlu.assistant import DATA, FAQ, FEATURES, QUICK, SELECTOR, config, error_of, warnings_logged, write

@@ -48,14 +48,14 @@ def test_the_endpoint_takes_the_place_of_the_files(server):
         "url": f"{server}/nlu?a=1",
         "params": {"b": "x y"},
         "token": "secret",
-        "headers": {"X-Team": "nlu"},
+        "headers": {"X-ProcessGroup": "nlu"},
         "basic_auth": {"username": "me", "password": "pw"},
     }
     _, interpreter, _ = train(config(), "absent", training_data_endpoint=endpoint)
     assert interpreter.parse("hello")["intent"]["name"] == "greet"
     [(path, headers)] = Handler.requests
     assert path == "/nlu?a=1&b=x+y&token=secret"
-    assert (headers["X-Team"], headers["Authorization"]) == ("nlu", "Basic bWU6cHc=")
+    assert (headers["X-ProcessGroup"], headers["Authorization"]) == ("nlu", "Basic bWU6cHc=")
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ import pytest
 import sentencepiece
 import soundfile
 
-from onmtlite import storage
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.tokenizer import Tokenizer
+from onmtlite.io import storage
 from onmtlite.vocab import Vocab
 from tests.helpers import (
     ROOT,

@@ -8,8 +8,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from onmtlite import container
 from onmtlite.checkpoint.format import Checkpoint
+from onmtlite.io import container
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.training.updater import Updater
 from tests.helpers import QUICK_LEARNING, SMALL_TRANSFORMER, call, read_lines, refused, run, write_lines

@@ -13,11 +13,11 @@ from onmtlite.checkpoint.opennmt.options import OldOptions
 from onmtlite.checkpoint.opennmt.pickles import load_pickle
 from onmtlite.checkpoint.opennmt.vocabularies import OldVocabularies
 from onmtlite.checkpoint.opennmt.weights import WeightConverter, options_from_weights
-from onmtlite.container import Header
 from onmtlite.errors import UserError
+from onmtlite.io.container import Header
+from onmtlite.io.storage import local_path, paths_starting
 from onmtlite.models.builder import ModelSpec
 from onmtlite.options import Settings
-from onmtlite.storage import local_path, paths_starting
 
 logger = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from onmtlite.container import Header
+from onmtlite.io.container import Header
 
 _RENAMED = {
     "rnn_size": "hidden_size",

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from onmtlite.container import Damaged
 from onmtlite.errors import UserError
-from onmtlite.storage import local_path
+from onmtlite.io.container import Damaged
+from onmtlite.io.storage import local_path
 
 _NAMES_BY_MODULE = {
     "argparse": "Namespace",

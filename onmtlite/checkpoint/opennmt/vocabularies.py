@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from onmtlite.container import Header
+from onmtlite.io.container import Header
 from onmtlite.vocab import BOS, SPECIALS, UNK, Vocab
 
 

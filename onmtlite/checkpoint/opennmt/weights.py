@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from onmtlite.checkpoint.opennmt.vocabularies import OldVocabularies, by_new_ids
-from onmtlite.container import Header
+from onmtlite.io.container import Header
 from onmtlite.models.layers.positions import SINUSOIDS
 
 # OpenNMT-py stores these, and no output of its own depends on them.

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from pydantic import Field
 
-from onmtlite.aligned import EncodingOptions
 from onmtlite.cli.nlu.shared import ModelFlags
+from onmtlite.data.aligned import EncodingOptions
 from onmtlite.errors import UserError
-from onmtlite.files import STANDARD_STREAM, is_stream, open_output, read_lines
-from onmtlite.storage import is_same_file
+from onmtlite.io.files import STANDARD_STREAM, is_stream, open_output, read_lines
+from onmtlite.io.storage import is_same_file
 
 ALIASES = {"m": "model"}
 

@@ -6,12 +6,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from onmtlite.aligned import EncodingOptions
+from onmtlite.data.aligned import EncodingOptions
 from onmtlite.errors import UserError
+from onmtlite.io.storage import is_same_file
 from onmtlite.nlu import Interpreter
 from onmtlite.nlu.formats.reading import files_in
 from onmtlite.options import Options
-from onmtlite.storage import is_same_file
 
 logger = logging.getLogger(__name__)
 

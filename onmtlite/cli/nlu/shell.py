@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 
 from onmtlite.cli.nlu.shared import ModelFlags as Flags
-from onmtlite.files import STANDARD_STREAM, read_lines
+from onmtlite.io.files import STANDARD_STREAM, read_lines
 
 logger = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ from pydantic import Field
 
 from onmtlite.cli.nlu.shared import DATA_ALIASES, DEFAULT_CONFIG, DataFlags, DomainFlags, ModelFlags, Threads
 from onmtlite.errors import UserError, require_extra
+from onmtlite.io.storage import check_writable, local_only
 from onmtlite.nlu import TrainingData, load_config
 from onmtlite.nlu.evaluation import plots
 from onmtlite.nlu.evaluation.experiments import compare, cross_validate
 from onmtlite.nlu.evaluation.outcomes import evaluate
 from onmtlite.nlu.evaluation.reports import log_scores, write_json, write_reports
 from onmtlite.nlu.runs import gather
-from onmtlite.storage import check_writable, local_only
 
 ALIASES = {
     "m": "model",

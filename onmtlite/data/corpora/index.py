@@ -11,10 +11,10 @@ from typing import IO, NamedTuple, NoReturn
 
 import numpy as np
 
-from onmtlite.aligned import TextFile, read_aligned
+from onmtlite.data.aligned import TextFile, read_aligned
 from onmtlite.errors import UserError
-from onmtlite.files import MAX_LINE_BYTES, is_compressed, is_stream, read_bytes
-from onmtlite.storage import local_path
+from onmtlite.io.files import MAX_LINE_BYTES, is_compressed, is_stream, read_bytes
+from onmtlite.io.storage import local_path
 
 BLOCK_LINES = 32  # the index holds one offset for so many lines, and they are shuffled together
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from onmtlite.aligned import TextFile
+from onmtlite.data.aligned import TextFile
 from onmtlite.data.corpora.index import IndexedCorpus
 from onmtlite.data.corpora.mixture import LoaderOptions, Mixture
 from onmtlite.data.corpora.pipeline import Pipeline

@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from onmtlite.aligned import TextFile, TextOptions
+from onmtlite.data.aligned import TextFile, TextOptions
 from onmtlite.data.corpora.index import Block
 from onmtlite.data.encoding import Chunk, ChunkBuilder
 from onmtlite.data.features import SEPARATOR, attach_features

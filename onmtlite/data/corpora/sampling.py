@@ -18,9 +18,9 @@ from onmtlite.data.corpora.reader import FEWEST_JOBS_FOR_WORKERS, JOB_BLOCKS, En
 from onmtlite.data.encoding import Chunk
 from onmtlite.data.shards import SIDES
 from onmtlite.data.workers import Workers
+from onmtlite.io.storage import local_only
 from onmtlite.options import Options
 from onmtlite.options.corpora import VALIDATION
-from onmtlite.storage import local_only
 
 logger = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from onmtlite.data.shards import SIDES
 from onmtlite.data.subword import SubwordLearningOptions, learn_subword_model
 from onmtlite.data.transforms.onmt_tokenize import OnmtTokenize
 from onmtlite.errors import UserError
-from onmtlite.files import atomic_path
+from onmtlite.io.files import atomic_path
 from onmtlite.options import Options, Settings
 from onmtlite.options.corpora import VALIDATION
 

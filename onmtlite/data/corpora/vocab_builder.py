@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from pydantic import Field
 
-from onmtlite.aligned import idle_text_options
+from onmtlite.data.aligned import idle_text_options
 from onmtlite.data.corpora.opening import read_pipelines
 from onmtlite.data.corpora.sampling import SampleFolderOptions, dumped, first_chunks
 from onmtlite.data.corpora.subword_learning import LearnOptions, learn_subwords, model_paths
@@ -18,10 +18,10 @@ from onmtlite.data.features import count_fields
 from onmtlite.data.shards import SIDES
 from onmtlite.data.workers import usable_cores
 from onmtlite.errors import UserError
-from onmtlite.files import atomic_path
+from onmtlite.io.files import atomic_path
+from onmtlite.io.storage import is_file
 from onmtlite.options import Options, Settings
 from onmtlite.options.corpora import are_corpora
-from onmtlite.storage import is_file
 
 logger = logging.getLogger(__name__)
 

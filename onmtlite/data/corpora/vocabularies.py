@@ -11,10 +11,10 @@ from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.vocab_sizes import VocabSizeOptions
 from onmtlite.data.word_lists import read_word_list
 from onmtlite.errors import UserError
-from onmtlite.files import is_stream
+from onmtlite.io.files import is_stream
+from onmtlite.io.storage import is_file
 from onmtlite.options import Options, Settings
 from onmtlite.options.config_file import read_mapping
-from onmtlite.storage import is_file
 from onmtlite.vocab import Vocab, pruned_vocab
 
 

@@ -7,8 +7,8 @@ from typing import IO
 import numpy as np
 
 from onmtlite.errors import BadLine
+from onmtlite.io.storage import is_file, is_url, read_all
 from onmtlite.options import Options
-from onmtlite.storage import is_file, is_url, read_all
 
 
 class MediaOptions(Options):

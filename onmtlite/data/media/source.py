@@ -7,12 +7,12 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field
 
-from onmtlite.container import Header
 from onmtlite.data.media.audio import AudioOptions
 from onmtlite.data.media.base import MediaOptions
 from onmtlite.data.media.image import ImageOptions
+from onmtlite.io.container import Header
+from onmtlite.io.storage import is_url
 from onmtlite.options import Options, Settings
-from onmtlite.storage import is_url
 
 MEDIA: dict[str, type[MediaOptions]] = {"img": ImageOptions, "audio": AudioOptions}
 

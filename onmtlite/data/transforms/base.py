@@ -7,7 +7,7 @@ from random import Random
 from typing import Any, ClassVar, NamedTuple, Self
 
 from onmtlite import options, registry
-from onmtlite.container import Header
+from onmtlite.io.container import Header
 
 __all__ = ["Dropped", "Noise", "Transform"]
 

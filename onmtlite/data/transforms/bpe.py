@@ -12,7 +12,7 @@ from subword_nmt.apply_bpe import BPE
 from onmtlite.data.transforms.base import Noise, Transform
 from onmtlite.data.transforms.subword_options import SubwordOptions
 from onmtlite.errors import UserError
-from onmtlite.files import read_lines
+from onmtlite.io.files import read_lines
 from onmtlite.registry import transforms
 
 _GOES_ON = "@@"

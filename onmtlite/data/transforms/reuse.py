@@ -6,17 +6,17 @@ from itertools import islice, takewhile
 
 from pydantic import Field
 
-from onmtlite.aligned import TextFile
+from onmtlite.data.aligned import TextFile
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.transforms.affixes import Affix
 from onmtlite.data.transforms.base import Transform
 from onmtlite.data.transforms.chain import TransformOptions
 from onmtlite.errors import UserError
-from onmtlite.files import is_stream
+from onmtlite.io.files import is_stream
+from onmtlite.io.storage import is_file
 from onmtlite.options import Options, Settings
 from onmtlite.registry import transforms
-from onmtlite.storage import is_file
 
 logger = logging.getLogger(__name__)
 

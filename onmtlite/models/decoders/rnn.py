@@ -15,8 +15,8 @@ from onmtlite.models.layers.coverage import CoverageOptions, Covered
 from onmtlite.models.layers.dropout import Dropout
 from onmtlite.models.layers.global_attention import Attendable, GlobalAttention, GlobalAttentionOptions
 from onmtlite.models.layers.linear import Linear, resize
-from onmtlite.models.layers.loop_product import LoopProduct
-from onmtlite.models.layers.products import Product, linear
+from onmtlite.models.layers.loop_matmul import LoopMatmul
+from onmtlite.models.layers.matmul import Product, linear
 from onmtlite.models.layers.recurrent import CellState, Recurrent, RecurrentOptions, TimeMajor
 from onmtlite.models.shared_options import DecoderStackOptions
 from onmtlite.options import ADJUSTABLE
@@ -141,7 +141,7 @@ class RnnDecoder(Decoder):
         return self._advance(x, self._layers[0].input_gates(x), state, linear)
 
     def _position_by_position(self, tgt: Packed, order: TimeMajor, state: RnnState) -> Decoded:
-        product, words = LoopProduct(), order.arrange(tgt.data)
+        product, words = LoopMatmul(), order.arrange(tgt.data)
         state.select(order.by_length, order.by_length)
         steps: list[Decoded] = []
         all_gates = self._layers[0].input_gates(words)

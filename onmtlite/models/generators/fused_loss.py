@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from onmtlite.models.layers.products import RepeatedProduct, weight_gradient
+from onmtlite.models.layers.matmul import RepeatedMatmul, weight_gradient
 
 _CPU_CHUNK_LOGITS = 1 << 22
 _GPU_CHUNK_LOGITS = 1 << 27
@@ -66,7 +66,7 @@ class _FusedLoss(torch.autograd.Function):
         needs_grad: bool,
     ) -> tuple[Tensor, Tensor, Tensor]:
         uniform = smoothing / len(weight)
-        project, project_back = RepeatedProduct(weight), RepeatedProduct(weight.T)
+        project, project_back = RepeatedMatmul(weight), RepeatedMatmul(weight.T)
         losses, target_log_probs, best_log_probs = (hidden.new_empty(len(hidden)) for _ in range(3))
         if needs_grad:
             grads = torch.empty_like(hidden), torch.zeros_like(weight), torch.zeros_like(bias)

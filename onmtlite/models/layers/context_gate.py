@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from onmtlite.models.layers.linear import Linear
-from onmtlite.models.layers.products import Product, linear
+from onmtlite.models.layers.matmul import Product, linear
 
 
 class ContextGate(nn.Module):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from onmtlite.batch import Layout
 from onmtlite.models.layers.coverage import Coverage, Covered
 from onmtlite.models.layers.linear import Linear
-from onmtlite.models.layers.products import Product, linear
+from onmtlite.models.layers.matmul import Product, linear
 from onmtlite.models.layers.sparsemax import NORMALIZERS
 from onmtlite.options import Options
 

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from onmtlite.models.layers.products import Product, linear
+from onmtlite.models.layers.matmul import Product, linear
 
 
 class Linear(nn.Linear):

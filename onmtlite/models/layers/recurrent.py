@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from onmtlite.batch import Layout
-from onmtlite.models.layers.loop_product import LoopProduct
-from onmtlite.models.layers.products import Product, linear
+from onmtlite.models.layers.loop_matmul import LoopMatmul
+from onmtlite.models.layers.matmul import Product, linear
 from onmtlite.models.shared_options import StackOptions
 
 CellState = tuple[Tensor, ...]  # (h,) for a GRU and (h, c) for an LSTM, each [B, D]
@@ -78,7 +78,7 @@ class Recurrent(nn.Module):
         return outputs.data, tuple(part[0] for part in (last if self.is_lstm else [last]))
 
     def run_loop(self, x: Tensor, running: list[int], state: CellState) -> tuple[Tensor, CellState]:
-        product = LoopProduct()
+        product = LoopMatmul()
         outputs, ended = [], []
         for gates in self.input_gates(x).split(running):
             if len(gates) < len(state[0]):

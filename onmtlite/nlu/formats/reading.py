@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from onmtlite.aligned import EncodingOptions
+from onmtlite.data.aligned import EncodingOptions
 from onmtlite.errors import UserError
 from onmtlite.nlu.formats import json_format, markdown_format, yaml_format
 from onmtlite.nlu.formats.collector import Collector

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from onmtlite.errors import UserError
-from onmtlite.files import UTF_8, atomic_path, read_bytes, undecodable
+from onmtlite.io.files import UTF_8, atomic_path, read_bytes, undecodable
 
 MAX_BYTES = 256 << 20
 PART_BYTES = 1 << 20

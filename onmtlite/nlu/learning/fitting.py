@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from onmtlite.devices import limit_kernel_caches
 from onmtlite.errors import UserError
 from onmtlite.nlu.learning.corpus import Corpus
 from onmtlite.nlu.learning.network import Batch, Network
 from onmtlite.nlu.learning.progress import with_progress
 from onmtlite.nlu.learning.recipe import Plan, Shape
 from onmtlite.options import Settings
+from onmtlite.runtime.devices import limit_kernel_caches
 from onmtlite.training.loop import Loop
 from onmtlite.training.updater import Updater, UpdaterSpec
 

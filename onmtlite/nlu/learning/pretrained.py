@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer
 
-from onmtlite.devices import limit_kernel_caches
 from onmtlite.errors import UserError
-from onmtlite.models.layers.products import freeze, linear
+from onmtlite.models.layers.matmul import freeze, linear
 from onmtlite.nlu.learning.progress import with_progress
 from onmtlite.nlu.message import Message, Token
+from onmtlite.runtime.devices import limit_kernel_caches
 
 _BATCH_SIZE = 32
 _MOST_SUBWORDS = 512

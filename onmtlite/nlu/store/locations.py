@@ -5,12 +5,12 @@ from itertools import chain, count
 from pathlib import Path
 from time import strftime
 
-from onmtlite import container
 from onmtlite.errors import UserError
+from onmtlite.io import container
+from onmtlite.io.storage import is_file, is_url, paths_starting
 from onmtlite.nlu.formats.reading import PathLike
 from onmtlite.nlu.store.model_file import NLU_MODEL, StoredModel
 from onmtlite.nlu.store.remote import folder_url
-from onmtlite.storage import is_file, is_url, paths_starting
 
 SUFFIX = ".pt"
 

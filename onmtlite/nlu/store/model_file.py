@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from onmtlite import container
 from onmtlite.errors import UserError
+from onmtlite.io import container
 from onmtlite.nlu.component import Component
 from onmtlite.nlu.config.building import build
 from onmtlite.nlu.config.classes import module_of

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from onmtlite.errors import UserError
-from onmtlite.files import atomic_path
+from onmtlite.io.files import atomic_path
+from onmtlite.io.storage import check_writable, is_url
 from onmtlite.nlu.config.classes import import_class, module_of
-from onmtlite.storage import check_writable, is_url
 
 logger = logging.getLogger(__name__)
 

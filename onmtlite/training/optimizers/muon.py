@@ -7,9 +7,9 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from onmtlite.devices import has_fast_bf16
 from onmtlite.models.generators.base import Generator
 from onmtlite.registry import optimizers
+from onmtlite.runtime.devices import has_fast_bf16
 from onmtlite.training.optimizers.classic import Adam, Groups
 
 # Each odd quintic is the closest to 1 on the range that the one before leaves, starting from 0.012 to 1 and

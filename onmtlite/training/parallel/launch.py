@@ -14,22 +14,22 @@ import torch
 import torch.distributed as dist
 from pydantic import Field, NonNegativeInt, model_validator
 
-from onmtlite.devices import pick_device
 from onmtlite.errors import Stopped, UserError
 from onmtlite.options import Options
-from onmtlite.processes import spawn
+from onmtlite.runtime.devices import pick_device
+from onmtlite.runtime.processes import spawn
 from onmtlite.training.parallel.error_handler import (
     ErrorHandler,
     Worker,
     naming_lost_contact,
     report_to_parent,
 )
+from onmtlite.training.parallel.process_group import ProcessGroup
 from onmtlite.training.parallel.rendezvous import connect_store, join, open_store
-from onmtlite.training.parallel.team import Team
 from onmtlite.training.signals import StopRequest
 
 # Gets the team, and a call that waits for its other members. It must be picklable.
-Work = Callable[[Team, Callable[[], None]], None]
+Work = Callable[[ProcessGroup, Callable[[], None]], None]
 
 _LOOPBACK = "127.0.0.1"
 
@@ -89,7 +89,7 @@ def launch(options: DeviceOptions, work: Work) -> None:
     if options.gpu_ranks:
         pick_device(len(options.gpu_ranks) - 1, "-gpu_ranks", activate=False)
     if options.world_size == 1:
-        work(Team(pick_device(0 if options.gpu_ranks else None, "-gpu_ranks")), lambda: None)
+        work(ProcessGroup(pick_device(0 if options.gpu_ranks else None, "-gpu_ranks")), lambda: None)
     else:
         _run_pool(options, work)
 
@@ -99,7 +99,7 @@ def _work_under_torchrun(options: DeviceOptions, work: Work) -> None:
     if options.world_size not in (1, size):
         raise UserError(f"-world_size is {options.world_size}, but torchrun started {size}; leave it out.")
     gpu = int(os.environ["LOCAL_RANK"]) if options.gpu_ranks or torch.cuda.is_available() else None
-    team = Team(pick_device(gpu, "torchrun"), rank, size)
+    team = ProcessGroup(pick_device(gpu, "torchrun"), rank, size)
     work(team, partial(join, store, team, "gloo" if gpu is None else options.gpu_backend, options.timeout))
     dist.destroy_process_group()
 
@@ -137,7 +137,7 @@ def _worker(
     options: DeviceOptions, work: Work, place: int, threads: int, address: tuple[str, int], pipe: Connection
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes Ctrl-C on, as SIGTERM
-    team = Team(torch.device("cpu"), options.local_ranks[place], options.world_size)
+    team = ProcessGroup(torch.device("cpu"), options.local_ranks[place], options.world_size)
 
     def meet() -> None:
         backend = options.gpu_backend if options.gpu_ranks else "gloo"

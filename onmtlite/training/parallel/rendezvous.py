@@ -10,7 +10,7 @@ from ipaddress import ip_address
 import torch.distributed as dist
 
 from onmtlite.errors import UserError
-from onmtlite.training.parallel.team import Team
+from onmtlite.training.parallel.process_group import ProcessGroup
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def connect_store(host: str, port: int, timeout: int) -> dist.TCPStore:
             wait.longer(f"rank 0 at {host}:{port}")
 
 
-def join(store: dist.Store, team: Team, backend: str, timeout: int) -> None:
+def join(store: dist.Store, team: ProcessGroup, backend: str, timeout: int) -> None:
     """Wait for every rank, then set up the process groups."""
     limit = timedelta(seconds=timeout)
     attempt = dist.PrefixStore(_roll_call(store, team, _Wait(timeout)), store)
@@ -57,7 +57,7 @@ def join(store: dist.Store, team: Team, backend: str, timeout: int) -> None:
     team.patient_group = dist.new_group(backend="gloo", timeout=max(limit, _LONGEST_SAVE))
 
 
-def _roll_call(store: dist.Store, team: Team, wait: "_Wait") -> str:
+def _roll_call(store: dist.Store, team: ProcessGroup, wait: "_Wait") -> str:
     """A name for this attempt, once all have answered to it. A restarted run's store holds old keys."""
     name = secrets.token_hex(8)
     if not team.leads:

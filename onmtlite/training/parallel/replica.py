@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from onmtlite.batch import Batch, Loss
 from onmtlite.models.layers.batch_norm import MaskedBatchNorm
 from onmtlite.training.objectives.base import Objective
-from onmtlite.training.parallel.team import Team
+from onmtlite.training.parallel.process_group import ProcessGroup
 
 # A broadcast in each forward pass would tie the ranks to equally many of them. torch 2.13 renamed the switch.
 _IS_RENAMED = "forward_sync_buffers" in signature(DistributedDataParallel).parameters
@@ -33,7 +33,7 @@ class _Trained(nn.Module):
 class Replica:
     """An update is any number of `forward` calls, then `end_update`. Each rank communicates exactly once."""
 
-    def __init__(self, objective: Objective, team: Team, sync_batchnorm: bool) -> None:
+    def __init__(self, objective: Objective, team: ProcessGroup, sync_batchnorm: bool) -> None:
         self._team = team
         self._trained = _Trained(objective)
         self._weights = [weight for weight in self._trained.parameters() if weight.requires_grad]

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from onmtlite.devices import numpy_has_one_thread
+from onmtlite.runtime.devices import numpy_has_one_thread
 
 Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # (x, weight, bias), as F.linear
 Library = Literal["torch", "onednn", "numpy"]
@@ -42,10 +42,10 @@ def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
 def freeze(model: nn.Module) -> None:
     """Promise that the model's weights will not change, so that `linear` may keep them rearranged."""
     for weight in model.requires_grad_(False).parameters():
-        vars(weight)["_repeated_product"] = RepeatedProduct(weight.detach(), lasts=True)
+        vars(weight)["_repeated_product"] = RepeatedMatmul(weight.detach(), lasts=True)
 
 
-class RepeatedProduct:
+class RepeatedMatmul:
     """Many products with one unchanging weight, outside autograd. The weight is rearranged only once."""
 
     def __init__(self, weight: Tensor, lasts: bool = False) -> None:

@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 from onmtlite.errors import UserError
-from onmtlite.storage import check_writable, file_name, is_url, local_path, plain_path, uploading
+from onmtlite.io.storage import check_writable, file_name, is_url, local_path, plain_path, uploading
 
 STANDARD_STREAM = "-"
 MAX_LINE_BYTES = 1 << 20

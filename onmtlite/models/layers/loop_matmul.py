@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from onmtlite.models.layers.products import RepeatedProduct, linear, weight_gradient
+from onmtlite.models.layers.matmul import RepeatedMatmul, linear, weight_gradient
 
 
-class LoopProduct:
+class LoopMatmul:
     """`linear` for the steps of one loop.
 
     Autograd would make and add up a weight-sized gradient at every step. This notes each step's input and
@@ -30,7 +30,7 @@ class LoopProduct:
 
 class _Steps:
     def __init__(self, weight: Tensor) -> None:
-        self.forward, self.backward = RepeatedProduct(weight), RepeatedProduct(weight.T)
+        self.forward, self.backward = RepeatedMatmul(weight), RepeatedMatmul(weight.T)
         self.notes: list[tuple[Tensor, Tensor]] = []
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from onmtlite.errors import UserError
-from onmtlite.files import UTF_8, is_stream, read_lines
+from onmtlite.io.files import UTF_8, is_stream, read_lines
 from onmtlite.options import Options
 
 _TABLE_NAME = re.compile(r"\.tsv(\.gz|\.bz2|\.xz)?$", re.IGNORECASE)

@@ -8,8 +8,8 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
+from onmtlite.io.storage import scratch_folder
 from onmtlite.registry import has_components_from
-from onmtlite.storage import scratch_folder
 
 _starting = Lock()
 

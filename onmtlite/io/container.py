@@ -12,8 +12,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from onmtlite.errors import UserError
-from onmtlite.files import atomic_path
-from onmtlite.storage import local_path
+from onmtlite.io.files import atomic_path
+from onmtlite.io.storage import local_path
 
 MAX_HEADER_BYTES = 100_000_000  # the most that safetensors reads
 _ROOM_FOR_OURS = MAX_HEADER_BYTES * 9 // 10  # the rest describes the tensors

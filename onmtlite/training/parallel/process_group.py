@@ -11,7 +11,7 @@ Value = TypeVar("Value")
 
 
 @dataclass
-class Team:
+class ProcessGroup:
     """By default, one process on its own. Every member must make the same calls in the same order."""
 
     device: torch.device

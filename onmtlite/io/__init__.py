@@ -1,0 +1,1 @@
+"""Paths and URLs, lines of text, and the file format that stored things share."""

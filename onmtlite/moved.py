@@ -1,0 +1,38 @@
+"""Modules of earlier releases that now live elsewhere. Importing the old path gives the same names."""
+
+import sys
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+# Paths are under `onmtlite`.
+MODULES = {
+    "aligned": "data.aligned",
+    "container": "io.container",
+    "devices": "runtime.devices",
+    "files": "io.files",
+    "memory": "runtime.memory",
+    "metrics": "scoring.metrics",
+    "models.layers.loop_product": "models.layers.loop_matmul",
+    "models.layers.products": "models.layers.matmul",
+    "processes": "runtime.processes",
+    "storage": "io.storage",
+    "streams": "runtime.streams",
+    "training.parallel.team": "training.parallel.process_group",
+}
+
+
+class _OldPaths(MetaPathFinder, Loader):
+    def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
+        package, _dot, path = name.partition(".")
+        return ModuleSpec(name, self) if package == __package__ and path in MODULES else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = import_module(
+            f"{__package__}.{MODULES[module.__name__.partition('.')[2]]}"
+        )
+
+
+def keep_old_paths() -> None:
+    sys.meta_path.append(_OldPaths())

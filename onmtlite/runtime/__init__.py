@@ -1,0 +1,1 @@
+"""What a run computes on: devices, memory, threads and processes."""
