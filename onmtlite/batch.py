@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from onmtlite.vocab import BOS, EOS, UNK
+from onmtlite.vocab import SpecialIds
 
 __all__ = ["Batch", "Decoded", "Images", "Layout", "Loss", "Memory", "Packed", "Source", "State", "Text"]
 
@@ -149,11 +149,18 @@ class Batch:
 
     @classmethod
     def of(
-        cls, src: Source, targets: Sequence[Ids], vocab_size: int, links: Sequence[np.ndarray] = ()
+        cls,
+        src: Source,
+        targets: Sequence[Ids],
+        vocab_size: int,
+        links: Sequence[np.ndarray] = (),
+        specials: SpecialIds = SpecialIds(),
     ) -> Self:
         """From targets in copy ids, and each example's links as [source position, target position] rows."""
         lengths = np.array([len(target) for target in targets])
-        return cls.of_packed(src, np.concatenate(targets).astype(np.int64), lengths, vocab_size, links)
+        return cls.of_packed(
+            src, np.concatenate(targets).astype(np.int64), lengths, vocab_size, links, specials
+        )
 
     @classmethod
     def of_packed(
@@ -163,13 +170,14 @@ class Batch:
         lengths: np.ndarray,
         vocab_size: int,
         links: Sequence[np.ndarray] = (),
+        specials: SpecialIds = SpecialIds(),
     ) -> Self:
         """The same from targets that lie end to end."""
-        ids = np.where(copy_ids < vocab_size, copy_ids, UNK)
+        ids = np.where(copy_ids < vocab_size, copy_ids, specials.unk)
         ends = lengths.cumsum()
         layout = Layout(lengths + 1, src.layout.device)
-        tgt_in = Packed(layout.tensor(np.insert(ids, ends - lengths, BOS)), layout)
-        tgt_out, tgt_copy_ids = (layout.tensor(np.insert(x, ends, EOS)) for x in (ids, copy_ids))
+        tgt_in = Packed(layout.tensor(np.insert(ids, ends - lengths, specials.start)), layout)
+        tgt_out, tgt_copy_ids = (layout.tensor(np.insert(x, ends, specials.eos)) for x in (ids, copy_ids))
         firsts = ends - lengths + np.arange(len(lengths))
         pairs = [own[:, ::-1] + (firsts[number], 0) for number, own in enumerate(links)]
         return cls(

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from onmtlite.errors import UserError
-from onmtlite.options import Options, Settings
+from onmtlite.options import Config, Options
 from onmtlite.options.schema import no_such_component
 
 __all__ = [
@@ -72,9 +72,9 @@ class Registry:
     def name_of(self, component: type) -> str:
         return next(name for name, registered in self._classes.items() if registered is component)
 
-    def choose(self, name: str, settings: Settings) -> Choice:
+    def choose(self, name: str, config: Config) -> Choice:
         component = self.get(name)
-        return Choice(component, settings.read(component.Options))
+        return Choice(component, config.read(component.Options))
 
     def option_groups(self) -> list[type[Options]]:
         return [self.get(name).Options for name in self.names()]

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 
@@ -9,11 +10,23 @@ SPECIALS = ("<unk>", "<blank>", "<s>", "</s>")
 UNK, PAD, BOS, EOS = range(len(SPECIALS))
 
 
+@dataclass(frozen=True)
+class SpecialIds:
+    """The ids to which models and search give a meaning. By default, those of a vocabulary built here."""
+
+    unk: int = 0
+    pad: int = 1  # also CTC's blank
+    start: int = 2  # the decoder's first input
+    eos: int = 3
+    never_output: tuple[int, ...] = (1, 2)
+
+
 class Vocab:
     """The special tokens, then `words` in order. Text that spells a special token reads as unknown."""
 
     def __init__(self, words: Iterable[str]) -> None:
         self.tokens = list(dict.fromkeys([*SPECIALS, *words]))
+        self.specials = SpecialIds()
         self._ids = dict(zip(self.words, count(len(SPECIALS))))
 
     @property

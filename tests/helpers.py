@@ -14,7 +14,7 @@ from onmtlite.batch import Batch, Images, Text
 from onmtlite.cli.main import main
 from onmtlite.models.builder import DataShape, ModelSpec
 from onmtlite.models.initialization import InitOptions, initialize
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.vocab import Vocab
 
 ROOT = Path(__file__).parent.parent
@@ -96,7 +96,7 @@ def describe(options):
 def tiny_model(vocab=VOCAB, seed=0, features=0, height=None, **options):
     torch.manual_seed(seed)
     src = (len(vocab),) * (1 + features) if height is None else (1, height)
-    model = ModelSpec.read(Settings(TINY | options)).build(DataShape(src, len(vocab), shares_vocab=True))
+    model = ModelSpec.read(Config(TINY | options)).build(DataShape(src, len(vocab), shares_vocab=True))
     initialize(model, InitOptions(param_init=0.5))
     return model
 

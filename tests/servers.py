@@ -45,7 +45,7 @@ def wait_until(condition):
 @contextmanager
 def serving(flags):
     """`onmtlite serve` in a thread of this process. Gives a client."""
-    app, options = application(Command("serve", shlex.split(f"{flags} -port 0")).settings())
+    app, options = application(Command("serve", shlex.split(f"{flags} -port 0")).resolve())
     server = server_of(app)
     with listen(options) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -6,7 +6,7 @@ import re
 from onmtlite.cli.main import run_tool
 from onmtlite.data.aligned import TextOptions, read_aligned
 from onmtlite.errors import UserError
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.scoring.metrics import BleuOptions, corpus_score, rouge_scores
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z])")
@@ -21,7 +21,7 @@ def main() -> None:
     )
     parser.add_argument("-bleu_tokenize", default="13a", help="as for translate.py")
     arguments = parser.parse_args()
-    bleu = Settings({"bleu_tokenize": arguments.bleu_tokenize}).read(BleuOptions)
+    bleu = Config({"bleu_tokenize": arguments.bleu_tokenize}).read(BleuOptions)
     if not (pairs := list(read_aligned(*TextOptions().pair(arguments.src, arguments.tgt)))):
         raise UserError(f"{arguments.src} has no lines.")
     outputs = [_SENTENCE_END.split(src)[0] if arguments.first_sentence else src for src, _ in pairs]

@@ -1,4 +1,4 @@
-"""From a command's flags or a call's keywords, with any config file, to `Settings`."""
+"""From a command's flags or a call's keywords, with any config file, to `Config`."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -9,14 +9,14 @@ from typing import Any
 from pydantic import Field
 
 from onmtlite.errors import UserError, suggestion
-from onmtlite.options import Options, Settings, legacy
+from onmtlite.options import Config, Options, legacy
 from onmtlite.options.catalog import load_schema
+from onmtlite.options.config import explain_missing
 from onmtlite.options.config_file import read_config
 from onmtlite.options.corpora import are_corpora
 from onmtlite.options.legacy_tables import ALIASES
 from onmtlite.options.presets import PresetOptions, preset_values
 from onmtlite.options.schema import Entry, Schema
-from onmtlite.options.settings import explain_missing
 from onmtlite.registry import Registry, load_plugins
 
 COMMANDS = {
@@ -77,7 +77,7 @@ class Arguments:
         self._schema_of = cache(lambda command: schema_of(command, has_plugins))
         self.schema = self._schema_of(name)
 
-    def settings(self) -> Settings:
+    def resolve(self) -> Config:
         given: dict[str, Any] = {}
         shared = [entry for entry in self._shared if not self._is_for_another_command(entry)]
         for entry in (*legacy.without_dead_aliases(shared), *self._own):
@@ -85,21 +85,21 @@ class Arguments:
             for name in values:
                 given.pop(f"later_{name}", None)  # a flag replaces the file's whole list
             given |= values
-        config, copy = given.pop("config", None), given.get("save_config")
-        if config and copy and os.path.realpath(config) == os.path.realpath(copy):
+        path, copy = given.pop("config", None), given.get("save_config")
+        if path and copy and os.path.realpath(path) == os.path.realpath(copy):
             raise UserError(
-                f"-save_config would replace {config} with one command's options; name another file."
+                f"-save_config would replace {path} with one command's options; name another file."
             )
-        settings = Settings(given, preset_values(given, self.name, self.schema))
-        settings.read(PresetOptions)
+        config = Config(given, preset_values(given, self.name, self.schema))
+        config.read(PresetOptions)
         if self.name != "preprocess" and shared and not are_corpora(given.get("data", "")):
             for_preprocess = {entry.name for entry in shared} & self._schema_of("preprocess").keys()
-            settings.excuse(for_preprocess - {entry.name for entry in self._own})
-        return settings
+            config.mark_used(for_preprocess - {entry.name for entry in self._own})
+        return config
 
-    def require_all(self, settings: Settings) -> None:
+    def require_all(self, config: Config) -> None:
         required = (name for name, option in self.schema.items() if option.field.is_required())
-        if missing := [name for name in required if name not in settings.given]:
+        if missing := [name for name in required if name not in config.given]:
             raise UserError(explain_missing(missing))
 
     def _early_value(self, name: str) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 from onmtlite.api.arguments import Arguments, catalogued_schema, declared_schema
 from onmtlite.errors import UserError, explain_os_error
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.options.schema import Entry, Schema
 
 PathLike = str | os.PathLike[str]
@@ -31,12 +31,12 @@ def arguments_of(command: str, options: Mapping[str, Any]) -> Arguments:
     return Arguments(command, entries, schema_of)
 
 
-def settings_of(command: str, options: Mapping[str, Any]) -> Settings:
-    settings = arguments_of(command, options).settings()
-    if "save_config" in settings.given:
+def config_of(command: str, options: Mapping[str, Any]) -> Config:
+    config = arguments_of(command, options).resolve()
+    if "save_config" in config.given:
         raise UserError("-save_config is for the command line.")
-    settings.excuse(["plugins"])
-    return settings
+    config.mark_used(["plugins"])
+    return config
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import torch
 from pydantic import Field
 
 from onmtlite import registry
+from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.checkpoint.saver import find_checkpoint
 from onmtlite.data.aligned import TextFile
 from onmtlite.data.media.source import MEDIA, DataTypeOptions, FolderOptions
@@ -18,7 +19,7 @@ from onmtlite.inference.mbr import MbrOptions, read_mbr_search
 from onmtlite.inference.phrase_table import read_phrase_table
 from onmtlite.inference.scorer import CtcOptions, EnsembleOptions
 from onmtlite.inference.translator import LineTranslator
-from onmtlite.options import Options, Settings
+from onmtlite.options import Config, Options, Origin
 from onmtlite.runtime.devices import pick_device
 from onmtlite.search.base import SearchOptions
 
@@ -64,40 +65,41 @@ OPTIONS: tuple[type[Options] | registry.Registry, ...] = (
 )
 
 
-def read_job(settings: Settings, phrases: dict[str, str]) -> Job:
-    output, mbr = settings.read(OutputOptions), settings.read(MbrOptions).mbr
-    engine = settings.read(EngineOptions).engine
+def read_job(config: Config, phrases: dict[str, str]) -> Job:
+    output, mbr = config.read(OutputOptions), config.read(MbrOptions).mbr
+    engine = config.read(EngineOptions).engine
     return Job(
-        read_mbr_search(settings, mbr, engine) if mbr else settings.read(SearchOptions),
-        settings.read(DecodingBatchOptions),
+        read_mbr_search(config, mbr, engine) if mbr else config.read(SearchOptions),
+        config.read(DecodingBatchOptions),
         attention=output.report_align,
         replacements=phrases if output.replace_unk else None,
         mbr=mbr,
     )
 
 
-def read_device(settings: Settings) -> torch.device:
-    gpu = settings.read(LoadingOptions).gpu
+def read_device(config: Config) -> torch.device:
+    gpu = config.read(LoadingOptions).gpu
     return pick_device(None if gpu < 0 else gpu, "-gpu")
 
 
 class LoadedModel:
     """Loaded checkpoints, and the job that their settings ask for."""
 
-    def __init__(
-        self, models: Sequence[str], settings: Settings, source_file: TextFile | None = None
-    ) -> None:
-        loading = settings.read(LoadingOptions)
-        if loading.phrase_table and not settings.read(OutputOptions).replace_unk:
+    def __init__(self, models: Sequence[str], config: Config, source_file: TextFile | None = None) -> None:
+        loading = config.read(LoadingOptions)
+        if loading.phrase_table and not config.read(OutputOptions).replace_unk:
             raise UserError("-phrase_table needs -replace_unk.")
         encoding = source_file.options.encoding if source_file else None
         self._phrases = read_phrase_table(loading.phrase_table, encoding) if loading.phrase_table else {}
-        self._settings, self.job = settings, read_job(settings, self._phrases)
-        device = read_device(settings)
+        self.config, self.job = config, read_job(config, self._phrases)
+        device = read_device(config)
         self.checkpoints = list(map(find_checkpoint, models))
         if self.checkpoints != list(models):
             logger.info("Translating with %s.", ", ".join(self.checkpoints))
-        self.lines = LineTranslator.load(self.checkpoints, device, settings, self.job, source_file)
+        opened = list(map(Checkpoint.open, self.checkpoints))
+        style = opened[0].training.get("options", {}).get("log_style", "classic")
+        self.config = config.with_values(Origin.CHECKPOINT, {"log_style": style}, opened[0].path)
+        self.lines = LineTranslator.load(opened, device, self.config, self.job, source_file)
         self._check(self.job)
         if self.job.search.beams > self.job.search.beam_size and not self.job.mbr:
             search = self.job.search
@@ -110,7 +112,7 @@ class LoadedModel:
             )
 
     def note_unread(self, idle: Collection[str] = ()) -> None:
-        self._settings.note_unread([*idle, *(["beam_size"] if self.job.mbr else [])])
+        self.config.note_unread([*idle, *(["beam_size"] if self.job.mbr else [])])
 
     def job_with(self, changes: Mapping[str, object]) -> Job:
         """The job under other values of some options."""
@@ -118,9 +120,9 @@ class LoadedModel:
             return self.job
         if fixed := [name for name in changes if name not in JOB_NAMES]:
             raise UserError(f"-{fixed[0]} cannot change once the model is loaded.")
-        settings = Settings(changes, self._settings.preset | self._settings.given)
-        self._check(job := read_job(settings, self._phrases))
-        settings.note_unread(["beam_size"] if job.mbr else [])
+        config = Config(changes, self.config.values())
+        self._check(job := read_job(config, self._phrases))
+        config.note_unread(["beam_size"] if job.mbr else [])
         return job
 
     @property

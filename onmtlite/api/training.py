@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from onmtlite import registry
 from onmtlite.api.arguments import CommonOptions
-from onmtlite.api.calls import PathLike, our_errors, settings_of
+from onmtlite.api.calls import PathLike, config_of, our_errors
 from onmtlite.checkpoint.saver import SaverOptions
 from onmtlite.data.aligned import TextOptions
 from onmtlite.data.corpora.mixture import LoaderOptions
@@ -32,7 +32,7 @@ from onmtlite.errors import Stopped
 from onmtlite.inference.scorer import greedy_ids
 from onmtlite.models.builder import ModelOptions
 from onmtlite.models.initialization import InitOptions
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.options.corpora import are_corpora
 from onmtlite.options.presets import PresetOptions
 from onmtlite.registry import load_plugins
@@ -117,7 +117,7 @@ OPTIONS = (
 _one_run = Lock()  # runs in one process would draw each other's random numbers
 
 # Entered by each process of a run. It is told whether the run started that process, and must be picklable.
-SetUp = Callable[[Settings, ProcessGroup, bool], AbstractContextManager[object]]
+SetUp = Callable[[Config, ProcessGroup, bool], AbstractContextManager[object]]
 
 
 def train(config: PathLike | None = None, **options: Any) -> str:
@@ -127,7 +127,7 @@ def train(config: PathLike | None = None, **options: Any) -> str:
     `KeyboardInterrupt` or `Stopped`.
     """
     with our_errors():
-        settings = settings_of("train", {"config": config, **options})
+        resolved = config_of("train", {"config": config, **options})
         try:
             with (
                 _one_run,
@@ -135,41 +135,41 @@ def train(config: PathLike | None = None, **options: Any) -> str:
                 torch.inference_mode(False),
                 torch.enable_grad(),
             ):
-                has_trained = run(settings)
+                has_trained = run(resolved)
         except Stopped as stop:
             if stop.args[0] == signal.SIGINT:
                 raise KeyboardInterrupt from None
             raise
-        saver = settings.read(SaverOptions)
+        saver = resolved.read(SaverOptions)
         steps = saver.steps_on_disk() if has_trained and saver.keep_checkpoint else []
     return saver.path(steps[-1]) if steps else ""
 
 
-def run(settings: Settings, set_up: SetUp | None = None) -> bool:
+def run(config: Config, set_up: SetUp | None = None) -> bool:
     """False if only samples were written."""
-    options = settings.read(DataOptions)
-    if are_corpora(options.data) and (dump := settings.read(DumpOptions)).n_sample:
-        chunks = first_chunks(read_pipelines(options.data, settings), dump.n_sample, options.seed + 1)
+    options = config.read(DataOptions)
+    if are_corpora(options.data) and (dump := config.read(DumpOptions)).n_sample:
+        chunks = first_chunks(read_pipelines(options.data, config), dump.n_sample, options.seed + 1)
         deque(dumped(chunks, dump.folder), maxlen=0)
         logger.warning("Nothing was trained, as -n_sample is set; give -n_sample 0 to train.")
         return False
-    launch(settings.read(DeviceOptions), partial(_train_in_process, settings, set_up, os.getpid()))
+    launch(config.read(DeviceOptions), partial(_train_in_process, config, set_up, os.getpid()))
     return True
 
 
 def _train_in_process(
-    settings: Settings,
+    config: Config,
     set_up: SetUp | None,
     launcher: int,
     team: ProcessGroup,
     meet_others: Callable[[], None],
 ) -> None:
     """What each process does. A spawned one starts without the launcher's plug-ins."""
-    is_spawned, plugins = os.getpid() != launcher, settings.read(CommonOptions).plugins
-    with set_up(settings, team, is_spawned) if set_up else nullcontext():
+    is_spawned, plugins = os.getpid() != launcher, config.read(CommonOptions).plugins
+    with set_up(config, team, is_spawned) if set_up else nullcontext():
         if is_spawned:
             tqdm.set_lock(RLock())  # its own is a semaphore, which a killed worker would leave behind
             load_plugins(plugins)
             tune_process()
         meet_others()
-        run_training(settings, team, greedy_ids, plugins)
+        run_training(config, team, greedy_ids, plugins)

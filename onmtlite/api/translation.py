@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from onmtlite.api import decoding
-from onmtlite.api.calls import PathLike, our_errors, settings_of
+from onmtlite.api.calls import PathLike, config_of, our_errors
 from onmtlite.api.decoding import LoadedModel
 from onmtlite.api.results import Translation, translation_of
 from onmtlite.errors import UserError
@@ -36,9 +36,9 @@ class Translator:
         if not model:
             raise UserError("No checkpoint was named.")
         with our_errors():
-            settings = settings_of("translate", {"config": config, "model": model, **options})
-            settings.excuse(["model"])
-            loaded = LoadedModel(settings.given["model"], settings)
+            resolved = config_of("translate", {"config": config, "model": model, **options})
+            resolved.mark_used(["model"])
+            loaded = LoadedModel(resolved.given["model"], resolved)
         loaded.note_unread()
         return cls(loaded)
 
@@ -49,7 +49,7 @@ class Translator:
 
         The keywords change the options of the search, for this call alone.
         """
-        job = self._model.job_with(settings_of("translate", options).given if options else {})
+        job = self._model.job_with(config_of("translate", options).given if options else {})
         sources = self._sources(lines)
         if prefixes is not None:
             sources = [line._replace(prefix=text) for line, text in _paired(sources, prefixes, "prefixes")]

@@ -6,7 +6,7 @@ from onmtlite.checkpoint.format import Checkpoint, Snapshot, require_one_lexicon
 from onmtlite.errors import UserError
 from onmtlite.io.storage import is_same_file
 from onmtlite.models.builder import ModelSpec
-from onmtlite.options import Settings
+from onmtlite.options import Config
 
 
 def average_checkpoints(paths: Sequence[str], output: str) -> None:
@@ -16,7 +16,7 @@ def average_checkpoints(paths: Sequence[str], output: str) -> None:
         raise UserError(f"{output} is one of the checkpoints to average; give another -output.")
     require_one_lexicon(checkpoints)
     first = checkpoints[0]
-    spec = ModelSpec.read(Settings(first.model_options))
+    spec = ModelSpec.read(Config(first.model_options))
     weights = first.tensors("model.")
     sums = {name: weight.double() for name, weight in weights.items()}
     for other in checkpoints[1:]:

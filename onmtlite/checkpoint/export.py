@@ -11,7 +11,7 @@ from onmtlite.errors import UserError, require_extra
 from onmtlite.io.storage import local_only
 from onmtlite.models.builder import ModelSpec
 from onmtlite.models.seq2seq import Seq2Seq
-from onmtlite.options import Settings
+from onmtlite.options import Config
 
 
 def export(checkpoint: Checkpoint, output: str, quantization: str) -> None:
@@ -32,7 +32,7 @@ def export(checkpoint: Checkpoint, output: str, quantization: str) -> None:
 def convertible_options(checkpoint: Checkpoint) -> ModelValues:
     """The model's options, or an error that names all that stands in the way."""
     require_extra("ctranslate2", "ctranslate2")
-    options = ModelSpec.read(Settings(checkpoint.model_options)).values()
+    options = ModelSpec.read(Config(checkpoint.model_options)).values()
     _refuse(checkpoint, obstacles(options, checkpoint.lexicon))
     return options
 

@@ -15,7 +15,7 @@ from onmtlite.io import container
 from onmtlite.io.container import Format, Header
 from onmtlite.models.builder import DataShape, ModelSpec
 from onmtlite.models.seq2seq import Seq2Seq
-from onmtlite.options import Settings
+from onmtlite.options import Config
 
 CHECKPOINT = Format("checkpoint", 1)
 
@@ -95,7 +95,7 @@ class Checkpoint:
         }
 
     def restore_model(self) -> Seq2Seq:
-        spec = ModelSpec.read(Settings(self.model_options))
+        spec = ModelSpec.read(Config(self.model_options))
         model = spec.build(data_shape(self.lexicon))
         self.load_weights(model, "model.")
         return model
@@ -115,9 +115,12 @@ class Checkpoint:
 def data_shape(lexicon: Lexicon) -> DataShape:
     src, tgt = lexicon.src, lexicon.tgt
     if not isinstance(src, Side):
-        return DataShape(src.options.shape, len(tgt.vocab), shares_vocab=False)
+        return DataShape(src.options.shape, len(tgt.vocab), False, tgt.vocab.specials)
     return DataShape(
-        tuple(map(len, (src.vocab, *src.feature_vocabs))), len(tgt.vocab), src.vocab == tgt.vocab
+        tuple(map(len, (src.vocab, *src.feature_vocabs))),
+        len(tgt.vocab),
+        src.vocab == tgt.vocab,
+        tgt.vocab.specials,
     )
 
 

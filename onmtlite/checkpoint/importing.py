@@ -15,7 +15,7 @@ from onmtlite.io import container
 from onmtlite.io.container import Header
 from onmtlite.io.storage import is_same_file
 from onmtlite.models.builder import ModelSpec
-from onmtlite.options import Settings
+from onmtlite.options import Config
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def import_file(path: str, output: str, subword_models: Mapping[str, str | None]
         return
     checkpoint = Checkpoint.of_header(path, header, weights)
     checkpoint.restore_model()  # so that a file that cannot be used is never written
-    spec = ModelSpec.read(Settings(checkpoint.model_options))
+    spec = ModelSpec.read(Config(checkpoint.model_options))
     snapshot = Snapshot(checkpoint.step, weights, checkpoint.training, is_imported=True)
     write_checkpoint(output, spec, checkpoint.lexicon, snapshot)
 

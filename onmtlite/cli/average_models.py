@@ -5,7 +5,7 @@ import logging
 from pydantic import Field
 
 from onmtlite.checkpoint.averaging import average_checkpoints
-from onmtlite.options import Options, Settings
+from onmtlite.options import Config, Options
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ class AveragingOptions(Options):
 OPTIONS = (AveragingOptions,)
 
 
-def run(settings: Settings) -> None:
-    options = settings.read(AveragingOptions)
+def run(config: Config) -> None:
+    options = config.read(AveragingOptions)
     average_checkpoints(options.models, options.output)
     logger.info("Wrote the mean of %d checkpoints to %s.", len(options.models), options.output)

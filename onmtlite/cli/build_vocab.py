@@ -8,7 +8,7 @@ from onmtlite.data.corpora.sampling import SampleFolderOptions
 from onmtlite.data.corpora.subword_learning import LearnOptions
 from onmtlite.data.corpora.vocab_builder import BuildVocabOptions, build_vocab
 from onmtlite.data.corpora.vocabularies import VocabFileOptions
-from onmtlite.options import Settings
+from onmtlite.options import Config
 
 OPTIONS = (
     BuildVocabOptions,
@@ -21,5 +21,5 @@ OPTIONS = (
 )
 
 
-def run(settings: Settings) -> None:
-    build_vocab(settings, settings.read(CommonOptions).plugins)
+def run(config: Config) -> None:
+    build_vocab(config, config.read(CommonOptions).plugins)

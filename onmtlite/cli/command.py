@@ -8,7 +8,7 @@ from types import ModuleType
 
 from onmtlite.api.arguments import COMMANDS, Arguments, catalogued_schema, declared_schema
 from onmtlite.cli.logs import LogOptions
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.options.flags import read_flags
 from onmtlite.options.reference import help_text
 from onmtlite.options.schema import Entry, Schema
@@ -49,6 +49,6 @@ class Command(Arguments):
         usage = f"onmtlite {self.name}{first} [-config FILE] [options]"
         return help_text(usage, COMMANDS[self.name], self.schema)
 
-    def run(self, settings: Settings) -> None:
-        self.require_all(settings)
-        _module(self.name).run(settings)
+    def run(self, config: Config) -> None:
+        self.require_all(config)
+        _module(self.name).run(config)

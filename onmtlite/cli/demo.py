@@ -34,8 +34,8 @@ def _run(name: str, *flags: str) -> dict[str, Any]:
     """Returns the options that it had."""
     print(f"\n$ onmtlite {name} -config configs/{CONFIG.name} {' '.join(flags)}", flush=True)
     command = Command(name, ["-config", str(CONFIG), *flags])
-    command.run(settings := command.settings())
-    return settings.given
+    command.run(config := command.resolve())
+    return config.given
 
 
 def _show(test: Dictionary, outputs: list[str]) -> None:

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from onmtlite.errors import UserError
 from onmtlite.io.storage import local_only
-from onmtlite.options import Options, Settings
+from onmtlite.options import Config, Options
 
 logger = logging.getLogger(__name__)
 
@@ -24,8 +24,8 @@ class ExampleOptions(Options):
 OPTIONS = (ExampleOptions,)
 
 
-def run(settings: Settings) -> None:
-    folder = local_only(settings.read(ExampleOptions).output, "-output")
+def run(config: Config) -> None:
+    folder = local_only(config.read(ExampleOptions).output, "-output")
     if folder.resolve() == Path("onmtlite", EXAMPLES.name).resolve():
         logger.info("This is a clone, so %s has the example configs already.", folder)
         return

@@ -8,7 +8,7 @@ from pydantic import Field
 from onmtlite.checkpoint.export import export
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.checkpoint.saver import find_checkpoint
-from onmtlite.options import Options, Settings
+from onmtlite.options import Config, Options
 
 logger = logging.getLogger(__name__)
 
@@ -26,9 +26,9 @@ class ExportOptions(Options):
 OPTIONS = (ExportOptions,)
 
 
-def run(settings: Settings) -> None:
-    options = settings.read(ExportOptions)
-    settings.note_unread()
+def run(config: Config) -> None:
+    options = config.read(ExportOptions)
+    config.note_unread()
     checkpoint = Checkpoint.open(find_checkpoint(options.model))
     export(checkpoint, options.output, options.quantization)
     logger.info("Wrote %s to %s in %s.", checkpoint.path, options.output, options.quantization)

@@ -5,7 +5,7 @@ import logging
 from pydantic import Field
 
 from onmtlite.checkpoint.importing import import_file
-from onmtlite.options import Options, Settings
+from onmtlite.options import Config, Options
 
 logger = logging.getLogger(__name__)
 
@@ -26,9 +26,9 @@ class ImportOptions(Options):
 OPTIONS = (ImportOptions,)
 
 
-def run(settings: Settings) -> None:
-    options = settings.read(ImportOptions)
-    settings.note_unread()
+def run(config: Config) -> None:
+    options = config.read(ImportOptions)
+    config.note_unread()
     subword_models = {"src": options.src_subword_model, "tgt": options.tgt_subword_model}
     import_file(options.model, options.output, subword_models)
     logger.info("Wrote %s to %s.", options.model, options.output)

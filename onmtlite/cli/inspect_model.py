@@ -15,7 +15,7 @@ from onmtlite.data.lexicon import VOCABULARY, Lexicon
 from onmtlite.io import container
 from onmtlite.io.storage import local_path
 from onmtlite.nlu.store.model_file import NLU_MODEL, StoredModel
-from onmtlite.options import Options, Settings
+from onmtlite.options import Config, Options
 
 
 class InspectOptions(Options):
@@ -44,8 +44,8 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(list, _Dumper.represent_list)
 
 
-def run(settings: Settings) -> None:
-    options = settings.read(InspectOptions)
+def run(config: Config) -> None:
+    options = config.read(InspectOptions)
     path = find_checkpoint(options.model)
     header = (
         {"kind": "checkpoint of OpenNMT-py"} if container.is_torch_save(path) else container.read_header(path)

@@ -79,11 +79,11 @@ def _dispatch(argv: list[str], logs: Logs) -> int | None:
     if any(word in HELP_FLAGS for word in argv):
         print(command.help())
         return None
-    settings = command.settings()
-    logs.configure(settings.read(LogOptions))
-    if path := settings.read(CommonOptions).save_config:
-        write_config(path, {name: value for name, value in settings.given.items() if name != "save_config"})
+    config = command.resolve()
+    logs.configure(config.read(LogOptions))
+    if path := config.read(CommonOptions).save_config:
+        write_config(path, {name: value for name, value in config.given.items() if name != "save_config"})
         logger.info("Wrote the options to %s; use them with -config.", path)
         return None
-    command.run(settings)
+    command.run(config)
     return None

@@ -12,7 +12,7 @@ from onmtlite.checkpoint.shortlist import Shortlist
 from onmtlite.cli import export
 from onmtlite.errors import UserError
 from onmtlite.io.storage import is_same_file
-from onmtlite.options import Options, Settings
+from onmtlite.options import Config, Options
 
 logger = logging.getLogger(__name__)
 
@@ -36,12 +36,12 @@ class ReleaseOptions(Options):
 OPTIONS = (ReleaseOptions,)
 
 
-def run(settings: Settings) -> None:
-    options = settings.read(ReleaseOptions)
+def run(config: Config) -> None:
+    options = config.read(ReleaseOptions)
     if options.format == "ctranslate2":
-        export.run(settings)
+        export.run(config)
         return
-    settings.note_unread()
+    config.note_unread()
     checkpoint = Checkpoint.open(find_checkpoint(options.model))
     if is_same_file(options.output, checkpoint.path):
         raise UserError(f"-output would replace {checkpoint.path} and its training state; name another file.")

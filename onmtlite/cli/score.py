@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from onmtlite.data.aligned import TextOptions, idle_text_options, read_aligned
 from onmtlite.errors import UserError
 from onmtlite.io.files import STANDARD_STREAM
-from onmtlite.options import Options, Settings
+from onmtlite.options import Config, Options
 from onmtlite.scoring import metrics
 from onmtlite.scoring.metrics import BleuOptions, Comparison, MetricName, Score
 
@@ -46,12 +46,12 @@ class ScoreOptions(Options):
 OPTIONS = (ScoreOptions, TextOptions, BleuOptions)
 
 
-def run(settings: Settings) -> None:
-    options = settings.read(ScoreOptions)
-    bleu = settings.read(BleuOptions) if "BLEU" in options.metrics else BleuOptions()
-    text = settings.read(TextOptions)
+def run(config: Config) -> None:
+    options = config.read(ScoreOptions)
+    bleu = config.read(BleuOptions) if "BLEU" in options.metrics else BleuOptions()
+    text = config.read(TextOptions)
     references = [text.side(path, 1) for path in options.ref]
-    settings.note_unread(idle_text_options(references))
+    config.note_unread(idle_text_options(references))
     systems = [TextOptions().file(path) for path in (options.hyp, options.baseline) if path]  # always UTF-8
     columns = list(zip(*read_aligned(*systems, *references), strict=True))
     if not columns:

@@ -9,7 +9,7 @@ from onmtlite.io.storage import is_file, paths_starting
 from onmtlite.nlu import Interpreter
 from onmtlite.nlu.store.locations import find_model
 from onmtlite.nlu.store.model_file import NLU_MODEL
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.serving.options import TOKEN_VARIABLE, HttpOptions, ServedOptions
 
 if TYPE_CHECKING:
@@ -27,31 +27,31 @@ def __getattr__(name: str) -> Any:
     return ServedOptions, HttpOptions, *decoding.OPTIONS
 
 
-def run(settings: Settings) -> None:
+def run(config: Config) -> None:
     for module in _NEEDED:
         require_extra(module, "serve")
     from onmtlite.serving.listening import serve
 
-    if not _is_nlu(settings.read(ServedOptions).model):
+    if not _is_nlu(config.read(ServedOptions).model):
         from onmtlite.runtime.devices import tune_process
 
         tune_process()
-    serve(*application(settings))
+    serve(*application(config))
 
 
-def application(settings: Settings) -> tuple["FastAPI", HttpOptions]:
-    served, token = settings.read(ServedOptions), {"token": os.environ.get(TOKEN_VARIABLE)}
-    settings.excuse(["plugins"])
+def application(config: Config) -> tuple["FastAPI", HttpOptions]:
+    served, token = config.read(ServedOptions), {"token": os.environ.get(TOKEN_VARIABLE)}
+    config.mark_used(["plugins"])
     if _is_nlu(served.model):
         from onmtlite.serving.nlu_routes import nlu_app
 
-        http = settings.read(HttpOptions, token | {"port": _RASAS_PORT})
-        settings.note_unread(["model_id", "max_lines", "url_root"])
+        http = config.read(HttpOptions, token | {"port": _RASAS_PORT})
+        config.note_unread(["model_id", "max_lines", "url_root"])
         return nlu_app(Interpreter.load(served.model[0], served.allow), http), http
     from onmtlite.cli import serve_translation
 
-    http = settings.read(HttpOptions, token)
-    return serve_translation.application(served, http, settings), http
+    http = config.read(HttpOptions, token)
+    return serve_translation.application(served, http, config), http
 
 
 def _is_nlu(models: list[str]) -> bool:

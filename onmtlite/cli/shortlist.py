@@ -13,7 +13,7 @@ from onmtlite.data.prepared import PreparedData, open_prepared
 from onmtlite.errors import UserError
 from onmtlite.inference.shortlist_builder import BATCH_SIZE, ShortlistOptions, build_shortlist, coverage
 from onmtlite.io.container import is_torch_save
-from onmtlite.options import Options, Settings
+from onmtlite.options import Config, Options
 from onmtlite.options.corpora import are_corpora
 
 logger = logging.getLogger(__name__)
@@ -29,8 +29,8 @@ class ShortlistFileOptions(Options):
 OPTIONS = (ShortlistFileOptions, ShortlistOptions, PipelineOptions, registry.transforms)
 
 
-def run(settings: Settings) -> None:
-    files, options = settings.read(ShortlistFileOptions), settings.read(ShortlistOptions)
+def run(config: Config) -> None:
+    files, options = config.read(ShortlistFileOptions), config.read(ShortlistOptions)
     checkpoint = Checkpoint.open(find_checkpoint(files.model))
     if is_torch_save(checkpoint.path):
         raise UserError(
@@ -39,11 +39,11 @@ def run(settings: Settings) -> None:
     if checkpoint.lexicon.data_type != "text":
         raise UserError(f"A shortlist needs a text source, which {checkpoint.path} does not have.")
     if are_corpora(files.data):
-        corpora = open_corpora(files.data, settings, checkpoint.lexicon)
+        corpora = open_corpora(files.data, config, checkpoint.lexicon)
         data = PreparedData(corpora.lexicon, corpora.train.sample(options.shortlist_pairs), corpora.valid)
     else:
         data = open_prepared(files.data, checkpoint.lexicon)
-    settings.note_unread()
+    config.note_unread()
     shortlist = build_shortlist(data.train, options)
     if data.valid:
         size, covered = coverage(shortlist, data.valid)

@@ -6,23 +6,23 @@ from contextlib import ExitStack, contextmanager
 
 from onmtlite.api import training
 from onmtlite.cli.logs import LogOptions, Logs
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.runtime.devices import tune_process
 from onmtlite.training.parallel.process_group import ProcessGroup
 
 OPTIONS = training.OPTIONS
 
 
-def run(settings: Settings) -> None:
-    training.run(settings, _as_a_command)
+def run(config: Config) -> None:
+    training.run(config, _as_a_command)
 
 
 @contextmanager
-def _as_a_command(settings: Settings, team: ProcessGroup, is_spawned: bool) -> Iterator[None]:
+def _as_a_command(config: Config, team: ProcessGroup, is_spawned: bool) -> Iterator[None]:
     """The process is ours to tune, and a spawned one starts without the log."""
     with ExitStack() as stack:
         if is_spawned:
-            stack.enter_context(Logs()).configure(settings.read(LogOptions))
+            stack.enter_context(Logs()).configure(config.read(LogOptions))
         if not team.leads:
             logging.getLogger("onmtlite").setLevel(logging.ERROR)  # rank 0 says the rest
         tune_process()

@@ -20,7 +20,7 @@ from onmtlite.inference.report import TranslationReport, TranslationReportOption
 from onmtlite.inference.results import Output
 from onmtlite.io.files import STANDARD_STREAM, is_stream, open_output
 from onmtlite.io.storage import is_same_file
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.options.config_file import read_mapping
 from onmtlite.runtime.devices import tune_process
 from onmtlite.scoring.metrics import BleuOptions
@@ -78,18 +78,18 @@ class TranslateOptions(LoadingOptions, OutputOptions):
 OPTIONS = (TranslateOptions, TextOptions, *decoding.OPTIONS, TranslationReportOptions, BleuOptions)
 
 
-def run(settings: Settings) -> None:
-    options, reports = settings.read(TranslateOptions), settings.read(TranslationReportOptions)
-    if options.tgt_file_prefix and not (options.tgt or settings.given.get("tgt_prefix")):
+def run(config: Config) -> None:
+    options, reports = config.read(TranslateOptions), config.read(TranslationReportOptions)
+    if options.tgt_file_prefix and not (options.tgt or config.given.get("tgt_prefix")):
         raise UserError("-tgt_file_prefix needs the prefixes as -tgt.")
     if reports.needs_references and (not options.tgt or options.tgt_file_prefix):
         raise UserError("-report_bleu, -report_rouge and -report_wer need the references as -tgt.")
     tune_process()
-    inputs = options.inputs(settings.read(TextOptions))
-    model = LoadedModel(options.model, settings, inputs[0])
-    reports = settings.read(TranslationReportOptions)  # again, with the checkpoint's defaults
+    inputs = options.inputs(config.read(TextOptions))
+    model = LoadedModel(options.model, config, inputs[0])
+    reports = model.config.read(TranslationReportOptions)  # again, with the checkpoint's defaults
     translator, job = model.lines, _job(model, options, reports)
-    bleu = settings.read(BleuOptions) if reports.report_bleu else BleuOptions()
+    bleu = config.read(BleuOptions) if reports.report_bleu else BleuOptions()
     report = TranslationReport(reports, bleu, job.search, translator.lexicon.data_type)
     model.note_unread(idle_text_options(inputs))
     minds_case = reports.report_wer or (reports.report_bleu and not bleu.bleu_lowercase)

@@ -18,7 +18,7 @@ from onmtlite.data.transforms.base import Transform
 from onmtlite.errors import BadLine, UserError
 from onmtlite.io import container
 from onmtlite.io.container import Format, Header
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.vocab import UNK, Vocab
 
 logger = logging.getLogger(__name__)
@@ -167,19 +167,19 @@ class Lexicon:
                 logger.info(" * src_feat_%d vocab size = %d", number, len(vocab))
         logger.info(" * tgt vocab size = %d", len(self.tgt.vocab))
 
-    def located(self, settings: Settings, folder: str = ".") -> Self:
+    def located(self, config: Config, folder: str = ".") -> Self:
         """With media under -src_dir, or else `folder`. Source settings that the user repeats must agree."""
         own = {"data_type": self.data_type}
-        given = settings.read(DataTypeOptions).model_dump()
+        given = config.read(DataTypeOptions).model_dump()
         if isinstance(self.src, MediaSource):
             own |= self.src.options.model_dump()
-            given |= settings.read(MEDIA[self.data_type], defaults=own).model_dump()
+            given |= config.read(MEDIA[self.data_type], defaults=own).model_dump()
         for name, value in own.items():
-            if name in settings.given and given[name] != value:
+            if name in config.given and given[name] != value:
                 raise UserError(f"-{name} is {given[name]}, but preprocess had {value}; leave it out here.")
         if isinstance(self.src, Side):
             return self
-        return replace(self, src=replace(self.src, folder=settings.read(FolderOptions).src_dir or folder))
+        return replace(self, src=replace(self.src, folder=config.read(FolderOptions).src_dir or folder))
 
     def to_header(self) -> Header:
         return {"src": self.src.to_header(), "tgt": None if self.tgt == self.src else self.tgt.to_header()}

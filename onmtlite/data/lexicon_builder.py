@@ -19,7 +19,7 @@ from onmtlite.data.vocab_sizes import VocabSizeOptions
 from onmtlite.data.word_lists import read_word_list
 from onmtlite.errors import UserError
 from onmtlite.io.files import is_stream
-from onmtlite.options import Options, Settings
+from onmtlite.options import Config, Options
 from onmtlite.vocab import Vocab, pruned_vocab
 
 logger = logging.getLogger(__name__)
@@ -65,9 +65,9 @@ class VocabOptions(VocabSizeOptions, GivenVocabOptions):
 class ReusedLexicon:
     """Keeps the tokenisers and vocabularies of an earlier vocabulary file or checkpoint."""
 
-    def __init__(self, path: str, settings: Settings) -> None:
+    def __init__(self, path: str, config: Config) -> None:
         self.inputs = [path]
-        self._lexicon = Lexicon.load(path).located(settings)
+        self._lexicon = Lexicon.load(path).located(config)
 
     def tokenizers(self, files: Files) -> Tokenizers:
         return self._lexicon.src_tokenizer, self._lexicon.tgt.tokenizer
@@ -79,11 +79,11 @@ class ReusedLexicon:
 class NewLexicon:
     """Learns or loads the tokenisers, then ranks the tokens that they gave."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._text = text = settings.read(TokenizerOptions)
-        self._vocab = vocab = settings.read(VocabOptions)
-        data_type = settings.read(DataTypeOptions).data_type
-        self._media = None if data_type == "text" else MediaSource.from_settings(data_type, settings)
+    def __init__(self, config: Config) -> None:
+        self._text = text = config.read(TokenizerOptions)
+        self._vocab = vocab = config.read(VocabOptions)
+        data_type = config.read(DataTypeOptions).data_type
+        self._media = None if data_type == "text" else MediaSource.from_config(data_type, config)
         self._model_paths = {"src": text.src_subword_model, "tgt": text.tgt_subword_model}
         list_paths = {"src": vocab.src_vocab, "tgt": vocab.tgt_vocab}
         self.inputs = [path for path in (*self._model_paths.values(), *list_paths.values()) if path]
@@ -94,14 +94,14 @@ class NewLexicon:
                 "-share_vocab, -src_vocab, -src_subword_model and -n_src_feats need a text source."
             )
         if vocab.share_vocab:
-            self._check_shared(settings)
+            self._check_shared(config)
             if not all(self._model_paths.values()):
                 self._model_paths = dict.fromkeys(SIDES, text.src_subword_model or text.tgt_subword_model)
         if text.subword != "none":
             if all(self._model_paths.values()):
                 raise UserError("Give either -subword, to learn a model, or the subword models to apply.")
-            self._learning = settings.read(SubwordLearningOptions)
-        encoding = settings.read(TextOptions).encoding
+            self._learning = config.read(SubwordLearningOptions)
+        encoding = config.read(TextOptions).encoding
         self._word_lists = {
             side: read_word_list(path, encoding=encoding) for side, path in list_paths.items() if path
         }
@@ -133,10 +133,10 @@ class NewLexicon:
         feature_vocabs = tuple(Vocab(_by_frequency(values)) for values in features)
         return Lexicon(Side(src, src_vocab, feature_vocabs), Side(tgt, tgt_vocab))
 
-    def _check_shared(self, settings: Settings) -> None:
+    def _check_shared(self, config: Config) -> None:
         for option in ("vocab", "vocab_size", "words_min_frequency"):
             src, tgt = getattr(self._vocab, f"src_{option}"), getattr(self._vocab, f"tgt_{option}")
-            if f"tgt_{option}" in settings.given and src != tgt:
+            if f"tgt_{option}" in config.given and src != tgt:
                 raise UserError(
                     f"With -share_vocab, -src_{option} serves both sides; leave out -tgt_{option}."
                 )
@@ -173,14 +173,14 @@ class NewLexicon:
         return pruned_vocab(frequent, size, self._vocab.vocab_size_multiple)
 
 
-def lexicon_builder(settings: Settings) -> NewLexicon | ReusedLexicon:
-    given = settings.read(GivenVocabOptions)
+def lexicon_builder(config: Config) -> NewLexicon | ReusedLexicon:
+    given = config.read(GivenVocabOptions)
     stored = [path for path in (given.src_vocab, given.tgt_vocab) if path and path.endswith(".pt")]
     if not stored:
-        return NewLexicon(settings)
+        return NewLexicon(config)
     if given.tgt_vocab not in (None, given.src_vocab):
         raise UserError(f"{stored[0]} settles both sides; give it as -src_vocab and leave out -tgt_vocab.")
-    return ReusedLexicon(stored[0], settings)
+    return ReusedLexicon(stored[0], config)
 
 
 def _by_frequency(counts: Counter[str], unseen: Sequence[str] = ()) -> list[str]:

@@ -13,7 +13,7 @@ from onmtlite.data.shards import SIDES, Sequences, Shard
 from onmtlite.errors import BadLine, UserError
 from onmtlite.io.container import Format, Header, intact
 from onmtlite.io.storage import is_file, paths_starting, read_all
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.vocab import UNK
 
 PREPARED_DATA = Format("prepared data", 1)
@@ -164,13 +164,11 @@ class PreparedData:
     valid: Dataset | None
 
 
-def open_prepared(
-    prefix: str, trained: Lexicon | None = None, settings: Settings | None = None
-) -> PreparedData:
+def open_prepared(prefix: str, trained: Lexicon | None = None, config: Config | None = None) -> PreparedData:
     """The data under its own vocabularies, or under those of a model that is already `trained`."""
     manifest = read_manifest(prefix)
     own = Lexicon.load(vocab_path(prefix))
-    lexicon = (trained or own).located(settings or Settings({}), manifest.get("src_dir") or ".")
+    lexicon = (trained or own).located(config or Config({}), manifest.get("src_dir") or ".")
     if (lexicon.src_tokenizer, lexicon.tgt.tokenizer) != (own.src_tokenizer, own.tgt.tokenizer):
         raise UserError(
             f"{prefix} was prepared differently from the checkpoint's data (subwords, features, media or "

@@ -24,7 +24,7 @@ from onmtlite.errors import UserError
 from onmtlite.io.container import Header
 from onmtlite.io.files import STANDARD_STREAM, is_stream
 from onmtlite.io.storage import is_url, local_only, version_of
-from onmtlite.options import Options, Settings
+from onmtlite.options import Config, Options
 
 logger = logging.getLogger(__name__)
 
@@ -75,13 +75,13 @@ class CorpusOptions(Options):
 
 
 class Preprocessor:
-    def __init__(self, settings: Settings) -> None:
-        self._corpus = settings.read(CorpusOptions)
-        self._splits = self._corpus.splits(settings.read(TextOptions))
+    def __init__(self, config: Config) -> None:
+        self._corpus = config.read(CorpusOptions)
+        self._splits = self._corpus.splits(config.read(TextOptions))
         self.texts = [text for pairs in self._splits.values() for pair in pairs for text in pair]
-        self._lengths = settings.read(LengthOptions)
-        self._lexicon_builder = lexicon_builder(settings)
-        self._recipe = self._describe_recipe(settings)
+        self._lengths = config.read(LengthOptions)
+        self._lexicon_builder = lexicon_builder(config)
+        self._recipe = self._describe_recipe(config)
         self._table: dict[str, int] = defaultdict(count().__next__)  # every token seen, in any split
 
     def run(self) -> None:
@@ -148,14 +148,14 @@ class Preprocessor:
         tally.report_pairs()
         return [shard for shard in shards if shard["examples"]]
 
-    def _describe_recipe(self, settings: Settings) -> Header | None:
+    def _describe_recipe(self, config: Config) -> Header | None:
         """What the output depends on, or None if a pipe makes that unknowable."""
         inputs = [*(text.path for text in self.texts), *self._lexicon_builder.inputs]
         if any(map(is_stream, inputs)):
             return None
         incidental = {"overwrite", "num_threads", "report_every", "log_file", "log_file_level", "plugins"}
         return {
-            "options": {name: value for name, value in settings.given.items() if name not in incidental},
+            "options": {name: value for name, value in config.given.items() if name not in incidental},
             "inputs": {path: version_of(path) for path in inputs},
         }
 

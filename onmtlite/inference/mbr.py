@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from onmtlite.errors import UserError, require_extra
-from onmtlite.options import Options, Settings
+from onmtlite.options import Config, Options
 from onmtlite.search.base import SearchOptions
 
 # CTranslate2 has no epsilon sampling.
@@ -30,11 +30,11 @@ class MbrOptions(Options):
     )
 
 
-def read_mbr_search(settings: Settings, candidates: int, engine: str) -> SearchOptions:
+def read_mbr_search(config: Config, candidates: int, engine: str) -> SearchOptions:
     """The search options, with a way of sampling unless the user chose one."""
     require_extra("fastchrf", "mbr")
-    defaults = {} if _SAMPLING_FLAGS & {*settings.given, *settings.preset} else _DEFAULT_SAMPLING[engine]
-    search = settings.read(SearchOptions, defaults)
+    defaults = {} if _SAMPLING_FLAGS & config.values().keys() else _DEFAULT_SAMPLING[engine]
+    search = config.read(SearchOptions, defaults)
     if search.n_best > candidates:
         raise UserError(f"-n_best {search.n_best} is more than the {candidates} candidates of -mbr.")
     return search

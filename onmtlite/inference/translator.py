@@ -30,7 +30,7 @@ from onmtlite.inference.shortlist_search import require_plain_softmax
 from onmtlite.models.front_ends.base import FrontEnd
 from onmtlite.models.layers.matmul import freeze
 from onmtlite.models.seq2seq import Seq2Seq
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.runtime.memory import in_pieces
 from onmtlite.search.base import Hypothesis, Request
 from onmtlite.vocab import SPECIALS, UNK
@@ -59,25 +59,25 @@ class LineTranslator:
     @classmethod
     def load(
         cls,
-        paths: Sequence[str],
+        checkpoints: Sequence[Checkpoint],
         device: torch.device,
-        settings: Settings,
+        config: Config,
         job: Job,
         source_file: TextFile | None,
     ) -> Self:
         """The engine is set up for the `job`, or refuses it now. The file may be split into subwords."""
-        choice = settings.read(EngineOptions)
-        checkpoints = [Checkpoint.open(path) for path in paths]
+        choice = config.read(EngineOptions)
         require_one_lexicon(checkpoints)
         models = [checkpoint.restore_model().to(device).eval() for checkpoint in checkpoints]
         for model in models:
             freeze(model)
-        members = [ModelScorer(m, settings.read(CtcOptions).ctc_weight if m.ctc else 0) for m in models]
+        members = [ModelScorer(m, config.read(CtcOptions).ctc_weight if m.ctc else 0) for m in models]
         scorer = (
-            EnsembleScorer(members, settings.read(EnsembleOptions).avg_raw_probs) if paths[1:] else members[0]
+            EnsembleScorer(members, config.read(EnsembleOptions).avg_raw_probs)
+            if checkpoints[1:]
+            else members[0]
         )
         first, shortlist = checkpoints[0], None
-        settings.inherit({"log_style": first.training.get("options", {}).get("log_style", "classic")})
         if choice.shortlist:
             require_plain_softmax(members)
             shortlist = Shortlist.required_of(first)
@@ -92,7 +92,7 @@ class LineTranslator:
                 job.search,
                 job.batches.batch_size == 1,
             )
-        lexicon = for_translating(first.lexicon.located(settings), settings, source_file)
+        lexicon = for_translating(first.lexicon.located(config), config, source_file)
         uses_ctc = any(member.ctc_weight for member in members)
         return cls(models, scorer, lexicon, device, uses_ctc, engine)
 

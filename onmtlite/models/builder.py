@@ -10,8 +10,9 @@ from torch import nn
 from onmtlite.errors import UserError
 from onmtlite.models.layers.linear import Linear
 from onmtlite.models.seq2seq import Seq2Seq
-from onmtlite.options import ADJUSTABLE, Options, Settings
+from onmtlite.options import ADJUSTABLE, Config, Options
 from onmtlite.registry import Choice, decoders, embeddings, encoders, front_ends, generators
+from onmtlite.vocab import SpecialIds
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +58,7 @@ class DataShape:
     src: tuple[int, ...]  # for text, the vocabulary sizes of words and features; else channels and height
     tgt_vocab_size: int
     shares_vocab: bool
+    specials: SpecialIds = SpecialIds()  # of the target
 
 
 @dataclass(frozen=True)
@@ -71,15 +73,15 @@ class ModelSpec:
     generator: Choice
 
     @classmethod
-    def read(cls, settings: Settings) -> Self:
-        options = settings.read(ModelOptions)
+    def read(cls, config: Config) -> Self:
+        options = config.read(ModelOptions)
         return cls(
             options,
-            None if options.model_type == "text" else front_ends.choose(options.model_type, settings),
-            embeddings.choose(options.embedder_type, settings),
-            encoders.choose(options.encoder_type, settings),
-            decoders.choose(options.decoder_type, settings),
-            generators.choose(options.generator, settings),
+            None if options.model_type == "text" else front_ends.choose(options.model_type, config),
+            embeddings.choose(options.embedder_type, config),
+            encoders.choose(options.encoder_type, config),
+            decoders.choose(options.decoder_type, config),
+            generators.choose(options.generator, config),
         )
 
     def values(self, fixed_only: bool = False) -> dict[str, Any]:
@@ -101,7 +103,7 @@ class ModelSpec:
         decoder = self.decoder.build(tgt_embeddings.output_size, encoder.memory_shape)
         generator = self.generator.build(decoder.output_size, data.tgt_vocab_size, encoder.memory_shape)
         ctc = Linear(encoder.memory_shape.size, data.tgt_vocab_size) if self.options.lambda_ctc else None
-        model = Seq2Seq(src_embeddings, tgt_embeddings, encoder, decoder, generator, ctc)
+        model = Seq2Seq(src_embeddings, tgt_embeddings, encoder, decoder, generator, ctc, data.specials)
         self._check(model, data)
         if self.options.share_embeddings:
             _tie(src_embeddings.words, tgt_embeddings.words, "-share_embeddings", "-src_word_vec_size")

@@ -12,7 +12,7 @@ from onmtlite.models.embeddings.base import Embeddings
 from onmtlite.models.encoders.base import Encoder
 from onmtlite.models.front_ends.base import FrontEnd
 from onmtlite.models.generators.base import Generator
-from onmtlite.vocab import UNK
+from onmtlite.vocab import SpecialIds
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Seq2Seq(nn.Module):
         decoder: Decoder,
         generator: Generator,
         ctc: nn.Linear | None,
+        specials: SpecialIds = SpecialIds(),
     ) -> None:
         super().__init__()
         self.src_embeddings = src_embeddings
@@ -43,6 +44,7 @@ class Seq2Seq(nn.Module):
         self.decoder = decoder
         self.generator = generator
         self.ctc = ctc  # from the memory to target tokens; <blank> is CTC's blank
+        self.specials = specials
 
     def encode(self, src: Any) -> Memory:
         return self.encoder(self.src_embeddings.embed(src))
@@ -78,4 +80,4 @@ class Seq2Seq(nn.Module):
 
     def readable(self, tokens: Tensor) -> Tensor:
         """A word copied from outside the vocabulary is read back as <unk>."""
-        return tokens.masked_fill(tokens >= self.tgt_embeddings.words.num_embeddings, UNK)
+        return tokens.masked_fill(tokens >= self.tgt_embeddings.words.num_embeddings, self.specials.unk)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from onmtlite.api.calls import settings_of
+from onmtlite.api.calls import config_of
 from onmtlite.errors import UserError
 from onmtlite.io.files import read_document
 from onmtlite.io.storage import is_url
@@ -127,7 +127,7 @@ def _entry(raw: dict[str, Any], root: str, free_id: int, defaults: Mapping[str, 
     return ModelEntry(
         free_id if model.id is None else model.id,
         [_under(root, name) for name in names],
-        {**defaults, **settings_of("translate", options | opt).given},
+        {**defaults, **config_of("translate", options | opt).given},
         model.load,
         model.timeout,
         model.on_timeout,

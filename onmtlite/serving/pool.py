@@ -13,12 +13,12 @@ from typing import Any
 
 import torch
 
-from onmtlite.api.calls import our_errors, settings_of
+from onmtlite.api.calls import config_of, our_errors
 from onmtlite.api.decoding import JOB_NAMES, LoadedModel, read_device, read_job
 from onmtlite.checkpoint.saver import find_checkpoint
 from onmtlite.errors import UserError
 from onmtlite.io.storage import drop_copies, is_file, without_secrets
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.runtime.devices import return_memory
 from onmtlite.runtime.streams import use_threads
 from onmtlite.serving.model_config import ModelEntry, without_file_names
@@ -101,19 +101,19 @@ class ServedModel:
         """What can be found without loading it."""
         if missing := [name for name in self.entry.models if not is_file(find_checkpoint(name))]:
             raise UserError(f"There is no checkpoint {missing[0]}.")
-        read_job(settings := self._settings(), {})
-        read_device(settings)
+        read_job(config := self._config(), {})
+        read_device(config)
 
-    def _settings(self) -> Settings:
+    def _config(self) -> Config:
         options = self.entry.options
-        settings = Settings(options, {} if options.keys() & _BATCHES.keys() else _BATCHES)
-        settings.excuse(["tgt_file_prefix", "plugins"])
-        return settings
+        config = Config(options, {} if options.keys() & _BATCHES.keys() else _BATCHES)
+        config.mark_used(["tgt_file_prefix", "plugins"])
+        return config
 
     def _load(self) -> LoadedModel:
         try:
             with our_errors():
-                model = LoadedModel(self.entry.models, self._settings())
+                model = LoadedModel(self.entry.models, self._config())
         finally:
             drop_copies()
         model.note_unread()
@@ -150,7 +150,7 @@ class Pool:
         changes = {name: value for name, value in opt.items() if original.listed["opt"].get(name) != value}
         if fixed := sorted(changes.keys() - JOB_NAMES):
             raise Refusal(400, f"A clone cannot change {fixed[0]}; it takes the options of the search.")
-        given = settings_of("translate", changes).given
+        given = config_of("translate", changes).given
         for name, most in MOST_FROM_CLIENTS.items():
             if given.get(name, 0) > most:
                 raise Refusal(400, f"{name} can be at most {most}.")

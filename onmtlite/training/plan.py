@@ -19,7 +19,7 @@ from onmtlite.io.container import Header
 from onmtlite.io.storage import without_secrets
 from onmtlite.models.builder import ModelSpec
 from onmtlite.models.initialization import InitOptions
-from onmtlite.options import Options, Settings
+from onmtlite.options import Config, Options
 from onmtlite.registry import Choice, objectives
 from onmtlite.scoring.metrics import BleuOptions
 from onmtlite.training.average import AverageOptions
@@ -82,34 +82,34 @@ class Plan:
     given: Header  # the options as the user gave them
 
     @classmethod
-    def read(cls, settings: Settings, is_resumed: bool, team: ProcessGroup) -> Self:
-        data, validation = settings.read(DataOptions), settings.read(ValidationOptions)
-        objective = settings.read(ObjectiveOptions)
+    def read(cls, config: Config, is_resumed: bool, team: ProcessGroup) -> Self:
+        data, validation = config.read(DataOptions), config.read(ValidationOptions)
+        objective = config.read(ObjectiveOptions)
         plan = cls(
             seed=team.gather(secrets.randbelow(2**31) if data.seed < 0 else data.seed)[0],
-            model=ModelSpec.read(settings),
-            init=None if is_resumed else settings.read(InitOptions),
-            pretrained=None if is_resumed else settings.read(PretrainedOptions),
-            frozen=settings.read(FreezeOptions),
+            model=ModelSpec.read(config),
+            init=None if is_resumed else config.read(InitOptions),
+            pretrained=None if is_resumed else config.read(PretrainedOptions),
+            frozen=config.read(FreezeOptions),
             objective_name=objective,
-            objective=objectives.choose(objective.objective, settings),
-            updater=UpdaterSpec.read(settings),
-            sharding=settings.read(ShardingOptions),
-            precision=settings.read(PrecisionOptions),
-            compiles=settings.read(CompileOptions).compile,
-            streams=settings.read(StreamOptions),
-            weights=settings.read(WeightOptions),
-            batches=settings.read(BatchOptions),
-            duration=settings.read(DurationOptions),
-            gradients=settings.read(GradientOptions),
-            stages=settings.read(StageOptions),
-            average=settings.read(AverageOptions),
+            objective=objectives.choose(objective.objective, config),
+            updater=UpdaterSpec.read(config),
+            sharding=config.read(ShardingOptions),
+            precision=config.read(PrecisionOptions),
+            compiles=config.read(CompileOptions).compile,
+            streams=config.read(StreamOptions),
+            weights=config.read(WeightOptions),
+            batches=config.read(BatchOptions),
+            duration=config.read(DurationOptions),
+            gradients=config.read(GradientOptions),
+            stages=config.read(StageOptions),
+            average=config.read(AverageOptions),
             validation=validation,
-            bleu=settings.read(BleuOptions) if "BLEU" in validation.valid_metrics else BleuOptions(),
-            stopping=settings.read(StoppingOptions),
-            saver=settings.read(SaverOptions),
-            report=settings.read(ReportOptions),
-            given=json.loads(without_secrets(json.dumps(settings.given, default=str))),
+            bleu=config.read(BleuOptions) if "BLEU" in validation.valid_metrics else BleuOptions(),
+            stopping=config.read(StoppingOptions),
+            saver=config.read(SaverOptions),
+            report=config.read(ReportOptions),
+            given=json.loads(without_secrets(json.dumps(config.given, default=str))),
         )
         for name in plan.stopping.early_stopping_criteria:
             if name not in ("ppl", "accuracy", *validation.valid_metrics):

@@ -17,7 +17,7 @@ from onmtlite.io.container import Damaged, intact
 from onmtlite.io.storage import is_same_file
 from onmtlite.models.builder import ModelSpec
 from onmtlite.models.shared_options import BothSidesOptions
-from onmtlite.options import Options, Settings
+from onmtlite.options import Config, Options, Origin
 from onmtlite.training.duration import DurationOptions
 from onmtlite.training.parallel.process_group import ProcessGroup
 from onmtlite.training.plan import Plan
@@ -60,12 +60,12 @@ class ResumeOptions(Options):
         return self
 
 
-def find_resume(settings: Settings, team: ProcessGroup) -> "Resume | None":
-    options = settings.read(ResumeOptions)
+def find_resume(config: Config, team: ProcessGroup) -> "Resume | None":
+    options = config.read(ResumeOptions)
     path = options.train_from
     if path == AUTO:
-        path = team.gather(_newest_whole(settings.read(SaverOptions)) if team.leads else None)[0]
-    return Resume(path, options, settings) if path else None
+        path = team.gather(_newest_whole(config.read(SaverOptions)) if team.leads else None)[0]
+    return Resume(path, options, config) if path else None
 
 
 def _newest_whole(saver: SaverOptions) -> str | None:
@@ -83,17 +83,17 @@ def _newest_whole(saver: SaverOptions) -> str | None:
 class Resume:
     """An opened checkpoint whose options have become the defaults of `settings`."""
 
-    def __init__(self, path: str, options: ResumeOptions, settings: Settings) -> None:
+    def __init__(self, path: str, options: ResumeOptions, config: Config) -> None:
         logger.info("Loading checkpoint from %s", path)
         self.checkpoint = checkpoint = Checkpoint.open(path)
         self._options, reset = options, options.reset_optim
         self._reset = reset
         self.step = 0 if reset == "all" else checkpoint.step
         self._seconds = 0.0 if reset == "all" else checkpoint.training.get("seconds", 0.0)
-        trained = ModelSpec.read(Settings(checkpoint.model_options))
+        trained = ModelSpec.read(Config(checkpoint.model_options))
         if checkpoint.is_imported:
-            self._pass_over_changes(settings, trained.values(fixed_only=True))
-        wanted = ModelSpec.read(Settings(checkpoint.model_options | settings.given)).values()
+            config = self._pass_over_changes(config, trained.values(fixed_only=True))
+        wanted = ModelSpec.read(Config(checkpoint.model_options | config.given)).values()
         self._refuse_changes(wanted, trained.values(fixed_only=True), "a trained model's shape cannot change")
         inherited = trained.values()
         if bool(wanted["lambda_ctc"]) != bool(checkpoint.model_options.get("lambda_ctc")):
@@ -103,22 +103,22 @@ class Resume:
         with intact(path):
             inherited |= checkpoint.training.get("options", {})
             if reset != "all":
-                inherited |= self._optimizer_options(settings, checkpoint.training["optimizer"])
+                inherited |= self._optimizer_options(config, checkpoint.training["optimizer"])
         for name, old in inherited.items():
-            if settings.given.get(name, old) != old:
-                logger.info("-%s changes from the checkpoint's %s to %s.", name, old, settings.given[name])
-        has_new_goal = "train_steps" in settings.given or "train_minutes" in settings.given
+            if config.given.get(name, old) != old:
+                logger.info("-%s changes from the checkpoint's %s to %s.", name, old, config.given[name])
+        has_new_goal = "train_steps" in config.given or "train_minutes" in config.given
         if has_new_goal or not (options.train_from == AUTO or self._is_unfinished(inherited)):
             for goal in DurationOptions.model_fields:  # only an unfinished run's goal still stands
                 inherited.pop(goal, None)
         if lost := [
             f"-{name}"
-            for name, value in settings.preset.items()
-            if name not in settings.given and inherited.get(name, value) != value
+            for name, value in config.values(Origin.PRESET).items()
+            if name not in config.given and inherited.get(name, value) != value
         ]:
             logger.warning("The checkpoint's values override -preset for %s.", ", ".join(lost))
-        settings.inherit(inherited)
-        self._given_seed = settings.given.get("seed", -1)
+        self.config = config.with_values(Origin.CHECKPOINT, inherited, path)
+        self._given_seed = config.given.get("seed", -1)
 
     def _is_unfinished(self, options: Mapping[str, Any]) -> bool:
         if self._reset == "all":
@@ -215,19 +215,20 @@ class Resume:
         if (name := random_name(team.device.type, team.rank)) in random and team.device.type == "cuda":
             torch.cuda.set_rng_state(random[name])
 
-    def _optimizer_options(self, settings: Settings, saved: Mapping[str, Any]) -> Mapping[str, Any]:
-        self._refuse_changes(settings.given, {"optim": saved["optim"]}, "add -reset_optim all to change it")
+    def _optimizer_options(self, config: Config, saved: Mapping[str, Any]) -> Mapping[str, Any]:
+        self._refuse_changes(config.given, {"optim": saved["optim"]}, "add -reset_optim all to change it")
         if self._reset != "keep_states":
-            self._refuse_changes(settings.given, saved, "add -reset_optim keep_states to change it")
+            self._refuse_changes(config.given, saved, "add -reset_optim keep_states to change it")
         return saved
 
-    def _pass_over_changes(self, settings: Settings, fixed: Mapping[str, Any]) -> None:
+    def _pass_over_changes(self, config: Config, fixed: Mapping[str, Any]) -> Config:
         """As OpenNMT-py does. An old command may hold flags that never had an effect on its model."""
         shorthands = {name: fixed[side] for name, side in _SHORTHANDS.items() if side in fixed}
         for name, old in (shorthands | dict(fixed)).items():
-            if settings.given.get(name, old) not in (old, -1 if name in shorthands else old):
-                given = settings.given.pop(name)
+            if config.given.get(name, old) not in (old, -1 if name in shorthands else old):
+                given, config = config.given[name], config.without([name], Origin.FILE, Origin.FLAG)
                 logger.warning(f"-{name} {given} has no effect: {self.checkpoint.path} works as with {old}.")
+        return config
 
     def _refuse_changes(self, wanted: Mapping[str, Any], saved: Mapping[str, Any], remedy: str) -> None:
         for name, old in saved.items():

@@ -16,7 +16,7 @@ from onmtlite.data.shards import SIDES
 from onmtlite.errors import UserError
 from onmtlite.models.initialization import initialize
 from onmtlite.models.seq2seq import Seq2Seq
-from onmtlite.options import Settings
+from onmtlite.options import Config, Origin
 from onmtlite.options.corpora import are_corpora
 from onmtlite.runtime.streams import Streams
 from onmtlite.training.average import MovingAverage
@@ -43,11 +43,9 @@ UNKNOWN_SAMPLE = 2000  # examples
 MANY_UNKNOWN = 10  # percent
 
 
-def run_training(
-    settings: Settings, team: ProcessGroup, generate: Generate, plugins: Sequence[str] = ()
-) -> None:
-    resume = find_resume(settings, team)
-    plan, data = read_plan_and_data(settings, resume, team, plugins)
+def run_training(config: Config, team: ProcessGroup, generate: Generate, plugins: Sequence[str] = ()) -> None:
+    resume = find_resume(config, team)
+    plan, data = read_plan_and_data(resume.config if resume else config, resume, team, plugins)
     if resume and resume.has_finished(plan):
         return
 
@@ -62,44 +60,47 @@ def run_training(
     trainer.train()
 
 
-def open_data(settings: Settings, resume: Resume | None, plugins: Sequence[str]) -> PreparedData | Corpora:
-    data = settings.read(DataOptions).data
+def open_data(config: Config, resume: Resume | None, plugins: Sequence[str]) -> PreparedData | Corpora:
+    data = config.read(DataOptions).data
     if not are_corpora(data):
-        if settings.given.get("transforms"):
+        if config.given.get("transforms"):
             raise UserError("-transforms needs a `data:` block of corpora; prepared data is already split.")
-        return open_prepared(data, resume.lexicon_for(data) if resume else None, settings)
-    if settings.given.get("data_type", "text") != "text":
+        return open_prepared(data, resume.lexicon_for(data) if resume else None, config)
+    if config.given.get("data_type", "text") != "text":
         raise UserError("A `data:` block is for text; prepare images and audio with preprocess.")
-    settings.inherit({"log_style": "yaml"})
-    if "valid_batch_size" in settings.given:
-        settings.inherit({"valid_batch_type": settings.read(BatchOptions).batch_type})
     return open_corpora(
         data,
-        settings,
+        config,
         trained=resume.checkpoint.lexicon if resume else None,
-        extends=settings.read(ResumeOptions).update_vocab,
-        is_weighted=not settings.read(DurationOptions).single_pass,
+        extends=config.read(ResumeOptions).update_vocab,
+        is_weighted=not config.read(DurationOptions).single_pass,
         plugins=plugins,
     )
 
 
 def read_plan_and_data(
-    settings: Settings, resume: Resume | None, team: ProcessGroup, plugins: Sequence[str]
+    config: Config, resume: Resume | None, team: ProcessGroup, plugins: Sequence[str]
 ) -> tuple[Plan, PreparedData | Corpora]:
-    data = open_data(settings, resume, plugins)
-    settings.inherit({"model_type": data.lexicon.data_type})
+    data = open_data(config, resume, plugins)
+    implied = {"model_type": data.lexicon.data_type}
+    if isinstance(data, Corpora):
+        implied["log_style"] = "yaml"
+        if "valid_batch_size" in config.given:
+            implied["valid_batch_type"] = config.read(BatchOptions).batch_type
+    config = config.with_values(Origin.DATA, implied)
     if not data_shape(data.lexicon).shares_vocab:
-        settings.withdraw("share_embeddings")
+        config = config.without(["share_embeddings"], Origin.PRESET)
     if data.lexicon.data_type != "text":
-        settings.withdraw("batch_type", "batch_size")  # a preset's tokens are words, and not pixels or frames
-    plan = Plan.read(settings, resume is not None, team)
+        # A preset's tokens are words, and not pixels or frames.
+        config = config.without(["batch_type", "batch_size"], Origin.PRESET)
+    plan = Plan.read(config, resume is not None, team)
     plan.check_against(data, team)
-    settings.note_unread(options_idle_on(data, team))
+    config.note_unread(options_idle_on(data, team))
     data.lexicon.log_sizes()
     logger.info(" * %d training and %d validation pairs", len(data.train), len(data.valid or ()))
     if resume or isinstance(data, Corpora):  # otherwise preprocess has said it
         report_unknown(data, "checkpoint" if resume else "vocabulary")
-    if "preset" in settings.given and isinstance(data, Corpora) and not data.lexicon.tgt.tokenizer.splitters:
+    if "preset" in config.given and isinstance(data, Corpora) and not data.lexicon.tgt.tokenizer.splitters:
         logger.warning(
             "The presets are tuned for shared subwords, and no transform makes any; see -learn_subwords."
         )

@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from onmtlite.options import Options, Settings
+from onmtlite.options import Config, Options
 from onmtlite.registry import Choice, optimizers, schedules
 
 
@@ -44,12 +44,12 @@ class UpdaterSpec:
     schedule: Choice
 
     @classmethod
-    def read(cls, settings: Settings) -> Self:
-        options = settings.read(RateOptions)
+    def read(cls, config: Config) -> Self:
+        options = config.read(RateOptions)
         return cls(
             options,
-            optimizers.choose(options.optim, settings),
-            schedules.choose(options.decay_method, settings),
+            optimizers.choose(options.optim, config),
+            schedules.choose(options.decay_method, config),
         )
 
     def values(self) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from onmtlite.checkpoint.opennmt.pickles import load_pickle
 from onmtlite.cli import import_model
 from onmtlite.data.lexicon import Lexicon
 from onmtlite.errors import UserError
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from tests.helpers import ROOT, read_lines, refused, run, write_lines
 
 OLD = ROOT / "tests" / "fixtures" / "opennmt"
@@ -36,7 +36,7 @@ def translated(model):
 
 
 def convert(model, output="new.pt", **flags):
-    import_model.run(Settings({"model": str(model), "output": output, **flags}))
+    import_model.run(Config({"model": str(model), "output": output, **flags}))
     return output
 
 

@@ -28,7 +28,7 @@ def _schemas_are_built_once(monkeypatch):
 
 def problem(command, *words):
     try:
-        Command(command, words).settings()
+        Command(command, words).resolve()
     except UserError as error:
         return str(error)
     return ""

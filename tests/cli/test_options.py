@@ -20,7 +20,7 @@ def parse(arguments, config=None, command="train"):
     if config is not None:
         Path("c.yaml").write_bytes(config.encode())
         arguments += " -config c.yaml"
-    return Command(command, shlex.split(arguments)).settings().given
+    return Command(command, shlex.split(arguments)).resolve().given
 
 
 @pytest.mark.parametrize(

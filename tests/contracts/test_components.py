@@ -12,7 +12,7 @@ from onmtlite.data.media.source import MediaSource
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.inference.scorer import EnsembleScorer, ModelScorer, greedy_ids
 from onmtlite.models.builder import ModelSpec
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.search.base import SearchOptions
 from onmtlite.search.beam import beam_search
 from tests.helpers import ARCHITECTURES, TINY, VOCAB, batch_of, describe, random_pairs, source_of, tiny_model
@@ -90,7 +90,7 @@ def test_a_saved_model_gives_the_same_output(architecture):
         "img": MediaSource("img", ImageOptions(image_channel_size=1, image_height=height)),
         "audio": MediaSource("audio", AudioOptions(mel_bins=height)),
     }[architecture.get("model_type", "text")]
-    spec = ModelSpec.read(Settings(TINY | architecture))
+    spec = ModelSpec.read(Config(TINY | architecture))
     write_checkpoint("m.pt", spec, Lexicon(src, Side(Tokenizer(), VOCAB)), Snapshot(1, weights_of(model)))
     assert torch.equal(Checkpoint.open("m.pt").restore_model().eval()(batch).total, model.eval()(batch).total)
 

@@ -21,7 +21,7 @@ from onmtlite.data.subword import SubwordLearningOptions, learn_subword_model
 from onmtlite.data.workers import Workers
 from onmtlite.errors import UserError
 from onmtlite.io.files import read_lines
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from tests.helpers import made_up_sentences, write_lines
 
 TWO = "{big: {path_src: big, path_tgt: big}, small: {path_src: small, path_tgt: small, weight: 3}}"
@@ -38,7 +38,7 @@ def _small_pools(monkeypatch):
 
 
 def batches(data=TWO, seed=1, is_weighted=True, **options):
-    settings = Settings({"src_vocab": "vocab", "share_vocab": True, "num_workers": 0} | options)
+    settings = Config({"src_vocab": "vocab", "share_vocab": True, "num_workers": 0} | options)
     corpora = open_corpora(data, settings, is_weighted=is_weighted)
     return TrainingBatches(corpora.train, BatchOptions(batch_size=50), seed)
 

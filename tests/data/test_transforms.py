@@ -14,7 +14,7 @@ from onmtlite.data.transforms.base import Dropped, Noise
 from onmtlite.data.transforms.chain import build_steps
 from onmtlite.data.word_lists import read_word_list
 from onmtlite.errors import UserError
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.vocab import Vocab
 from tests.helpers import made_up_sentences, write_lines
 
@@ -23,7 +23,7 @@ JOINERS = "{'mode': 'aggressive', 'joiner_annotate': True, 'case_markup': True}"
 
 
 def tokenizer(names, side="src", features=0, **options):
-    steps = build_steps(names.split(), Settings(options), {})[side]
+    steps = build_steps(names.split(), Config(options), {})[side]
     return Tokenizer(features=features).with_steps(steps)
 
 

@@ -10,7 +10,7 @@ from onmtlite.batch import Packed
 from onmtlite.errors import UserError
 from onmtlite.models.builder import DataShape, ModelSpec
 from onmtlite.models.initialization import InitOptions, initialize
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.vocab import BOS
 from tests.helpers import TRANSFORMER, assert_same_gradients, batch_of, decode, random_pairs, tiny_model
 
@@ -106,7 +106,7 @@ def test_rnn_decoder(kind, input_feed):
 
 
 def test_the_default_model_has_opennmts_size():
-    model = ModelSpec.read(Settings({})).build(DataShape((8008,), 8008, shares_vocab=True))
+    model = ModelSpec.read(Config({})).build(DataShape((8008,), 8008, shares_vocab=True))
     assert sum(weight.numel() for weight in model.parameters()) == 21_786_008  # as OpenNMT-py 3.5.1 logs it
 
 

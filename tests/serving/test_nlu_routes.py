@@ -63,8 +63,8 @@ def test_a_regular_expression_cannot_hang_the_server(model, caplog):
 
 def test_a_model_is_found_without_its_suffix_and_served_without_torch(model):
     program = (
-        "import sys; from onmtlite.cli.serve import application; from onmtlite.options import Settings; "
-        "app, http = application(Settings({'model': sys.argv[1:]})); print(http.port, 'torch' in sys.modules)"
+        "import sys; from onmtlite.cli.serve import application; from onmtlite.options import Config; "
+        "app, http = application(Config({'model': sys.argv[1:]})); print(http.port, 'torch' in sys.modules)"
     )
     name = Path(model).resolve().with_suffix("")
     assert subprocess.check_output([sys.executable, "-c", program, name], cwd=ROOT) == b"5005 False\n"

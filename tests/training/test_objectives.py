@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from onmtlite import registry
 from onmtlite.checkpoint.format import Checkpoint
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.training.objectives import professor_forcing
 from onmtlite.training.objectives.auxiliary import alignment_loss
 from tests.helpers import (
@@ -27,7 +27,7 @@ SMALL = {"rnn": "-layers 1 -hidden_size 16 -word_vec_size 16", "transformer": SM
 
 
 def objective(name, model, **options):
-    return registry.objectives.choose(name, Settings(options)).build(model, 0)
+    return registry.objectives.choose(name, Config(options)).build(model, 0)
 
 
 def gradient(objective, batch):

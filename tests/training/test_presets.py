@@ -12,7 +12,7 @@ QUICK = "-train_steps 2 -batch_size 50 -enc_layers 1 -dec_layers 1"
 
 
 def settings(flags):
-    return Command("train", flags.split()).settings()
+    return Command("train", flags.split()).resolve()
 
 
 @pytest.mark.parametrize(("preset", "width"), [("tiny", 128), ("small", 256), ("base", 512), ("big", 1024)])
@@ -20,7 +20,7 @@ def test_each_preset_is_a_whole_recipe(preset, width):
     given = settings(f"-preset {preset}")
     assert ModelSpec.read(given).decoder.options.width == width
     assert UpdaterSpec.read(given).options.optim == "muon"
-    assert Command("preprocess", ["-preset", preset]).settings().given == {"preset": preset}
+    assert Command("preprocess", ["-preset", preset]).resolve().given == {"preset": preset}
 
 
 def test_a_bare_command_still_builds_the_default_model():

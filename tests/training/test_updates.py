@@ -4,7 +4,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from onmtlite import registry
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.training.average import AverageOptions, MovingAverage
 from onmtlite.training.optimizers.muon import orthogonalize
 from onmtlite.training.stopping import History, StoppingOptions
@@ -12,7 +12,7 @@ from onmtlite.training.updater import Updater, UpdaterSpec
 
 
 def updater(model, **options):
-    return Updater(UpdaterSpec.read(Settings(options)), model, width=256, last_step=199)
+    return Updater(UpdaterSpec.read(Config(options)), model, width=256, last_step=199)
 
 
 @pytest.mark.parametrize(
@@ -68,9 +68,7 @@ def test_fused_clipped_steps_equal_plain_ones(options, plain):
 @pytest.mark.parametrize("name", registry.optimizers.names())
 def test_an_optimiser_trains_only_its_share_of_the_weights(name):
     model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
-    optimizer = registry.optimizers.choose(name, Settings({})).build(
-        model, [{"params": model[1].parameters()}]
-    )
+    optimizer = registry.optimizers.choose(name, Config({})).build(model, [{"params": model[1].parameters()}])
     before = [layer.weight.clone() for layer in model]
     model(torch.ones(3)).sum().backward()
     optimizer.step()

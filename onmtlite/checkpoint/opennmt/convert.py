@@ -17,7 +17,7 @@ from onmtlite.errors import UserError
 from onmtlite.io.container import Header
 from onmtlite.io.storage import local_path, paths_starting
 from onmtlite.models.builder import ModelSpec
-from onmtlite.options import Settings
+from onmtlite.options import Config
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def _convert(path: str, stored: dict[str, Any]) -> tuple[Header, dict[str, Tenso
     _refuse(path, old.obstacles())
     vocabs, old_weights = _vocabularies(path, stored["vocab"]), _weights(path, stored)
     try:
-        options = ModelSpec.read(Settings(old.model() | options_from_weights(old_weights))).values()
+        options = ModelSpec.read(Config(old.model() | options_from_weights(old_weights))).values()
     except UserError as error:
         raise UserError(f"{path} has options that onmtlite cannot follow: {error}") from None
     converter = WeightConverter(old_weights, options, vocabs, not old.get("rotary_interleave", True))

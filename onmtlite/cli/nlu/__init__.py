@@ -6,7 +6,7 @@ from typing import Any
 
 from onmtlite.cli.logs import LogOptions, Logs
 from onmtlite.errors import UserError, suggestion
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.options.flags import HELP_FLAGS, read_flags
 from onmtlite.options.reference import help_text
 from onmtlite.options.schema import Schema
@@ -56,8 +56,8 @@ def dispatch(argv: list[str], logs: Logs) -> int | None:
         if (flag := command.ALIASES.get(entry.name, entry.name)) not in schema:
             raise UserError(f"nlu {name} has no option {entry.name}.{suggestion(entry.name, schema)}")
         given[flag] = schema[flag].parse(entry)
-    settings = Settings(given)
-    logs.configure(settings.read(LogOptions))
-    flags = settings.read(command.Flags)
-    settings.note_unread()
+    config = Config(given)
+    logs.configure(config.read(LogOptions))
+    flags = config.read(command.Flags)
+    config.note_unread()
     return command.run(flags)

@@ -19,7 +19,7 @@ from onmtlite.data.transforms.affixes import Prefix, Suffix
 from onmtlite.data.transforms.reuse import is_split_already
 from onmtlite.data.vocab_sizes import VocabSizeOptions
 from onmtlite.errors import UserError
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.options.corpora import VALIDATION, read_corpora
 
 logger = logging.getLogger(__name__)
@@ -33,40 +33,40 @@ class Corpora:
     texts: list[TextFile]
 
 
-def read_pipelines(data: str, settings: Settings, up_to_splitting: bool = False) -> dict[str, Pipeline]:
+def read_pipelines(data: str, config: Config, up_to_splitting: bool = False) -> dict[str, Pipeline]:
     """Those of the training corpora come first."""
     corpora = sorted(read_corpora(data).items(), key=lambda named: named[0] == VALIDATION)
-    pipelines = {name: Pipeline.read(name, corpus, settings, up_to_splitting) for name, corpus in corpora}
+    pipelines = {name: Pipeline.read(name, corpus, config, up_to_splitting) for name, corpus in corpora}
     if len({(own.src.features, *own.corpus.src_feats) for own in pipelines.values()}) > 1:
         raise UserError("All corpora must have the same features, in the same order.")
-    for pipeline in pipelines.values() if settings.given.get("n_src_feats") != 0 else ():
+    for pipeline in pipelines.values() if config.given.get("n_src_feats") != 0 else ():
         refuse_target_features(pipeline.texts[1])
     return pipelines
 
 
 def open_corpora(
     data: str,
-    settings: Settings,
+    config: Config,
     trained: Lexicon | None = None,
     extends: bool = False,
     is_weighted: bool = True,
     plugins: Sequence[str] = (),
 ) -> Corpora:
     """Under the vocabulary files, or a `trained` model's vocabularies, which those files may extend."""
-    pipelines = read_pipelines(data, settings)
+    pipelines = read_pipelines(data, config)
     if trained:
         pipelines = _following(pipelines, trained)
     tokenizers = {side: _lasting_tokenizer(pipelines, side) for side in SIDES}
     if trained:
-        settings.read(VocabFileOptions), settings.read(VocabSizeOptions)  # a restarted command repeats them
+        config.read(VocabFileOptions), config.read(VocabSizeOptions)  # a restarted command repeats them
         lexicon = _retokenized(trained, tokenizers)
         if extends:
-            lexicon = lexicon.extended(read_lexicon(settings, pipelines.values(), tokenizers))
+            lexicon = lexicon.extended(read_lexicon(config, pipelines.values(), tokenizers))
     else:
-        lexicon = read_lexicon(settings, pipelines.values(), tokenizers)
+        lexicon = read_lexicon(config, pipelines.values(), tokenizers)
     texts = [text for pipeline in pipelines.values() for text in pipeline.texts]
     valid = pipelines.pop(VALIDATION, None)
-    train = Mixture(pipelines, lexicon, is_weighted, settings.read(LoaderOptions).num_workers, plugins)
+    train = Mixture(pipelines, lexicon, is_weighted, config.read(LoaderOptions).num_workers, plugins)
     return Corpora(lexicon, train, _read_whole(valid, lexicon) if valid else None, texts)
 
 

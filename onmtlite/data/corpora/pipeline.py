@@ -17,7 +17,7 @@ from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.transforms.base import Dropped, Noise
 from onmtlite.data.transforms.chain import TransformOptions, build_steps
 from onmtlite.errors import BadLine, UserError
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.options.corpora import Corpus
 
 EMPTY_SIDE = "an empty side"
@@ -48,20 +48,20 @@ class Pipeline:
     tgt: Tokenizer
 
     @classmethod
-    def read(cls, name: str, corpus: Corpus, settings: Settings, up_to_splitting: bool = False) -> Self:
+    def read(cls, name: str, corpus: Corpus, config: Config, up_to_splitting: bool = False) -> Self:
         """`up_to_splitting` leaves the transforms out, for when their models are still to be learnt."""
-        options = settings.read(PipelineOptions)
+        options = config.read(PipelineOptions)
         features, defaults = len(corpus.src_feats) or options.n_src_feats, options.src_feats_defaults
         if defaults and len(list(filter(None, defaults.split(SEPARATOR)))) != features:
             raise UserError(f"-src_feats_defaults must hold -n_src_feats values, joined by {SEPARATOR}.")
         names = options.transforms if corpus.transforms is None else corpus.transforms
-        steps = build_steps([] if up_to_splitting else names, settings, corpus.model_dump(exclude_none=True))
+        steps = build_steps([] if up_to_splitting else names, config, corpus.model_dump(exclude_none=True))
         src = Tokenizer(options.lower, features=features, feature_defaults=defaults)
         return cls(
             name,
             corpus,
             options,
-            settings.read(TextOptions),
+            config.read(TextOptions),
             src.with_steps(steps["src"]),
             Tokenizer(options.lower).with_steps(steps["tgt"]),
         )

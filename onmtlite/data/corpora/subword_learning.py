@@ -17,7 +17,7 @@ from onmtlite.data.subword import SubwordLearningOptions, learn_subword_model
 from onmtlite.data.transforms.onmt_tokenize import OnmtTokenize
 from onmtlite.errors import UserError
 from onmtlite.io.files import atomic_path
-from onmtlite.options import Options, Settings
+from onmtlite.options import Config, Options
 from onmtlite.options.corpora import VALIDATION
 
 logger = logging.getLogger(__name__)
@@ -37,14 +37,14 @@ class LearnOptions(Options):
         return set() if self.learn_subwords else {"learn_subwords_size"}
 
 
-def model_paths(settings: Settings) -> list[str]:
-    options = settings.read(OnmtTokenize.Options)
+def model_paths(config: Config) -> list[str]:
+    options = config.read(OnmtTokenize.Options)
     return list(dict.fromkeys(options.model_path(side) for side in SIDES))
 
 
-def learn_subwords(plain: Mapping[str, Pipeline], settings: Settings, lines: int, seed: int) -> None:
+def learn_subwords(plain: Mapping[str, Pipeline], config: Config, lines: int, seed: int) -> None:
     """`plain` pipelines have no transforms yet."""
-    options, size = settings.read(OnmtTokenize.Options), settings.read(LearnOptions).learn_subwords_size
+    options, size = config.read(OnmtTokenize.Options), config.read(LearnOptions).learn_subwords_size
     named = {
         name
         for own in plain.values()
@@ -68,7 +68,7 @@ def learn_subwords(plain: Mapping[str, Pipeline], settings: Settings, lines: int
         if "onmt_tokenize" in named:  # it never splits a placeholder, such as case markup
             words = Counter({word: times for word, times in words.items() if not word.startswith("｟")})
         model = _learn_codes(words, size)
-    for path in model_paths(settings):
+    for path in model_paths(config):
         with atomic_path(path) as temporary:
             Path(temporary).write_bytes(model)
         logger.info("Wrote the subword model %s.", path)

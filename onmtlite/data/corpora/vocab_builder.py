@@ -20,7 +20,7 @@ from onmtlite.data.workers import usable_cores
 from onmtlite.errors import UserError
 from onmtlite.io.files import atomic_path
 from onmtlite.io.storage import is_file
-from onmtlite.options import Options, Settings
+from onmtlite.options import Config, Options
 from onmtlite.options.corpora import are_corpora
 
 logger = logging.getLogger(__name__)
@@ -37,14 +37,14 @@ class BuildVocabOptions(Options):
     seed: int = Field(-1, ge=-1, lt=2**62, description="Seed of the transforms' sampling.")
 
 
-def build_vocab(settings: Settings, plugins: Sequence[str]) -> None:
-    options, files = settings.read(BuildVocabOptions), settings.read(VocabFileOptions)
+def build_vocab(config: Config, plugins: Sequence[str]) -> None:
+    options, files = config.read(BuildVocabOptions), config.read(VocabFileOptions)
     if not are_corpora(options.data):
         raise UserError("build_vocab needs a `data:` block of corpora. For a -data prefix, run preprocess.")
     if not options.n_sample:
         raise UserError("-n_sample 0 would count nothing; give -n_sample -1 to count every line.")
-    learns, seed = settings.read(LearnOptions).learn_subwords, options.seed + 1
-    pipelines = read_pipelines(options.data, settings, up_to_splitting=True)
+    learns, seed = config.read(LearnOptions).learn_subwords, options.seed + 1
+    pipelines = read_pipelines(options.data, config, up_to_splitting=True)
     first = next(iter(pipelines.values()))
     paths = [
         files.path("src"),
@@ -52,13 +52,13 @@ def build_vocab(settings: Settings, plugins: Sequence[str]) -> None:
         *([] if files.share_vocab else [files.path("tgt")]),
     ]
     inputs = [path for pipeline in pipelines.values() for path in pipeline.files]
-    _check_outputs([*paths, *(model_paths(settings) if learns else ())], inputs, options.overwrite)
+    _check_outputs([*paths, *(model_paths(config) if learns else ())], inputs, options.overwrite)
     if learns:
-        learn_subwords(pipelines, settings, options.n_sample, seed)
-    pipelines = read_pipelines(options.data, settings)
+        learn_subwords(pipelines, config, options.n_sample, seed)
+    pipelines = read_pipelines(options.data, config)
     chunks = first_chunks(pipelines, options.n_sample, seed, options.num_threads or usable_cores(), plugins)
-    folder = settings.read(SampleFolderOptions).folder
-    settings.note_unread(idle_text_options(text for own in pipelines.values() for text in own.texts))
+    folder = config.read(SampleFolderOptions).folder
+    config.note_unread(idle_text_options(text for own in pipelines.values() for text in own.texts))
 
     src, tgt = _count(dumped(chunks, folder) if options.dump_samples else chunks)
     words, *features = count_fields(src, first.src.features)

@@ -13,7 +13,7 @@ from onmtlite.data.word_lists import read_word_list
 from onmtlite.errors import UserError
 from onmtlite.io.files import is_stream
 from onmtlite.io.storage import is_file
-from onmtlite.options import Options, Settings
+from onmtlite.options import Config, Options
 from onmtlite.options.config_file import read_mapping
 from onmtlite.vocab import Vocab, pruned_vocab
 
@@ -43,9 +43,9 @@ class VocabFileOptions(Options):
 
 
 def read_lexicon(
-    settings: Settings, pipelines: Collection[Pipeline], tokenizers: Mapping[str, Tokenizer]
+    config: Config, pipelines: Collection[Pipeline], tokenizers: Mapping[str, Tokenizer]
 ) -> Lexicon:
-    files, sizes = settings.read(VocabFileOptions), settings.read(VocabSizeOptions)
+    files, sizes = config.read(VocabFileOptions), config.read(VocabSizeOptions)
 
     def vocab(side: str) -> Vocab:
         served = SIDES if files.share_vocab else [side]

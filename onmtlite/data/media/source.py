@@ -12,7 +12,7 @@ from onmtlite.data.media.base import MediaOptions
 from onmtlite.data.media.image import ImageOptions
 from onmtlite.io.container import Header
 from onmtlite.io.storage import is_url
-from onmtlite.options import Options, Settings
+from onmtlite.options import Config, Options
 
 MEDIA: dict[str, type[MediaOptions]] = {"img": ImageOptions, "audio": AudioOptions}
 
@@ -40,8 +40,8 @@ class MediaSource:
     folder: str = field(default=".", compare=False)  # where the files are today; not part of a model
 
     @classmethod
-    def from_settings(cls, data_type: str, settings: Settings) -> Self:
-        return cls(data_type, settings.read(MEDIA[data_type]), settings.read(FolderOptions).src_dir or ".")
+    def from_config(cls, data_type: str, config: Config) -> Self:
+        return cls(data_type, config.read(MEDIA[data_type]), config.read(FolderOptions).src_dir or ".")
 
     def encode(self, line: str) -> list[str]:
         """As a tokeniser would: the path is the line's only token."""

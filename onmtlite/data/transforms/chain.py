@@ -7,7 +7,7 @@ from pydantic import Field
 
 from onmtlite.data.shards import SIDES
 from onmtlite.data.transforms.base import Transform
-from onmtlite.options import Options, Settings
+from onmtlite.options import Config, Options
 from onmtlite.registry import transforms
 
 
@@ -18,12 +18,12 @@ class TransformOptions(Options):
 
 
 def build_steps(
-    names: Sequence[str], settings: Settings, overrides: Mapping[str, Any]
+    names: Sequence[str], config: Config, overrides: Mapping[str, Any]
 ) -> dict[str, list[Transform | None]]:
     """`overrides` are a corpus's own values of options."""
     steps: dict[str, list[Transform | None]] = {side: [] for side in SIDES}
     for name in names:
-        choice = transforms.choose(name, settings)
+        choice = transforms.choose(name, config)
         own = {key: value for key, value in overrides.items() if key in choice.component.Options.model_fields}
         for side in SIDES:
             steps[side].append(choice.component.build(choice.options.model_copy(update=own), side))

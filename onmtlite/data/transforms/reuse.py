@@ -15,7 +15,7 @@ from onmtlite.data.transforms.chain import TransformOptions
 from onmtlite.errors import UserError
 from onmtlite.io.files import is_stream
 from onmtlite.io.storage import is_file
-from onmtlite.options import Options, Settings
+from onmtlite.options import Config, Options
 from onmtlite.registry import transforms
 
 logger = logging.getLogger(__name__)
@@ -43,11 +43,11 @@ def is_split_already(text: TextFile, tokenizer: Tokenizer) -> bool:
     return marked > _MARKED_SHARE * len(lines)
 
 
-def for_translating(lexicon: Lexicon, settings: Settings, source: TextFile | None) -> Lexicon:
+def for_translating(lexicon: Lexicon, config: Config, source: TextFile | None) -> Lexicon:
     """`source` is the file to be translated, if there is one."""
-    options = settings.read(GivenTransformOptions)
+    options = config.read(GivenTransformOptions)
     sides = {name: side for name in ("src", "tgt") if isinstance(side := getattr(lexicon, name), Side)}
-    tokenizers = {name: _merged(side.tokenizer, name, options, settings) for name, side in sides.items()}
+    tokenizers = {name: _merged(side.tokenizer, name, options, config) for name, side in sides.items()}
     is_split = options.tokenized
     if (
         is_split is None
@@ -70,13 +70,13 @@ def _after_splitting(tokenizer: Tokenizer) -> Tokenizer:
     return replace(tokenizer, lower=False).with_steps(reversed(steps))
 
 
-def _merged(tokenizer: Tokenizer, side: str, options: GivenTransformOptions, settings: Settings) -> Tokenizer:
+def _merged(tokenizer: Tokenizer, side: str, options: GivenTransformOptions, config: Config) -> Tokenizer:
     held = {step.name: step for step in tokenizer.steps}
     names = options.transforms if held.keys() <= {*options.transforms} else [*held, *options.transforms]
     steps: list[Transform | None] = []
     for name in dict.fromkeys(names):
-        choice = transforms.choose(name, settings)
-        if isinstance(stored := held.get(name), Affix) and f"{side}_{name}" in settings.given:
+        choice = transforms.choose(name, config)
+        if isinstance(stored := held.get(name), Affix) and f"{side}_{name}" in config.given:
             given = stored.build(choice.options, side)
             steps.append(replace(stored, text=given.text if given else ""))
         elif name in held:

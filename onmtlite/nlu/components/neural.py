@@ -10,7 +10,7 @@ from onmtlite.nlu import kinds
 from onmtlite.nlu.component import Arrays, Component, Json
 from onmtlite.nlu.learning.joint import JointModel, Task
 from onmtlite.nlu.learning.recipe import Plan, Shape
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.registry import encoders
 
 _USUAL_RATE = 0.001
@@ -96,7 +96,7 @@ class NeuralComponent(Component):
 
 def _checked(shape: Shape, given: Iterable[str]) -> Shape:
     """So that a mistake in the encoder's options shows before the linear halves are trained."""
-    known = type(encoders.choose(shape.encoder_type, Settings(shape.encoder_options)).options).model_fields
+    known = type(encoders.choose(shape.encoder_type, Config(shape.encoder_options)).options).model_fields
     if unknown := next((name for name in given if name not in known), None):
         raise UserError(
             f"The encoder {shape.encoder_type} has no option {unknown}.{suggestion(unknown, known)}"

@@ -11,7 +11,7 @@ from onmtlite.nlu.formats import json_format, markdown_format, yaml_format
 from onmtlite.nlu.formats.collector import Collector
 from onmtlite.nlu.formats.text import read_text
 from onmtlite.nlu.training_data import TrainingData
-from onmtlite.options import Settings
+from onmtlite.options import Config
 
 PathLike = str | os.PathLike[str]
 
@@ -30,7 +30,7 @@ _JSON_ROOT = '"rasa_nlu_data"'
 def load_data(paths: PathLike | Iterable[PathLike], encoding: str = "utf-8") -> TrainingData:
     """Merge files, and the YAML, JSON and Markdown files at any depth of folders."""
     names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    encoding = Settings({"encoding": encoding}).read(EncodingOptions).encoding
+    encoding = Config({"encoding": encoding}).read(EncodingOptions).encoding
     collector = Collector(encoding=encoding)
     for file in files_in(names):
         read_into(collector, read_text(file, encoding), file)

@@ -15,7 +15,7 @@ from onmtlite.nlu.learning.corpus import Corpus
 from onmtlite.nlu.learning.network import Batch, Network
 from onmtlite.nlu.learning.progress import with_progress
 from onmtlite.nlu.learning.recipe import Plan, Shape
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.runtime.devices import limit_kernel_caches
 from onmtlite.training.loop import Loop
 from onmtlite.training.updater import Updater, UpdaterSpec
@@ -84,7 +84,7 @@ def _updater(network: Network, steps: int, plan: Plan) -> Updater:
         "warmup_steps": math.ceil(steps / 20),
         "decay_share": 0.7,
     }
-    return Updater(UpdaterSpec.read(Settings(settings)), network, network.encoder.memory_shape.size, steps)
+    return Updater(UpdaterSpec.read(Config(settings)), network, network.encoder.memory_shape.size, steps)
 
 
 @contextmanager

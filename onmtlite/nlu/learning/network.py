@@ -19,7 +19,7 @@ from onmtlite.models.layers.linear import Linear
 from onmtlite.nlu.learning.crf import negative_log_likelihood
 from onmtlite.nlu.learning.recipe import Shape
 from onmtlite.nlu.learning.tags import NO_TARGET, Scheme
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.registry import encoders
 
 INTENT_WEIGHT = 3.0  # a sentence has one intent but many tags
@@ -38,7 +38,7 @@ class Batch:
 
 
 def build_encoder(shape: Shape) -> Encoder:
-    settings = Settings(shape.encoder_options)
+    settings = Config(shape.encoder_options)
     return encoders.choose(shape.encoder_type, settings).build(shape.input_size)
 
 

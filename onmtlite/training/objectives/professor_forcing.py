@@ -13,7 +13,7 @@ from onmtlite.batch import Batch, Layout, Loss, Packed
 from onmtlite.errors import UserError
 from onmtlite.models.encoders.rnn import BidirectionalRnnEncoder
 from onmtlite.models.seq2seq import Seq2Seq
-from onmtlite.options import Settings
+from onmtlite.options import Config
 from onmtlite.registry import objectives
 from onmtlite.training.objectives.base import Objective
 from onmtlite.training.updater import Updater, UpdaterSpec
@@ -61,7 +61,7 @@ class ProfessorForcing(Objective):
             "learning_rate": options.discriminator_learning_rate,
             "learning_rate_decay": 1,
         }
-        self._updater = Updater(UpdaterSpec.read(Settings(adam)), self.discriminator, width=1, last_step=0)
+        self._updater = Updater(UpdaterSpec.read(Config(adam)), self.discriminator, width=1, last_step=0)
 
     def loss(self, batch: Batch, step: int) -> Loss:
         layout, memory = batch.tgt_in.layout, self.model.encode(batch.src)
