@@ -156,10 +156,8 @@ def test_secrets_are_cut_from_urls():
 
 
 def test_a_killed_workers_copies_go_with_its_parent():
-    worker = (
-        "import fsspec, os; from onmtlite.io import storage; "
+    worker = "import fsspec, os; from onmtlite.io import storage; "
     worker += "fsspec.filesystem('memory').pipe('a', b'1'); "
-    )
     worker += "print(storage.local_path('memory://a'), flush=True); os._exit(0)"
     parent = "import sys; from onmtlite.runtime.processes import spawn; spawn(exec, sys.argv[1], {}).join()"
     copy = subprocess.check_output([sys.executable, "-c", parent, worker], cwd=ROOT, text=True).strip()
