@@ -8,7 +8,6 @@ from pydantic import Field
 
 from onmtlite import registry
 from onmtlite.checkpoint.format import Checkpoint
-from onmtlite.checkpoint.saver import find_checkpoint
 from onmtlite.data.aligned import TextFile
 from onmtlite.data.media.source import MEDIA, DataTypeOptions, FolderOptions
 from onmtlite.data.transforms.reuse import GivenTransformOptions
@@ -19,6 +18,7 @@ from onmtlite.inference.mbr import MbrOptions, read_mbr_search
 from onmtlite.inference.phrase_table import read_phrase_table
 from onmtlite.inference.scorer import CtcOptions, EnsembleOptions
 from onmtlite.inference.translator import LineTranslator
+from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.options import Config, Options, Origin
 from onmtlite.runtime.devices import pick_device
 from onmtlite.search.base import SearchOptions

@@ -12,6 +12,7 @@ from onmtlite.checkpoint.format import Snapshot, write_checkpoint
 from onmtlite.data.lexicon import Lexicon
 from onmtlite.errors import UserError
 from onmtlite.io import storage
+from onmtlite.io.checkpoint_names import checkpoint_path, saved_steps
 from onmtlite.models.builder import ModelSpec
 from onmtlite.options import Options
 
@@ -32,12 +33,10 @@ class SaverOptions(Options):
     )
 
     def path(self, step: int) -> str:
-        return f"{self.save_model}_step_{step}.pt"
+        return checkpoint_path(self.save_model, step)
 
     def steps_on_disk(self) -> list[int]:
-        paths = storage.paths_starting(f"{self.save_model}_step_")
-        steps = {path.removesuffix(".pt").rpartition("_")[2] for path in paths}
-        return sorted({int(s) for s in steps if s.isdecimal() and storage.is_file(self.path(int(s)))})
+        return saved_steps(self.save_model)
 
 
 class Saver:
@@ -98,12 +97,3 @@ class Saver:
             for path in paths:
                 storage.move_into(folder, path)
             logger.warning("Moved %d checkpoints of an earlier run to %s.", len(paths), folder)
-
-
-def find_checkpoint(name: str) -> str:
-    """The file of that name, or else the newest checkpoint that has it as its -save_model prefix."""
-    if not name or storage.is_file(name):
-        return name
-    run = SaverOptions(save_model=name)
-    steps = run.steps_on_disk()
-    return run.path(steps[-1]) if steps else name

@@ -7,10 +7,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from onmtlite.checkpoint.saver import find_checkpoint
 from onmtlite.cli.command import Command
 from onmtlite.cli.demo_data import Dictionary, prepare, write_split
 from onmtlite.cli.examples import EXAMPLES
+from onmtlite.io.checkpoint_names import find_checkpoint
 
 CONFIG = EXAMPLES / "demo.yaml"
 TESTED_WORDS, SHOWN_WORDS = 2500, 15

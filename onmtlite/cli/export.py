@@ -7,7 +7,7 @@ from pydantic import Field
 
 from onmtlite.checkpoint.export import export
 from onmtlite.checkpoint.format import Checkpoint
-from onmtlite.checkpoint.saver import find_checkpoint
+from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.options import Config, Options
 
 logger = logging.getLogger(__name__)

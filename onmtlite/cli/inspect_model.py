@@ -9,10 +9,10 @@ import yaml
 from pydantic import Field
 
 from onmtlite.checkpoint.format import Checkpoint
-from onmtlite.checkpoint.saver import find_checkpoint
 from onmtlite.checkpoint.summary import summarise, summarise_lexicon
 from onmtlite.data.lexicon import VOCABULARY, Lexicon
 from onmtlite.io import container
+from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.io.storage import local_path
 from onmtlite.nlu.store.model_file import NLU_MODEL, StoredModel
 from onmtlite.options import Config, Options

@@ -7,10 +7,10 @@ from pydantic import Field
 
 from onmtlite.checkpoint.averaging import average_checkpoints
 from onmtlite.checkpoint.format import Checkpoint
-from onmtlite.checkpoint.saver import find_checkpoint
 from onmtlite.checkpoint.shortlist import Shortlist
 from onmtlite.cli import export
 from onmtlite.errors import UserError
+from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.io.storage import is_same_file
 from onmtlite.options import Config, Options
 

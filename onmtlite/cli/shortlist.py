@@ -6,12 +6,12 @@ from pydantic import Field
 
 from onmtlite import registry
 from onmtlite.checkpoint.format import Checkpoint
-from onmtlite.checkpoint.saver import find_checkpoint
 from onmtlite.data.corpora.opening import open_corpora
 from onmtlite.data.corpora.pipeline import PipelineOptions
 from onmtlite.data.prepared import PreparedData, open_prepared
 from onmtlite.errors import UserError
 from onmtlite.inference.shortlist_builder import BATCH_SIZE, ShortlistOptions, build_shortlist, coverage
+from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.io.container import is_torch_save
 from onmtlite.options import Config, Options
 from onmtlite.options.corpora import are_corpora

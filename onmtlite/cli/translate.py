@@ -11,13 +11,13 @@ from tqdm import tqdm
 
 from onmtlite.api import decoding
 from onmtlite.api.decoding import LoadedModel, LoadingOptions, OutputOptions
-from onmtlite.checkpoint.saver import find_checkpoint
 from onmtlite.data.aligned import TextFile, TextOptions, idle_text_options, read_aligned
 from onmtlite.data.features import attach_features
 from onmtlite.errors import BadLine, UserError
 from onmtlite.inference.job import Job, Line
 from onmtlite.inference.report import TranslationReport, TranslationReportOptions
 from onmtlite.inference.results import Output
+from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.io.files import STANDARD_STREAM, is_stream, open_output
 from onmtlite.io.storage import is_same_file
 from onmtlite.options import Config

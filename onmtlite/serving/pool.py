@@ -15,8 +15,8 @@ import torch
 
 from onmtlite.api.calls import config_of, our_errors
 from onmtlite.api.decoding import JOB_NAMES, LoadedModel, read_device, read_job
-from onmtlite.checkpoint.saver import find_checkpoint
 from onmtlite.errors import UserError
+from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.io.storage import drop_copies, is_file, without_secrets
 from onmtlite.options import Config
 from onmtlite.runtime.devices import return_memory

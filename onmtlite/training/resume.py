@@ -13,6 +13,7 @@ from onmtlite.checkpoint.saver import Saver, SaverOptions
 from onmtlite.data.lexicon import Lexicon
 from onmtlite.data.prepared import open_prepared
 from onmtlite.errors import UserError
+from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.io.container import Damaged, intact
 from onmtlite.io.storage import is_same_file
 from onmtlite.models.builder import ModelSpec
@@ -65,7 +66,7 @@ def find_resume(config: Config, team: ProcessGroup) -> "Resume | None":
     path = options.train_from
     if path == AUTO:
         path = team.gather(_newest_whole(config.read(SaverOptions)) if team.leads else None)[0]
-    return Resume(path, options, config) if path else None
+    return Resume(find_checkpoint(path), options, config) if path else None
 
 
 def _newest_whole(saver: SaverOptions) -> str | None:
