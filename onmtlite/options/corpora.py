@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import yaml
 from pydantic import Field
 
 from onmtlite.errors import UserError, suggestion
@@ -11,6 +10,7 @@ from onmtlite.options import yaml_nodes
 from onmtlite.options.base import Options
 from onmtlite.options.legacy_tables import LANGUAGE_MODELS
 from onmtlite.options.schema import Entry, Schema
+from onmtlite.options.yaml_nodes import Node
 
 VALIDATION = "valid"
 
@@ -34,49 +34,47 @@ def are_corpora(data: str) -> bool:
 
 
 def read_corpora(data: str) -> dict[str, Corpus]:
-    return corpora_of(yaml_nodes.compose(data, "-data"), "-data")
+    return corpora_of(yaml_nodes.parse(data, "-data"))
 
 
-def corpora_of(block: yaml.Node | None, file: str) -> dict[str, Corpus]:
+def corpora_of(block: Node) -> dict[str, Corpus]:
     corpora: dict[str, Corpus] = {}
-    for name, where, node in yaml_nodes.items(file, block):
+    for name, node in block.given("data").items():
         name = VALIDATION if name.lower() == VALIDATION else name
         if name in corpora:
-            raise UserError(f"{where}two corpora are called {name}.")
-        if not isinstance(node, yaml.MappingNode):
-            raise UserError(f"{where}expected a corpus's name, with path_src and path_tgt indented below it.")
-        values = _values(file, node)
+            raise node.error(f"two corpora are called {name}.")
+        if not isinstance(node.content, dict):
+            raise node.error("expected a corpus's name, with path_src and path_tgt indented below it.")
+        values = _values(node)
         if "path_src" not in values:
-            raise UserError(f"{where}the corpus {name} has no path_src.")
+            raise node.error(f"the corpus {name} has no path_src.")
         corpora[name] = Corpus(**values)
     if not corpora.keys() - {VALIDATION}:
-        raise UserError(f"{file}: data names no corpus to train on.")
+        raise UserError(f"{block.file}: data names no corpus to train on.")
     return corpora
 
 
-def _values(file: str, corpus: yaml.Node, may_merge: bool = True) -> Mapping[str, Any]:
-    schema, merged = Schema.of([Corpus]), {}
+def _values(corpus: Node) -> Mapping[str, Any]:
+    schema = Schema.of([Corpus])
     own: dict[str, Any] = {}
-    for key, where, node in yaml_nodes.items(file, corpus):
+    for key, node in corpus.given("a corpus").items():
         name = key.lower().replace("-", "_")
-        if name == "<<" and may_merge:
-            merged = {**_values(file, node, may_merge=False)}
-        elif name == "path_txt":
-            raise UserError(f"{where}path_txt is not supported; {LANGUAGE_MODELS}.")
-        elif name not in schema:
-            raise UserError(f"{where}a corpus has no key {key}.{suggestion(name, schema)}")
-        elif name in own:
-            raise UserError(f"{where}{name} is given twice; does a corpus lack its name?")
-        elif name == "src_feats":
-            own[name] = {feature: _one_word(at, path) for feature, at, path in yaml_nodes.items(file, node)}
-        elif name == "transforms" and (names := yaml_nodes.words(node)) is not None:
+        if name == "path_txt":
+            raise node.error(f"path_txt is not supported; {LANGUAGE_MODELS}.")
+        if name not in schema:
+            raise node.error(f"a corpus has no key {key}.{suggestion(name, schema)}")
+        if name in own:
+            raise node.error(f"{name} is given twice; does a corpus lack its name?")
+        if name == "src_feats":
+            own[name] = {feature: _one_word(path) for feature, path in node.given(name).items()}
+        elif name == "transforms" and (names := node.words()) is not None:
             own[name] = [transform.lower() for transform in names]
         else:
-            own[name] = schema[name].parse(Entry(name, (_one_word(where, node),), where))
-    return merged | own
+            own[name] = schema[name].parse(Entry(name, (_one_word(node),), f"{node.place}: "))
+    return own
 
 
-def _one_word(where: str, node: yaml.Node) -> str:
-    if not isinstance(node, yaml.ScalarNode):
-        raise UserError(f"{where}give exactly one value.")
-    return node.value
+def _one_word(node: Node) -> str:
+    if not isinstance(node.content, str):
+        raise node.error("give exactly one value.")
+    return node.content

@@ -100,10 +100,11 @@ def test_a_flag_beats_the_file_under_either_name():
         ("", "\nlayers: two", "c.yaml:2: layers two: input should be a valid integer"),
         ("", "seed: 1\nseed: 2", "c.yaml:2: seed was already set to another value at c.yaml:1."),
         ("", "seed: 1\n\tlayers: 2", "c.yaml:2: not valid YAML"),
-        ("", "- seed", "c.yaml:1: expected lines of the form"),
+        ("", "- seed", "c.yaml:1: a config must be lines of the form"),
         ("", "data: {c: {path_tgt: a}}", "c.yaml:1: the corpus c has no path_src"),
-        ("", "seed: !!python/object/apply:os.getpid []", "c.yaml:1: seed: give exactly one value"),
-        pytest.param("", "seed: " + "[" * 5000, "nested more than 50", id="deep"),
+        ("", "seed: !!python/object/apply:os.getpid []", "c.yaml:1: the YAML tag"),
+        pytest.param("", "seed: " + "[" * 60 + "]" * 60, "nested more than 50", id="deep"),
+        pytest.param("", "seed: " + "[" * 5000, "nest", id="deeper than libyaml allows"),
     ],
 )
 def test_mistakes_are_named_with_their_place(arguments, config, message):

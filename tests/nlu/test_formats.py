@@ -168,7 +168,7 @@ BAD = [
     ("a.yml", block("- (", head="regex: a"), 4, "does not compile"),
     ("a.yml", block("- x", "- y").replace("|", ">"), 3, "joins the examples"),
     ("a.yml", block("- note: x").replace("|", ""), 4, "Is `|` missing"),
-    ("a.yml", block("- x") + "nlu: []\n", 5, "given twice"),
+    ("a.yml", block("- x") + "nlu: []\n", 5, "already set to another value at a.yml:1"),
     ("a.yml", block("- x") + "---\n" + block("- y"), 6, "second YAML document"),
     ("a.yml", block("- x", "- \x01"), 5, "U+0001"),
     ("a.yml", "nlu:\n\t- intent: a\n", 2, "not tabs"),

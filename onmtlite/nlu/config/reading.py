@@ -8,11 +8,11 @@ from typing import Any
 
 from onmtlite.errors import suggestion
 from onmtlite.nlu.config import legacy
-from onmtlite.nlu.formats import yaml_tree
 from onmtlite.nlu.formats.reading import PathLike
 from onmtlite.nlu.formats.text import read_text
-from onmtlite.nlu.formats.yaml_tree import Node
 from onmtlite.nlu.pipeline_config import PipelineConfig, Step
+from onmtlite.options import yaml_nodes
+from onmtlite.options.yaml_nodes import Node
 
 logger = logging.getLogger(__name__)
 
@@ -29,9 +29,9 @@ def load_config(source: ConfigLike) -> PipelineConfig:
     if isinstance(source, PipelineConfig):
         return source
     if isinstance(source, Mapping):
-        root = yaml_tree.of(source, "config")
+        root = yaml_nodes.of(source, "config")
     else:
-        root = yaml_tree.parse(read_text(os.fspath(source)), os.fspath(source))
+        root = yaml_nodes.parse(read_text(os.fspath(source)), os.fspath(source))
     keys = {key: node for key, node in root.keywords("a config").items() if node.value() not in (None, [])}
     if "recipe" in keys and (recipe := keys["recipe"].text("recipe")) != "default.v1":
         raise keys["recipe"].error(

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from onmtlite.errors import UserError
-from onmtlite.nlu.formats import yaml_format, yaml_tree
+from onmtlite.nlu.formats import yaml_format
 from onmtlite.nlu.formats.reading import FORMAT_OF_SUFFIX, PathLike, files_in
 from onmtlite.nlu.formats.text import read_text
 from onmtlite.nlu.training_data import TrainingData
+from onmtlite.options import yaml_nodes
 
 
 @dataclass
@@ -27,7 +28,7 @@ def load_domain(path: PathLike) -> Domain:
     for file in files_in([os.fspath(path)]):
         if os.path.isdir(path) and FORMAT_OF_SUFFIX[Path(file).suffix.lower()] != "yaml":
             continue
-        sections = yaml_tree.parse(read_text(file), file).keywords("a domain")
+        sections = yaml_nodes.parse(read_text(file), file).keywords("a domain")
         is_domain |= "nlu" not in sections and "pipeline" not in sections
         for item in sections["intents"].items("intents") if "intents" in sections else []:
             names = item.content if isinstance(item.content, dict) else [item.text("an intent")]

@@ -8,11 +8,11 @@ from typing import Any
 import yaml
 
 from onmtlite.errors import suggestion
-from onmtlite.nlu.formats import yaml_tree
 from onmtlite.nlu.formats.blocks import Block, blocks_of
 from onmtlite.nlu.formats.collector import KINDS, Collector
-from onmtlite.nlu.formats.yaml_tree import Node
 from onmtlite.nlu.training_data import TrainingData
+from onmtlite.options import yaml_nodes
+from onmtlite.options.yaml_nodes import Node
 
 VERSION = (3, 1)
 # Stories, rules, domains and configs, which often lie beside the data.
@@ -31,7 +31,7 @@ _BLOCK_KEYS = (*KINDS, "examples", "metadata")
 
 
 def read(text: str, file: str, collector: Collector) -> None:
-    root = yaml_tree.parse(text, file)
+    root = yaml_nodes.parse(text, file)
     if isinstance(root.content, list):
         collector.warn(root.place, "the file is skipped, as NLU data needs the line `nlu:` above its list.")
         return
@@ -125,7 +125,7 @@ class _Dumper(yaml.SafeDumper):
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
         style = None
-        if re.search("[\x85\u2028\u2029]", text) or not isinstance(yaml_tree.plain_value(text), str):
+        if re.search("[\x85\u2028\u2029]", text) or not isinstance(yaml_nodes.plain_value(text), str):
             style = '"'
         elif "\n" in text:
             style = "|"
