@@ -13,7 +13,7 @@ from onmtlite.data.media.source import MEDIA, DataTypeOptions, FolderOptions
 from onmtlite.data.transforms.reuse import GivenTransformOptions
 from onmtlite.errors import UserError
 from onmtlite.inference.engine import EngineOptions
-from onmtlite.inference.job import DecodingBatchOptions, Job
+from onmtlite.inference.job import DecodingBatchOptions, TranslationJob
 from onmtlite.inference.mbr import MbrOptions, read_mbr_search
 from onmtlite.inference.phrase_table import read_phrase_table
 from onmtlite.inference.scorer import CtcOptions, EnsembleOptions
@@ -65,10 +65,10 @@ OPTIONS: tuple[type[Options] | registry.Registry, ...] = (
 )
 
 
-def read_job(config: Config, phrases: dict[str, str]) -> Job:
+def read_job(config: Config, phrases: dict[str, str]) -> TranslationJob:
     output, mbr = config.read(OutputOptions), config.read(MbrOptions).mbr
     engine = config.read(EngineOptions).engine
-    return Job(
+    return TranslationJob(
         read_mbr_search(config, mbr, engine) if mbr else config.read(SearchOptions),
         config.read(DecodingBatchOptions),
         attention=output.report_align,
@@ -85,7 +85,10 @@ def read_device(config: Config) -> torch.device:
 class LoadedModel:
     """Loaded checkpoints, and the job that their settings ask for."""
 
-    def __init__(self, models: Sequence[str], config: Config, source_file: TextFile | None = None) -> None:
+    def __init__(
+        self, models: Sequence[str], config: Config, source_file: TextFile | None = None, callers: int = 1
+    ) -> None:
+        """So many `callers` may translate at once, without one waiting for another inside the engine."""
         loading = config.read(LoadingOptions)
         if loading.phrase_table and not config.read(OutputOptions).replace_unk:
             raise UserError("-phrase_table needs -replace_unk.")
@@ -99,7 +102,7 @@ class LoadedModel:
         opened = list(map(Checkpoint.open, self.checkpoints))
         style = opened[0].training.get("options", {}).get("log_style", "classic")
         self.config = config.with_values(Origin.CHECKPOINT, {"log_style": style}, opened[0].path)
-        self.lines = LineTranslator.load(opened, device, self.config, self.job, source_file)
+        self.lines = LineTranslator.load(opened, device, self.config, self.job, source_file, callers)
         self._check(self.job)
         if self.job.search.beams > self.job.search.beam_size and not self.job.mbr:
             search = self.job.search
@@ -114,7 +117,7 @@ class LoadedModel:
     def note_unread(self, idle: Collection[str] = ()) -> None:
         self.config.note_unread([*idle, *(["beam_size"] if self.job.mbr else [])])
 
-    def job_with(self, changes: Mapping[str, object]) -> Job:
+    def job_with(self, changes: Mapping[str, object]) -> TranslationJob:
         """The job under other values of some options."""
         if not changes:
             return self.job
@@ -133,7 +136,7 @@ class LoadedModel:
         for model in self.lines.models:
             model.decoder.require_attention(flag)
 
-    def _check(self, job: Job) -> None:
+    def _check(self, job: TranslationJob) -> None:
         if job.replacements is not None and self.lines.lexicon.data_type != "text":
             raise UserError("-replace_unk needs a text source.")
         uses = {

@@ -10,7 +10,7 @@ from onmtlite.api.calls import PathLike, config_of, our_errors
 from onmtlite.api.decoding import LoadedModel
 from onmtlite.api.results import Translation, translation_of
 from onmtlite.errors import UserError
-from onmtlite.inference.job import Job, Line
+from onmtlite.inference.job import Line, TranslationJob
 from onmtlite.inference.results import Result
 
 OPTIONS = decoding.OPTIONS
@@ -78,7 +78,7 @@ class Translator:
                 sources.append(Line(_text(os.fspath(line) if is_path else line, number)))
         return sources
 
-    def _results(self, lines: Sequence[Line], job: Job) -> Iterator[Result]:
+    def _results(self, lines: Sequence[Line], job: TranslationJob) -> Iterator[Result]:
         with our_errors():
             for number, result in enumerate(self._model.lines.translate(lines, job), 1):
                 if not result.fits:

@@ -12,7 +12,7 @@ from onmtlite.errors import UserError
 from onmtlite.io.files import STANDARD_STREAM
 from onmtlite.options import Config, Options
 from onmtlite.scoring import metrics
-from onmtlite.scoring.metrics import BleuOptions, Comparison, MetricName, Score
+from onmtlite.scoring.metrics import BleuOptions, MetricName, PairedScore, Score
 
 _SIGNIFICANT = 0.05
 
@@ -71,8 +71,8 @@ def run(config: Config) -> None:
 
 def _results(
     systems: Sequence[Sequence[str]], references: metrics.References, options: ScoreOptions, bleu: BleuOptions
-) -> list[Score | Comparison]:
-    results: list[Score | Comparison] = []
+) -> list[Score | PairedScore]:
+    results: list[Score | PairedScore] = []
     for name in dict.fromkeys(options.metrics):
         if name == "ROUGE":
             results += metrics.rouge_scores(systems[0], references)
@@ -86,7 +86,7 @@ def _results(
     return results
 
 
-def _described(result: Score | Comparison) -> str:
+def _described(result: Score | PairedScore) -> str:
     if isinstance(result, Score):
         return str(result)
     verdict = "significant" if result.p_value < _SIGNIFICANT else "not significant"

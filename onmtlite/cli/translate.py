@@ -14,7 +14,7 @@ from onmtlite.api.decoding import LoadedModel, LoadingOptions, OutputOptions
 from onmtlite.data.aligned import TextFile, TextOptions, idle_text_options, read_aligned
 from onmtlite.data.features import attach_features
 from onmtlite.errors import BadLine, UserError
-from onmtlite.inference.job import Job, Line
+from onmtlite.inference.job import Line, TranslationJob
 from onmtlite.inference.report import TranslationReport, TranslationReportOptions
 from onmtlite.inference.results import Output
 from onmtlite.io.checkpoint_names import find_checkpoint
@@ -125,7 +125,7 @@ def run(config: Config) -> None:
         )
 
 
-def _job(model: LoadedModel, options: TranslateOptions, reports: TranslationReportOptions) -> Job:
+def _job(model: LoadedModel, options: TranslateOptions, reports: TranslationReportOptions) -> TranslationJob:
     """With what the reports need."""
     views = {
         "-attn_debug": reports.attn_debug,

@@ -19,7 +19,7 @@ from onmtlite.data.lexicon import Example, Side
 from onmtlite.errors import UserError
 from onmtlite.inference.engine import Item
 from onmtlite.inference.scorer import ModelScorer
-from onmtlite.search.base import Hypothesis, Request, SearchOptions
+from onmtlite.search.base import BetweenSteps, Candidate, Request, SearchOptions
 from onmtlite.vocab import BOS, EOS, PAD, SPECIALS
 
 _NEVER_OUTPUT = [[SPECIALS[PAD]], [SPECIALS[BOS]]]
@@ -38,6 +38,7 @@ class CTranslate2Engine:
         shortlist: Shortlist | None,
         search: SearchOptions,
         line_by_line: bool,
+        callers: int,
     ) -> None:
         self.longest_source = None if is_rotary(convertible_options(checkpoint)) else POSITIONS
         self._refuse_what_it_lacks(search, members)
@@ -64,7 +65,7 @@ class CTranslate2Engine:
                 device.type,
                 device_index=device.index or 0,
                 compute_type=compute_type,
-                inter_threads=workers,
+                inter_threads=1 if is_seeded else max(workers, callers),
                 intra_threads=threads // workers,
             )
 
@@ -74,11 +75,17 @@ class CTranslate2Engine:
             raise UserError("-engine ctranslate2 takes its -seed only when the model is loaded.")
 
     def search(
-        self, examples: Sequence[Example], requests: Sequence[Request], options: SearchOptions, scores: bool
-    ) -> list[list[Hypothesis]]:
+        self,
+        examples: Sequence[Example],
+        requests: Sequence[Request],
+        options: SearchOptions,
+        scores: bool,
+        between_steps: BetweenSteps | None,
+    ) -> list[list[Candidate]]:
         prefixes = [self._tgt.vocab.decode(request.prefix) or None for request in requests]
         alpha = (1 if options.alpha is None else options.alpha) if options.length_penalty == "avg" else 0
         scores |= options.beams > 1  # only greedy search can skip the softmax
+        watch = _StepWatch(between_steps) if between_steps else None
         try:
             results = self._translator.translate_batch(
                 [self._source_tokens(example) for example in examples],
@@ -93,6 +100,7 @@ class CTranslate2Engine:
                 use_vmap=self._has_shortlist,
                 return_scores=scores,
                 return_end_token=True,
+                callback=watch if options.samples or options.beams == 1 else None,  # beam search has none
                 **_strategy(options, len(self._tgt.vocab), self._translator.device),
             )
         except RuntimeError as error:
@@ -101,6 +109,8 @@ class CTranslate2Engine:
             if "is not found or cannot be loaded" in str(error):
                 raise UserError(f"CTranslate2 needs CUDA 12's libraries on a GPU: {error}.") from None
             raise
+        if watch and watch.error:
+            raise watch.error
         return [self._hypotheses(result, options, alpha) for result in results]
 
     def map(self, work: Callable[[Item], int], batches: Sequence[Item]) -> Iterator[int]:
@@ -138,7 +148,7 @@ class CTranslate2Engine:
         columns = (vocab.decode(ids) for vocab, ids in zip(vocabs, example.src.T.tolist(), strict=True))
         return list(map(SEPARATOR.join, zip(*columns, strict=True)))
 
-    def _hypotheses(self, result: Any, options: SearchOptions, alpha: float) -> list[Hypothesis]:
+    def _hypotheses(self, result: Any, options: SearchOptions, alpha: float) -> list[Candidate]:
         """With our scores: CTranslate2's length penalty counts one token fewer."""
         found, outputs = [], result.hypotheses
         for tokens, score in zip(outputs, result.scores or [math.nan] * len(outputs), strict=True):
@@ -146,9 +156,26 @@ class CTranslate2Engine:
             ids = self._tgt.vocab.encode(tokens if was_cut else tokens[:-1])
             if not log_prob < _BANNED:
                 found.append(
-                    Hypothesis(ids, log_prob, log_prob / options.length_divisor(len(tokens)), was_cut)
+                    Candidate(ids, log_prob, log_prob / options.length_divisor(len(tokens)), was_cut)
                 )
         return sorted(found, key=lambda hypothesis: -hypothesis.score)[: options.n_best]
+
+
+class _StepWatch:
+    """CTranslate2 calls it on its own thread for each token, and ends the line if it returns true."""
+
+    def __init__(self, between_steps: BetweenSteps) -> None:
+        self._between_steps, self._step = between_steps, -1
+        self.error: BaseException | None = None
+
+    def __call__(self, token: Any) -> bool:
+        if self.error is None and token.step != self._step:
+            self._step = token.step
+            try:
+                self._between_steps()
+            except BaseException as error:
+                self.error = error
+        return self.error is not None
 
 
 def _strategy(options: SearchOptions, vocab_size: int, device: str) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from onmtlite.data.lexicon import Example
 from onmtlite.options import Options
-from onmtlite.search.base import Hypothesis, Request, SearchOptions
+from onmtlite.search.base import BetweenSteps, Candidate, Request, SearchOptions
 
 Item = TypeVar("Item")
 
@@ -41,8 +41,13 @@ class Engine(Protocol):
         """Refuse what `search` cannot follow."""
 
     def search(
-        self, examples: Sequence[Example], requests: Sequence[Request], options: SearchOptions, scores: bool
-    ) -> list[list[Hypothesis]]:
+        self,
+        examples: Sequence[Example],
+        requests: Sequence[Request],
+        options: SearchOptions,
+        scores: bool,
+        between_steps: BetweenSteps | None,
+    ) -> list[list[Candidate]]:
         """Up to `n_best` hypotheses for each example, best first. Without `scores`, theirs may be NaN."""
 
     def map(self, work: Callable[[Item], int], batches: Sequence[Item]) -> Iterator[int]:

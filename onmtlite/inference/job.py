@@ -26,7 +26,7 @@ class Line(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
+class TranslationJob:
     """How some lines are to be translated."""
 
     search: SearchOptions

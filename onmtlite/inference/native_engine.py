@@ -13,7 +13,7 @@ from onmtlite.inference.engine import Item
 from onmtlite.inference.scorer import EnsembleScorer, ModelScorer
 from onmtlite.inference.shortlist_search import search_among
 from onmtlite.inference.streams import map_on_streams
-from onmtlite.search.base import Hypothesis, Request, SearchOptions
+from onmtlite.search.base import BetweenSteps, Candidate, Request, SearchOptions
 from onmtlite.search.beam import beam_search
 
 
@@ -28,13 +28,18 @@ class NativeEngine:
         """It follows every option."""
 
     def search(
-        self, examples: Sequence[Example], requests: Sequence[Request], options: SearchOptions, scores: bool
-    ) -> list[list[Hypothesis]]:
+        self,
+        examples: Sequence[Example],
+        requests: Sequence[Request],
+        options: SearchOptions,
+        scores: bool,
+        between_steps: BetweenSteps | None,
+    ) -> list[list[Candidate]]:
         src = collate_sources(examples, self.device)
         if self.shortlist is None:
-            return beam_search(self.scorer, src, options, requests)
+            return beam_search(self.scorer, src, options, requests, between_steps)
         candidates = self.shortlist.candidates(np.concatenate([example.word_ids for example in examples]))
-        return search_among(candidates, self.scorer, src, options, requests)
+        return search_among(candidates, self.scorer, src, options, requests, between_steps)
 
     def map(self, work: Callable[[Item], int], batches: Sequence[Item]) -> Iterator[int]:
         return map_on_streams(work, batches, self.device)

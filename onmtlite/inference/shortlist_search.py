@@ -13,7 +13,7 @@ from onmtlite.errors import UserError
 from onmtlite.inference.scorer import EnsembleScorer, ModelScorer
 from onmtlite.models.generators.softmax import SoftmaxGenerator
 from onmtlite.models.layers.matmul import RepeatedMatmul
-from onmtlite.search.base import Hypothesis, Request, Scorer, SearchOptions
+from onmtlite.search.base import BetweenSteps, Candidate, Request, Scorer, SearchOptions
 from onmtlite.search.beam import beam_search
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -32,7 +32,8 @@ def search_among(
     src: Source,
     options: SearchOptions,
     requests: Sequence[Request],
-) -> list[list[Hypothesis]]:
+    between_steps: BetweenSteps | None = None,
+) -> list[list[Candidate]]:
     """As `beam_search`, with probabilities normalised over the candidates and the prefixes' tokens."""
     ids = sorted({*candidates.tolist(), *(token for request in requests for token in request.prefix)})
     places = {token: place for place, token in enumerate(ids)}
@@ -51,7 +52,7 @@ def search_among(
         scorer = _narrowed(scorer, on_device)
     return [
         [replace(hypothesis, ids=[ids[place] for place in hypothesis.ids]) for hypothesis in found]
-        for found in beam_search(_ReadingPlaces(scorer, on_device), src, options, requests)
+        for found in beam_search(_ReadingPlaces(scorer, on_device), src, options, requests, between_steps)
     ]
 
 

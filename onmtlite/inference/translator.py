@@ -21,7 +21,7 @@ from onmtlite.data.transforms.reuse import for_translating
 from onmtlite.errors import BadLine
 from onmtlite.inference.ctranslate2_engine import CTranslate2Engine
 from onmtlite.inference.engine import Engine, EngineOptions
-from onmtlite.inference.job import Job, Line
+from onmtlite.inference.job import Line, TranslationJob
 from onmtlite.inference.mbr import rank_by_agreement
 from onmtlite.inference.native_engine import NativeEngine
 from onmtlite.inference.results import Output, Result
@@ -32,7 +32,7 @@ from onmtlite.models.layers.matmul import freeze
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Config
 from onmtlite.runtime.memory import in_pieces
-from onmtlite.search.base import Hypothesis, Request
+from onmtlite.search.base import BetweenSteps, Candidate, Request
 from onmtlite.vocab import SPECIALS, UNK
 
 WINDOW_LINES = 2000  # sorted by length together
@@ -62,8 +62,9 @@ class LineTranslator:
         checkpoints: Sequence[Checkpoint],
         device: torch.device,
         config: Config,
-        job: Job,
+        job: TranslationJob,
         source_file: TextFile | None,
+        callers: int,
     ) -> Self:
         """The engine is set up for the `job`, or refuses it now. The file may be split into subwords."""
         choice = config.read(EngineOptions)
@@ -91,6 +92,7 @@ class LineTranslator:
                 shortlist,
                 job.search,
                 job.batches.batch_size == 1,
+                callers,
             )
         lexicon = for_translating(first.lexicon.located(config), config, source_file)
         uses_ctc = any(member.ctc_weight for member in members)
@@ -112,7 +114,10 @@ class LineTranslator:
         return number
 
     def translate(
-        self, lines: Iterable[Line], job: Job, progress: Callable[[int], object] = lambda lines: None
+        self,
+        lines: Iterable[Line],
+        job: TranslationJob,
+        progress: Callable[[int], object] = lambda lines: None,
     ) -> Iterator[Result]:
         """Reads only a window ahead, so memory stays flat. `progress` is told how many lines are done."""
         return self.translate_numbered(enumerate(lines, 1), job, progress)
@@ -120,8 +125,9 @@ class LineTranslator:
     def translate_numbered(
         self,
         lines: Iterable[tuple[int, Line]],
-        job: Job,
+        job: TranslationJob,
         progress: Callable[[int], object] = lambda lines: None,
+        between_steps: BetweenSteps | None = None,
     ) -> Iterator[Result]:
         """A line's number names it in errors, and with the seed decides its samples."""
         limit = BatchLimit(job.batches.batch_size, job.batches.batch_type)
@@ -135,7 +141,9 @@ class LineTranslator:
             batches = [
                 [items[number] for number in numbers] for numbers in limit.cut(ranked, lengths[ranked])
             ]
-            for done in self.engine.map(partial(self._translate_what_fits, job=job), batches[::-1]):
+            for done in self.engine.map(
+                partial(self._translate_what_fits, job=job, between_steps=between_steps), batches[::-1]
+            ):
                 progress(done)
             progress(len(results) - len(items))
             yield from results
@@ -152,7 +160,9 @@ class LineTranslator:
         except BadLine as problem:
             raise problem.at(f"{name}:{number}") from None
 
-    def _prepare(self, window: Sequence[tuple[int, Line]], job: Job) -> tuple[list[Result], list[_Item]]:
+    def _prepare(
+        self, window: Sequence[tuple[int, Line]], job: TranslationJob
+    ) -> tuple[list[Result], list[_Item]]:
         """A result for each line, still empty, and an item for each that has something to translate."""
         lexicon, results, items = self.lexicon, [], []
         longest, copies = self.engine.longest_source or math.inf, self._copies
@@ -174,7 +184,7 @@ class LineTranslator:
                     result.unknown_in_source = example.word_ids.tolist().count(UNK)
         return results, items
 
-    def _request(self, number: int, example: Example, prefix: list[str], job: Job) -> Request:
+    def _request(self, number: int, example: Example, prefix: list[str], job: TranslationJob) -> Request:
         ignored = job.search.ignore_when_blocking
         if not prefix and not ignored:
             return Request(number)
@@ -190,20 +200,34 @@ class LineTranslator:
     def _output_ids(self, tokens: Sequence[str], example: Example) -> list[int]:
         return self.lexicon.copy_ids(tokens, example.words if self._copies else ())
 
-    def _translate_what_fits(self, items: Sequence[_Item], job: Job) -> int:
-        for unfit in in_pieces(partial(self._translate_batch, job=job), items):
+    def _translate_what_fits(
+        self, items: Sequence[_Item], job: TranslationJob, between_steps: BetweenSteps | None
+    ) -> int:
+        for unfit in in_pieces(partial(self._translate_batch, job=job, between_steps=between_steps), items):
             unfit.result.outputs, unfit.result.fits = [Output()] * job.search.n_best, False
         return len(items)
 
     @torch.inference_mode()
-    def _translate_batch(self, items: Sequence[_Item], job: Job) -> None:
+    def _translate_batch(
+        self, items: Sequence[_Item], job: TranslationJob, between_steps: BetweenSteps | None
+    ) -> None:
+        if between_steps:
+            between_steps()
         examples = [item.example for item in items]
         if job.searches:
-            self._search(items, examples, job)
+            self._search(items, examples, job, between_steps)
         self._score_references(items, examples)
 
-    def _search(self, items: Sequence[_Item], examples: Sequence[Example], job: Job) -> None:
-        found = self.engine.search(examples, [item.request for item in items], job.engine_search, job.scores)
+    def _search(
+        self,
+        items: Sequence[_Item],
+        examples: Sequence[Example],
+        job: TranslationJob,
+        between_steps: BetweenSteps | None,
+    ) -> None:
+        found = self.engine.search(
+            examples, [item.request for item in items], job.engine_search, job.scores, between_steps
+        )
         if job.mbr:
             found = [
                 self._least_risky(candidates, item)[: job.search.n_best]
@@ -218,6 +242,8 @@ class LineTranslator:
         if job.attention or job.replacements is not None:
             src = collate_sources(examples, self.device)
             for rank in range(job.search.n_best):
+                if between_steps:
+                    between_steps()
                 targets = [hypotheses[rank].ids if rank < len(hypotheses) else [] for hypotheses in found]
                 self._attend(src, targets, items, rank, job)
         for output in (output for item in items for output in item.result.outputs):
@@ -234,12 +260,12 @@ class LineTranslator:
                 gold.log_prob = gold.score = total
                 gold.scored_tokens = len(gold.tokens) + 1
 
-    def _least_risky(self, candidates: Sequence[Hypothesis], item: _Item) -> list[Hypothesis]:
+    def _least_risky(self, candidates: Sequence[Candidate], item: _Item) -> list[Candidate]:
         """The distinct candidates, ranked and scored by their mean chrF."""
         texts = [self.lexicon.tgt.tokenizer.decode(self._output(each, item).tokens) for each in candidates]
         return [replace(candidates[place], score=chrf) for place, chrf in rank_by_agreement(texts)]
 
-    def _output(self, hypothesis: Hypothesis, item: _Item) -> Output:
+    def _output(self, hypothesis: Candidate, item: _Item) -> Output:
         tokens = self.lexicon.target_tokens(hypothesis.ids, item.example.words)
         tokens[: len(item.prefix)] = item.prefix[: len(tokens)]  # as typed, unknown words included
         ids, was_cut = hypothesis.ids, hypothesis.was_cut
@@ -258,7 +284,7 @@ class LineTranslator:
         )
 
     def _attend(
-        self, src: Source, targets: list[list[int]], items: Sequence[_Item], rank: int, job: Job
+        self, src: Source, targets: list[list[int]], items: Sequence[_Item], rank: int, job: TranslationJob
     ) -> None:
         """One more pass over finished outputs gives their attention, so search need not carry it along."""
         batch = Batch.of(src, targets, len(self.lexicon.tgt.vocab))

@@ -41,7 +41,7 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PairedScore:
     """Two systems' scores, by sacrebleu's paired bootstrap."""
 
     name: str
@@ -77,7 +77,7 @@ def paired_bootstrap(
     references: References,
     options: BleuOptions,
     samples: int,
-) -> Comparison:
+) -> PairedScore:
     from sacrebleu.significance import PairedTest
 
     if samples * len(outputs) > MOST_RESAMPLED_LINES:
@@ -92,7 +92,7 @@ def paired_bootstrap(
     figures = ours.score, theirs.score, ours.ci, ours.p_value
     value, other, interval, p_value = map(float, figures)
     # sacrebleu finds no resample further apart than equal systems are, and so would call them different.
-    return Comparison(
+    return PairedScore(
         name, value, other, interval, p_value if value != other else 1.0, f"sacrebleu {signature}"
     )
 

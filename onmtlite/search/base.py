@@ -1,5 +1,6 @@
 """What search needs from a model, what it returns, and its options."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, Self
 
@@ -9,6 +10,9 @@ from torch import Tensor
 
 from onmtlite.batch import Source, State
 from onmtlite.options import Options
+
+# Called before each step of a search. It may block, to pause the search, or raise, to cancel it.
+BetweenSteps = Callable[[], object]
 
 
 class SamplingOptions(Options):
@@ -112,7 +116,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Hypothesis:
+class Candidate:
     ids: list[int]  # without </s>
     log_prob: float
     score: float  # with the length and coverage penalties

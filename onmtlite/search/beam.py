@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from onmtlite.batch import Source
-from onmtlite.search.base import Hypothesis, Request, Scorer, SearchOptions
+from onmtlite.search.base import BetweenSteps, Candidate, Request, Scorer, SearchOptions
 from onmtlite.search.choosing import Sampler, choose_best
 from onmtlite.search.constraints import Constraints
 from onmtlite.vocab import BOS, EOS
@@ -15,8 +15,12 @@ from onmtlite.vocab import BOS, EOS
 
 @torch.inference_mode()
 def beam_search(
-    scorer: Scorer, src: Source, options: SearchOptions, requests: Sequence[Request] = ()
-) -> list[list[Hypothesis]]:
+    scorer: Scorer,
+    src: Source,
+    options: SearchOptions,
+    requests: Sequence[Request] = (),
+    between_steps: BetweenSteps | None = None,
+) -> list[list[Candidate]]:
     """Up to `n_best` hypotheses for each sentence, best first.
 
     A sentence leaves the batch once its top hypothesis and `n_best` in all have ended, or at its length cap.
@@ -26,7 +30,7 @@ def beam_search(
     requests = requests or [Request(number) for number in range(len(caps))]
     constraints = Constraints(options, requests)
     sampler = Sampler(options, requests) if options.samples else None
-    finished: list[list[Hypothesis]] = [[] for _ in requests]
+    finished: list[list[Candidate]] = [[] for _ in requests]
     sentences = np.arange(len(requests))  # [B]: those still in the batch
     totals = np.zeros((len(sentences), 1), np.float32)  # [B, beams]; all beams start from one row
     history = np.full((len(sentences), 1), BOS)  # [R, position + 1]
@@ -35,6 +39,8 @@ def beam_search(
     state = scorer.start(src, options.charges_coverage)
 
     for position in range(caps.max()):
+        if between_steps:
+            between_steps()
         log_probs, attention = scorer.step(to_device(history[:, -1]), position, state)
         constraints.apply(log_probs, history[:, 1:], sentences.repeat(totals.shape[1]))
         divisor, charges = options.length_divisor(position + 1), np.zeros_like(totals)
@@ -53,7 +59,7 @@ def beam_search(
             total, was_cut = float(totals[row, beam]), bool(tokens[row, beam] != EOS)
             score = total / divisor - float(charges.flat[parents[row, beam]])
             ids = extended[row, beam, 1 : None if was_cut else -1].tolist()
-            finished[sentences[row]].append(Hypothesis(ids, total, score, was_cut))
+            finished[sentences[row]].append(Candidate(ids, total, score, was_cut))
         totals = np.where(ends, -np.inf, totals).astype(np.float32)
         goes_on = np.isfinite(totals).any(axis=1)
         if not sampler:

@@ -9,7 +9,7 @@ from typing import Self
 
 import torch
 
-from onmtlite.inference.job import Job, Line
+from onmtlite.inference.job import Line, TranslationJob
 from onmtlite.inference.results import Result
 from onmtlite.inference.translator import LineTranslator
 from onmtlite.runtime.streams import stream_count, use_threads
@@ -26,13 +26,13 @@ Numbered = tuple[int, Line]
 @dataclass(eq=False)
 class _Ticket:
     translator: LineTranslator
-    job: Job
+    job: TranslationJob
     lines: Sequence[Numbered]
     weight: int
     answer: Future[list[Result]] = field(default_factory=Future)
 
 
-def _tickets(translator: LineTranslator, job: Job, lines: Sequence[Line]) -> Iterator[_Ticket]:
+def _tickets(translator: LineTranslator, job: TranslationJob, lines: Sequence[Line]) -> Iterator[_Ticket]:
     """Of lines of similar lengths."""
     part: list[Numbered] = []
     total = 0
@@ -70,7 +70,9 @@ class Batcher:
         for worker in self._workers:
             worker.join()
 
-    async def translate(self, translator: LineTranslator, job: Job, lines: Sequence[Line]) -> list[Result]:
+    async def translate(
+        self, translator: LineTranslator, job: TranslationJob, lines: Sequence[Line]
+    ) -> list[Result]:
         """A large request queues a part at a time, so others get their turns, and cancelling it ends it."""
         tickets = _tickets(translator, job, lines)
         results: dict[int, Result] = {}
