@@ -6,6 +6,7 @@ from contextlib import suppress
 from onmtlite.errors import UserError
 from onmtlite.io import container, storage
 from onmtlite.io.container import Header
+from onmtlite.io.hub import is_pretrained
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ def find_checkpoint(name: str) -> str:
     `PREFIX:best` is the run's best checkpoint by validation. `PREFIX` is its newest, or its best if the run
     had -end_on_best.
     """
-    if not name or _is_pretrained(name) or storage.is_file(name):
+    if not name or is_pretrained(name) or storage.is_file(name):
         return name
     prefix = name.removesuffix(BEST)
     if not (steps := saved_steps(prefix)):
@@ -54,10 +55,6 @@ def find_checkpoint(name: str) -> str:
         f"{scores['ppl']:g}; to use it, give {prefix}{BEST}."
     )
     return newest
-
-
-def _is_pretrained(name: str) -> bool:
-    return name.startswith("hf://") or (not storage.is_url(name) and storage.is_file(f"{name}/config.json"))
 
 
 def _training_record(path: str) -> Header:

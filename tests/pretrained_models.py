@@ -1,0 +1,250 @@
+"""Tiny transformers folders with random weights, and the tokenizer files that the published models have."""
+
+import atexit
+import io
+import json
+import shutil
+import tempfile
+import warnings
+from functools import cache
+from pathlib import Path
+
+import sentencepiece
+import torch
+
+ENGLISH = [
+    "The quick brown fox jumps over the lazy dog.",
+    "Open the file and save it under a new name.",
+    "How many people live in this small town?",
+    "She said: translate English to German, please!",
+    "Delete 12 of the 345 selected nodes (%s).",
+    "We were just walking home when it began to rain.",
+]
+GERMAN = [
+    "Der schnelle braune Fuchs springt über den faulen Hund.",
+    "Die Datei öffnen und unter einem neuen Namen speichern.",
+    "Wie viele Menschen leben in dieser kleinen Stadt?",
+    "Sie sagte: bitte ins Deutsche übersetzen!",
+    "12 der 345 gewählten Knoten löschen (%s).",
+    "Wir gingen gerade zu Fuß heim, als es zu regnen anfing.",
+]
+LINES = ENGLISH + GERMAN
+LANGUAGES = {"mbart-50": ("en_XX", "de_DE"), "m2m100": ("en", "de"), "nllb": ("eng_Latn", "deu_Latn")}
+
+_T5 = {"d_model": 16, "d_kv": 6, "num_heads": 2, "d_ff": 24, "num_layers": 3, "num_decoder_layers": 2}
+_T5 |= {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 20}
+_T5 |= {"decoder_start_token_id": 0}
+_T5_1_1 = _T5 | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
+_BART = {"d_model": 16, "encoder_layers": 2, "decoder_layers": 3, "max_position_embeddings": 256}
+_BART |= {"encoder_attention_heads": 2, "decoder_attention_heads": 2}
+_BART |= {"encoder_ffn_dim": 24, "decoder_ffn_dim": 24}
+_MARIAN = _BART | {"activation_function": "swish", "scale_embedding": True}
+_MBART = _BART | {"activation_function": "relu", "scale_embedding": True, "decoder_start_token_id": 2}
+
+
+def _write_json(path, content):
+    Path(path).write_text(json.dumps(content, ensure_ascii=False), encoding="utf-8")
+
+
+def _train_subwords(path, lines, size, **options):
+    """Writes a SentencePiece model, and returns its subwords."""
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(lines),
+        model_writer=(model := io.BytesIO()),
+        vocab_size=size,
+        hard_vocab_limit=False,
+        character_coverage=1,
+        num_threads=1,
+        minloglevel=2,
+        **options,
+    )
+    path.write_bytes(model.getvalue())
+    processor = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    return [processor.id_to_piece(index) for index in range(len(processor))]
+
+
+def _numbered(tokens):
+    return {token: index for index, token in enumerate(dict.fromkeys(tokens))}
+
+
+# Each of these writes a tokenizer's files, and returns what the model's config must say of it.
+
+
+def _t5_tokenizer(folder):
+    from transformers import T5Tokenizer
+
+    _train_subwords(folder / "spiece.model", LINES, 120, pad_id=0, eos_id=1, unk_id=2, bos_id=-1)
+    tokenizer = T5Tokenizer.from_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return {"vocab_size": len(tokenizer) + 4}  # as in T5, the last rows have no token
+
+
+def _mt5_tokenizer(folder):
+    ids = {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}
+    subwords = _train_subwords(folder / "spiece.model", LINES, 120, **ids)
+    _write_json(folder / "tokenizer_config.json", {"extra_ids": 0})
+    return {"vocab_size": len(subwords) + 4, "tokenizer_class": "T5Tokenizer"}
+
+
+def _byt5_tokenizer(folder):
+    from transformers import ByT5Tokenizer
+
+    ByT5Tokenizer().save_pretrained(folder)
+    return {"vocab_size": 384, "tokenizer_class": "ByT5Tokenizer"}
+
+
+def _bart_tokenizer(folder):
+    from tokenizers import ByteLevelBPETokenizer
+    from transformers import BartTokenizer
+
+    trained = ByteLevelBPETokenizer()
+    specials = ["<s>", "<pad>", "</s>", "<unk>"]
+    trained.train_from_iterator(LINES, vocab_size=310, special_tokens=specials, show_progress=False)
+    trained.save_model(str(folder))
+    vocab = trained.get_vocab()
+    _write_json(folder / "vocab.json", vocab | {"<mask>": len(vocab)})
+    BartTokenizer.from_pretrained(folder).save_pretrained(folder)
+    return {"vocab_size": len(vocab)}  # as in bart-large-cnn, the mask has no row
+
+
+def _mbart_tokenizer(folder):
+    subwords = _train_subwords(folder / "sentencepiece.bpe.model", LINES, 120)
+    _write_json(folder / "tokenizer_config.json", {"language_codes": "ML50"})
+    return {"vocab_size": len(subwords) + 54, "tokenizer_class": "MBart50Tokenizer"}
+
+
+def _marian_tokenizer(folder, is_separate=False):
+    source = _train_subwords(folder / "source.spm", ENGLISH, 80)[3:]
+    target = _train_subwords(folder / "target.spm", GERMAN, 90)[3:]
+    settings = {"source_lang": "en", "target_lang": "de", "separate_vocabs": is_separate}
+    _write_json(folder / "tokenizer_config.json", settings)
+    tokens = source if is_separate else [">>deu<<", ">>nld<<", *sorted(source + target)]
+    vocab = target_vocab = _numbered(["</s>", "<unk>", *tokens, "<pad>"])
+    if is_separate:  # one pad id serves both sides
+        size = min(len(source), len(target))
+        vocab = _numbered(["</s>", "<unk>", *source[:size], "<pad>", *source[size:]])
+        target_vocab = _numbered(["</s>", "<unk>", *target[:size], "<pad>", *target[size:]])
+        _write_json(folder / "target_vocab.json", target_vocab)
+    _write_json(folder / "vocab.json", vocab)
+    return {
+        "vocab_size": len(vocab),
+        "decoder_vocab_size": len(target_vocab),
+        "share_encoder_decoder_embeddings": not is_separate,
+        "pad_token_id": target_vocab["<pad>"],
+        "decoder_start_token_id": target_vocab["<pad>"],
+    }
+
+
+def _m2m100_tokenizer(folder):
+    subwords = _train_subwords(folder / "sentencepiece.bpe.model", LINES, 120, model_type="bpe")
+    vocab = _numbered(["<s>", "<pad>", "</s>", "<unk>", *sorted(subwords[3:])])
+    _write_json(folder / "vocab.json", vocab)
+    _write_json(folder / "tokenizer_config.json", {"language_codes": "m2m100"})
+    return {"vocab_size": len(vocab) + 100 + 8}  # the languages, and unused rows
+
+
+def _nllb_tokenizer(folder):
+    from tokenizers import SentencePieceBPETokenizer
+    from transformers import NllbTokenizer
+
+    trained = SentencePieceBPETokenizer()
+    specials = ["<s>", "<pad>", "</s>", "<unk>"]
+    trained.train_from_iterator(LINES, vocab_size=120, special_tokens=specials, show_progress=False)
+    model = json.loads(trained.to_str())["model"]
+    languages = ["deu_Latn", "eng_Latn", "fra_Latn", "zho_Hans"]
+    vocab = _numbered([*model["vocab"], *languages, "<mask>"])
+    merges = list(map(tuple, model["merges"]))
+    NllbTokenizer(vocab, merges, extra_special_tokens=languages).save_pretrained(folder)
+    return {"vocab_size": len(vocab) + 2, "tokenizer_class": "NllbTokenizer"}
+
+
+_RECIPES = {
+    "t5": ("t5", _T5, _t5_tokenizer),
+    "flan-t5": ("t5", _T5_1_1, _t5_tokenizer),
+    "mt5": ("mt5", _T5_1_1, _mt5_tokenizer),
+    "byt5": ("t5", _T5_1_1, _byt5_tokenizer),
+    "bart": ("bart", _BART, _bart_tokenizer),
+    "mbart-50": ("mbart", _MBART, _mbart_tokenizer),
+    "marian": ("marian", _MARIAN, _marian_tokenizer),
+    "marian-separate": ("marian", _MARIAN, lambda folder: _marian_tokenizer(folder, is_separate=True)),
+    "m2m100": ("m2m_100", _BART, _m2m100_tokenizer),
+    "nllb": ("m2m_100", _BART, _nllb_tokenizer),
+}
+KINDS = list(_RECIPES)
+
+
+@cache
+def _session_folder():
+    folder = Path(tempfile.mkdtemp(prefix="onmtlite-tests."))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+@cache
+def tiny_folder(kind):
+    """Shared by all tests, so leave it as it is."""
+    from transformers import AutoConfig, AutoModelForSeq2SeqLM
+
+    model_type, settings, write_tokenizer = _RECIPES[kind]
+    (folder := _session_folder() / kind).mkdir()
+    config = AutoConfig.for_model(model_type, **settings, **write_tokenizer(folder))
+    with torch.random.fork_rng([]):
+        torch.manual_seed(KINDS.index(kind))
+        model = AutoModelForSeq2SeqLM.from_config(config)
+        if settings.get("tie_word_embeddings") is False:
+            model.lm_head.weight = torch.nn.Parameter(torch.empty_like(model.lm_head.weight))
+        _randomize(model)
+    generation = model.generation_config
+    if kind == "bart":
+        generation.forced_bos_token_id = config.bos_token_id
+    if model_type == "marian":
+        generation.bad_words_ids, generation.renormalize_logits = [[config.pad_token_id]], True
+    model.save_pretrained(folder)
+    if settings.get("tie_word_embeddings") is False:  # as the published files say it
+        _change_config(folder, tie_word_embeddings=False, scale_decoder_outputs=None)
+    return folder
+
+
+@torch.no_grad()
+def _randomize(model):
+    """Biases and norms too, so that a mistake in any weight shows, and large enough for outputs to vary."""
+    for name, weight in model.named_parameters():
+        if model.config.model_type == "marian" and "embed_positions" in name:
+            continue
+        if "norm" in name and name.endswith("weight"):  # under gains of one sign, a tied model repeats itself
+            weight.uniform_(0.7, 1.3).mul_(torch.randn_like(weight).sign())
+        elif weight.dim() == 1:
+            weight.normal_(0, 0.1)
+        else:
+            weight.normal_(0, 1.0 if any(part in name for part in ("shared", "embed", "lm_head")) else 0.25)
+    if hasattr(model, "final_logits_bias"):
+        model.final_logits_bias.normal_(0, 0.3)
+    if model.config.model_type == "marian":
+        model.get_decoder().embed_tokens.weight[model.config.pad_token_id] = 0
+
+
+def _change_config(folder, **changes):
+    config = json.loads((folder / "config.json").read_bytes()) | changes
+    _write_json(folder / "config.json", {name: value for name, value in config.items() if value is not None})
+
+
+def copy_of(kind, folder, **config_changes):
+    """A folder that a test may change. A value of None removes the key."""
+    _change_config(Path(shutil.copytree(tiny_folder(kind), folder)), **config_changes)
+    return Path(folder)
+
+
+def reference(folder):
+    from transformers import AutoModelForSeq2SeqLM
+
+    return AutoModelForSeq2SeqLM.from_pretrained(folder, dtype=torch.float32).eval()
+
+
+def reference_tokenizer(folder, kind=None):
+    """With the kind's `LANGUAGES`, if it has any."""
+    from transformers import AutoTokenizer
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")
+        languages = dict(zip(("src_lang", "tgt_lang"), LANGUAGES.get(kind, ()), strict=False))
+        return AutoTokenizer.from_pretrained(folder, **languages)
