@@ -15,10 +15,12 @@ from pathlib import Path
 from string import ascii_lowercase
 from typing import Any
 
+from benchmarking.measure import peak_megabytes
+
 from onmtlite.errors import UserError
-from onmtlite.nlu.components.defaults import default_pipeline
 from onmtlite.nlu.formats import load_data
 from onmtlite.nlu.message import FALLBACK_INTENT, Entity, Message
+from onmtlite.nlu.pipeline_config import default_pipeline
 from onmtlite.nlu.trainer import Trainer
 
 SETS = [
@@ -63,9 +65,7 @@ def measure(folder: Path, name: str, pretrained: str | None) -> list[str]:
     trainer = Trainer({"language": language, "pipeline": pipeline})
     interpreter = trainer.train(load_data(folder / f"{name}.yml"))
     seconds = time.perf_counter() - started
-    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1024**2 if sys.platform == "darwin" else 1024
-    )
+    megabytes = peak_megabytes(resource.getrusage(resource.RUSAGE_SELF))
 
     def parse(texts: Iterable[str]) -> list[Parse]:
         return list(interpreter.parse_many(texts))

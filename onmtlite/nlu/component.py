@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+from pydantic import Field, create_model
 
 from onmtlite import options
 from onmtlite.nlu.message import Message
@@ -24,9 +25,9 @@ class Component:
     """
 
     class Options(options.Options):
-        """Typed parameters. Any given one that `idle` names is reported as having no effect."""
+        """Its parameters. Any given one that `idle` names is reported as having no effect."""
 
-    # Untyped parameters with their defaults, as an alternative to `Options`.
+    # Rasa's way to declare parameters. Each becomes a field of `Options` that takes any value.
     defaults: ClassVar[Mapping[str, Any]] = {}
     # Accepted with any value, and reported as having no effect.
     ignored_parameters: ClassVar[Collection[str]] = ()
@@ -46,11 +47,21 @@ class Component:
     _earlier: Sequence["Component"] = ()
     _earlier_context: Mapping[str, Any] = {}
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        # A key need not be a valid name for a field, so it is the field's alias.
+        fields: dict[str, Any] = {
+            f"untyped_{key}": (Any, Field(default, alias=key))
+            for key, default in cls.defaults.items()
+            if key not in cls.Options.model_fields
+        }
+        if fields:
+            cls.Options = create_model("Options", __base__=cls.Options, **fields)  # type: ignore[misc]
+
     def __init__(self, component_config: Mapping[str, Any] | None = None) -> None:
-        given = dict(component_config or {})
-        typed = {name: value for name, value in given.items() if name in self.Options.model_fields}
-        self.options: Any = self.Options.model_validate(typed)
-        self.component_config = {**self.defaults, **given, **dict(self.options)}
+        given, fields = dict(component_config or {}), declared_parameters(type(self))
+        self.options: Any = self.Options.model_validate({key: given[key] for key in given if key in fields})
+        self.component_config = given | {key: getattr(self.options, field) for key, field in fields.items()}
 
     @classmethod
     def create(cls, component_config: Mapping[str, Any], config: PipelineConfig) -> Self:
@@ -121,3 +132,18 @@ class Component:
 
     def restore(self, state: Json, arrays: Arrays) -> None:
         """The way back. KeyError, TypeError and ValueError are reported as a damaged model."""
+
+
+def declared_parameters(kind: type[Component]) -> dict[str, str]:
+    """Each parameter's key in a config, with its field in `Options`."""
+    return {field.alias or name: name for name, field in kind.Options.model_fields.items()}
+
+
+def prefixed(prefix: str, arrays: Arrays) -> dict[str, np.ndarray]:
+    return {f"{prefix}.{name}": array for name, array in arrays.items()}
+
+
+def unprefixed(prefix: str, arrays: Arrays) -> dict[str, np.ndarray]:
+    """The arrays whose names have the prefix, without it."""
+    start = f"{prefix}."
+    return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}

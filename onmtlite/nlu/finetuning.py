@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from onmtlite.errors import UserError
 from onmtlite.nlu.component import Component
-from onmtlite.nlu.config.classes import module_of
+from onmtlite.nlu.config.building import module_of
 from onmtlite.nlu.pipeline_config import PipelineConfig
 from onmtlite.nlu.store.model_file import StoredModel, labels_of
 from onmtlite.nlu.training_data import TrainingData, listed

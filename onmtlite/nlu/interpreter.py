@@ -1,19 +1,27 @@
-"""A trained pipeline."""
+"""Parsing texts with a trained pipeline, into the JSON that Rasa answers with."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from itertools import islice
 from typing import Any, Self
 
+from onmtlite.errors import UserError
 from onmtlite.nlu.component import Component
-from onmtlite.nlu.composing import composed, respell
+from onmtlite.nlu.formats import json_tree
 from onmtlite.nlu.formats.reading import PathLike
-from onmtlite.nlu.message import Message
-from onmtlite.nlu.parse_result import blank_message, result_of, update_responses
-from onmtlite.nlu.payloads import read_payload
+from onmtlite.nlu.message import Entity, Message
+from onmtlite.nlu.normalization import composed, respell
 from onmtlite.nlu.store.locations import find_model
 from onmtlite.nlu.store.model_file import StoredModel
 
 BATCH_SIZE = 256
+
+_PAYLOAD = re.compile(
+    r"\s*+/(?P<intent>[^\s{@/]++)(?P<key>/[^\s{@/]++)?(@(?P<confidence>[0-9]*\.?[0-9]++))?"
+    r"\s*+(?P<entities>\{.*\})?\s*+",
+    re.DOTALL,
+)
 
 
 class Interpreter:
@@ -65,3 +73,66 @@ class Interpreter:
             for message, text in zip(batch, given, strict=True):
                 respell(message, text)
             yield from batch
+
+
+def read_payload(message: Message) -> bool:
+    """Set the intent and the entities, if the whole text is a payload."""
+    if not (found := _PAYLOAD.fullmatch(message.text)):
+        return False
+    try:
+        values = json_tree.parse(found["entities"] or "{}", "payload")
+    except UserError:
+        return False
+    intent = {"name": found["intent"], "confidence": min(1.0, float(found["confidence"] or 1))}
+    full_name = {"full_retrieval_intent_name": found["intent"] + found["key"]} if found["key"] else {}
+    start, end = found.span("entities")
+    entities = [
+        {"entity": name, "start": start, "end": end, "value": value, "extractor": "RegexMessageHandler"}
+        for name, given in values.items()
+        for value in (given if isinstance(given, list) else [given])
+    ]
+    message.set("intent", intent | full_name)
+    message.set("entities", entities)
+    message.set("intent_ranking", [intent], add_to_output=True)
+    message.set("is_payload", True)
+    return True
+
+
+def blank_message(text: str, time: Any = None) -> Message:
+    data = {"text": text, "intent": {"name": None, "confidence": 0.0}, "entities": []}
+    return Message(data, time=time, output_properties=data)
+
+
+def update_responses(message: Message, responses: Mapping[str, Any]) -> None:
+    """The model's responses may have been edited since its selectors were trained."""
+    for selection in message.get("response_selector", {}).values():
+        chosen = selection.get("response", {}) if isinstance(selection, dict) else {}
+        if chosen.get("utter_action") in responses:
+            chosen["responses"] = deepcopy(responses[chosen["utter_action"]])
+
+
+def result_of(message: Message, only_output_properties: bool = True) -> dict[str, Any]:
+    result = {
+        key: value
+        for key, value in message.data.items()
+        if key in message.output_properties or key == "text_tokens" or not only_output_properties
+    }
+    if not message.get("is_payload"):  # whose values share one span
+        result["entities"] = distinct(result["entities"])
+    if "text_tokens" in result:
+        result["text_tokens"] = [[token.start, token.end] for token in message.tokens]
+    intent, selections = result["intent"]["name"], result.get("response_selector", {})
+    if intent in selections.get("all_retrieval_intents", ()):
+        key = selections[intent]["response"]["intent_response_key"] if intent in selections else None
+        result["intent"] = result["intent"] | {"full_retrieval_intent_name": key}
+    return result
+
+
+def distinct(entities: Iterable[Entity]) -> list[Entity]:
+    """One for each span, type, role and group: the earliest extractor's. In the order of the text."""
+    first: dict[tuple[Any, ...], Entity] = {}
+    for entity in entities:
+        # A user's extractor may give values that have no place in the text.
+        span = (entity["start"], entity.get("end")) if "start" in entity else repr(entity.get("value"))
+        first.setdefault((span, entity["entity"], entity.get("role"), entity.get("group")), entity)
+    return sorted(first.values(), key=lambda entity: entity.get("start") or 0)

@@ -1,12 +1,20 @@
-"""The kinds of component, by what they give a message. `required_components` names them."""
+"""The kinds of component, which `required_components` names, and how they write their results."""
 
+from collections.abc import Iterable, Sequence
+
+import numpy as np
 from pydantic import Field
 
+from onmtlite import options
 from onmtlite.nlu.component import Component
+from onmtlite.nlu.message import Entity, Message
 
 
-class Tokenizer(Component):
+class WordTokenizer(Component):
     """Sets `text_tokens`. A pipeline has at most one."""
+
+
+Tokenizer = WordTokenizer  # its name in Rasa, which users' components subclass
 
 
 class Featurizer(Component):
@@ -34,3 +42,32 @@ class IntentClassifier(Component):
 
 class EntityExtractor(Component):
     """Extends `entities`; each has the component's name as `extractor`. The interpreter removes repeats."""
+
+
+class TaggingOptions(options.Options):
+    BILOU_flag: bool = Field(True, description="Also tag an entity's last word, and entities of one word.")
+    split_entities_by_comma: bool | dict[str, bool] = Field(
+        True, description="End an entity at a comma between its words; for all types, or for each."
+    )
+
+
+def add_entities(message: Message, entities: Iterable[Entity], extractor: str) -> None:
+    found = [entity | {"extractor": extractor} for entity in entities]
+    message.set("entities", [*(message.get("entities") or ()), *found], add_to_output=True)
+
+
+def ranked(
+    labels: Sequence[str], confidences: np.ndarray, length: int, renormalize: bool = False
+) -> list[tuple[str, float]]:
+    """The best `length`, or for 0 all."""
+    order = np.argsort(-confidences, kind="stable")[: length or None]
+    total = confidences[order].sum() if renormalize else 1.0
+    return [(labels[number], float(confidences[number] / total)) for number in order]
+
+
+def set_intent(message: Message, ranking: Sequence[tuple[str, float]]) -> None:
+    intents = [{"name": name, "confidence": confidence} for name, confidence in ranking]
+    if intents:
+        message.set("intent", dict(intents[0]), add_to_output=True)
+    if intents or message.get("intent_ranking") is None:
+        message.set("intent_ranking", intents, add_to_output=True)

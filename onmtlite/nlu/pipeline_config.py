@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+_WITHOUT_SPACES = ("ja", "th", "lo", "km", "my")
+
 
 @dataclass(frozen=True)
 class Step:
@@ -27,3 +29,23 @@ class PipelineConfig:
 def language_code(language: str) -> str:
     """`zh` for `zh-CN` or `zh_TW`."""
     return language.replace("_", "-").partition("-")[0].lower()
+
+
+def default_pipeline(language: str) -> list[dict[str, Any]]:
+    code = language_code(language)
+    tokenizer, characters = "WhitespaceTokenizer", {"analyzer": "char_wb", "min_ngram": 1, "max_ngram": 4}
+    if code == "zh":
+        tokenizer = "JiebaTokenizer"
+    elif code in _WITHOUT_SPACES:
+        tokenizer = "CharacterTokenizer"
+    return [
+        {"name": tokenizer},
+        {"name": "RegexFeaturizer"},
+        {"name": "LexicalSyntacticFeaturizer"},
+        {"name": "CountVectorsFeaturizer"},
+        {"name": "CountVectorsFeaturizer", **characters},
+        {"name": "DIETClassifier"},
+        {"name": "EntitySynonymMapper"},
+        {"name": "ResponseSelector"},
+        {"name": "FallbackClassifier"},
+    ]

@@ -11,8 +11,7 @@ from onmtlite.nlu.config.reading import ConfigLike
 from onmtlite.nlu.formats.domain import load_domain
 from onmtlite.nlu.formats.reading import PathLike, load_data
 from onmtlite.nlu.interpreter import Interpreter
-from onmtlite.nlu.store.locations import current_model, new_model_path
-from onmtlite.nlu.store.remote import uploader
+from onmtlite.nlu.store.locations import current_model, new_model_path, uploader
 from onmtlite.nlu.trainer import Trainer
 from onmtlite.nlu.training_data import TrainingData
 

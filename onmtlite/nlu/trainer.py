@@ -7,12 +7,12 @@ from typing import Any
 
 from onmtlite.errors import UserError
 from onmtlite.nlu import finetuning
-from onmtlite.nlu.composing import compose_data
 from onmtlite.nlu.config.building import build, complete, report_parameters
 from onmtlite.nlu.config.checks import check_data, check_pipeline
 from onmtlite.nlu.config.reading import ConfigLike, load_config
 from onmtlite.nlu.formats.reading import PathLike
 from onmtlite.nlu.interpreter import Interpreter
+from onmtlite.nlu.normalization import compose_data
 from onmtlite.nlu.pipeline_config import PipelineConfig
 from onmtlite.nlu.store import model_file
 from onmtlite.nlu.store.fingerprint import Fingerprint, fingerprint_of

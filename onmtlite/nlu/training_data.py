@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,6 +60,11 @@ class TrainingData:
     @property
     def entity_groups(self) -> Counter[str]:
         return self._annotated("group")
+
+    def pattern_names(self, parts: Collection[str]) -> set[str]:
+        """The names of the `regexes`, of the `lookups`, or of both."""
+        patterns = {"regexes": self.regex_features, "lookups": self.lookup_tables}
+        return {pattern["name"] for part in parts for pattern in patterns.get(part, ())}
 
     def validate(self) -> None:
         """Warn of labels that are too rare to learn, and of retrieval intents without an answer."""

@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import classification_report
 
 from onmtlite.nlu import load_data
-from onmtlite.nlu.evaluation.scores import report
+from onmtlite.nlu.evaluation.outcomes import report
 from onmtlite.nlu.splitting import folds
 from tests.helpers import call, read_lines, refused, run
 from tests.nlu.assistant import (

@@ -3,8 +3,8 @@
 import pytest
 
 from onmtlite.nlu import Trainer, load_config, load_data
-from onmtlite.nlu.components.defaults import default_pipeline
 from onmtlite.nlu.config import legacy
+from onmtlite.nlu.pipeline_config import default_pipeline
 from tests.nlu.assistant import DATA, FAQ, FEATURES, QUICK, config, error_of, warnings_logged, write
 
 

@@ -15,8 +15,8 @@ from onmtlite.nlu.formats import annotations, json_tree
 from onmtlite.nlu.formats.collector import Collector
 from onmtlite.nlu.formats.reading import READERS
 from onmtlite.nlu.formats.writing import render
+from onmtlite.nlu.interpreter import read_payload
 from onmtlite.nlu.message import Message
-from onmtlite.nlu.payloads import read_payload
 from tests.nlu.assistant import FAQ, contents
 from tests.nlu.test_formats import JSON, MARKDOWN, YAML
 

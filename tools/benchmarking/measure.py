@@ -10,6 +10,7 @@ from contextlib import suppress
 from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
+from resource import struct_rusage
 
 ONMTLITE = [sys.executable, "-m", "onmtlite"]
 
@@ -44,7 +45,11 @@ def run_logged(command: Sequence[str], log: Path, environment: Mapping[str, str]
     if process.returncode:
         ending = "\n".join(log.read_text("utf-8", "replace").splitlines()[-8:])
         raise RunFailed(f"{' '.join(command)} failed; {log} ends:\n{ending}")
-    return max([usage.ru_maxrss / (1024**2 if sys.platform == "darwin" else 1024), *samples])
+    return max([peak_megabytes(usage), *samples])
+
+
+def peak_megabytes(usage: struct_rusage) -> float:
+    return usage.ru_maxrss / (1024**2 if sys.platform == "darwin" else 1024)
 
 
 def _family(pid: int) -> list[int]:

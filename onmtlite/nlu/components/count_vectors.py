@@ -13,7 +13,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
 from onmtlite.errors import UserError
 from onmtlite.nlu import kinds
 from onmtlite.nlu.component import Arrays, Component, Json
-from onmtlite.nlu.learning.sparse import Columns, counts
+from onmtlite.nlu.learning.features import FeatureIndex, counts
 from onmtlite.nlu.message import Features, Message
 from onmtlite.nlu.pipeline_config import PipelineConfig
 from onmtlite.nlu.training_data import TrainingData
@@ -72,7 +72,7 @@ class CountVectorsFeaturizer(kinds.SparseFeaturizer):
 
     @classmethod
     def required_components(cls) -> list[type[Component]]:
-        return [kinds.Tokenizer]
+        return [kinds.WordTokenizer]
 
     def train(self, training_data: TrainingData, config: PipelineConfig, **context: Any) -> None:
         options, examples = self.options, training_data.training_examples
@@ -82,8 +82,8 @@ class CountVectorsFeaturizer(kinds.SparseFeaturizer):
             seen = set(chain(*sentences, self.previous._known_words if self.previous else ()))
             self._known_words = frozenset(seen - set(map(self._normalised, options.OOV_words or ())))
             sentences = [self._words(example) for example in examples]
-        known: Columns = self.previous._columns if self.previous else Columns()
-        self._columns: Columns = known.extended(self._vocabulary(sentences))
+        known: FeatureIndex = self.previous._columns if self.previous else FeatureIndex()
+        self._columns: FeatureIndex = known.extended(self._vocabulary(sentences))
         if examples and not self._columns:
             raise UserError(f"{self.name} keeps no feature; loosen min_df, max_df, min_ngram or stop_words.")
         for example, words in zip(examples, sentences, strict=True):
@@ -153,7 +153,7 @@ class CountVectorsFeaturizer(kinds.SparseFeaturizer):
         return {"columns": self._columns.names, **words}, {}
 
     def restore(self, state: Json, arrays: Arrays) -> None:
-        self._columns = Columns(state["columns"])
+        self._columns = FeatureIndex(state["columns"])
         self._known_words, self._stop_words = frozenset(state["known_words"]), frozenset(state["stop_words"])
 
 

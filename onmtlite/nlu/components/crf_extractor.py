@@ -13,13 +13,12 @@ from scipy.sparse import csr_matrix, hstack
 from onmtlite.nlu import kinds
 from onmtlite.nlu.component import Arrays, Component, DataPart, Json
 from onmtlite.nlu.components.lexical import SPELLINGS, Window, around, checked_window, warn_of_parts_of_speech
-from onmtlite.nlu.components.tagging import TaggingOptions, add_entities
-from onmtlite.nlu.learning.blocks import token_blocks
-from onmtlite.nlu.learning.crf import Chain
-from onmtlite.nlu.learning.linear_crf import LinearCrf, TaggedPieces
-from onmtlite.nlu.learning.pieces import Cutter, Piece
-from onmtlite.nlu.learning.sparse import Columns, is_dense, stack
-from onmtlite.nlu.learning.tags import Scheme
+from onmtlite.nlu.kinds import TaggingOptions, add_entities
+from onmtlite.nlu.learning.crf import CrfDecoder
+from onmtlite.nlu.learning.features import FeatureIndex, is_dense, stack, token_blocks
+from onmtlite.nlu.learning.linear_crf import CrfExamples, LinearCrf
+from onmtlite.nlu.learning.subtokens import Subtoken, SubtokenSplitter
+from onmtlite.nlu.learning.tags import TagScheme
 from onmtlite.nlu.message import TOKEN_PATTERNS, Message
 from onmtlite.nlu.pipeline_config import PipelineConfig
 from onmtlite.nlu.training_data import TrainingData
@@ -57,7 +56,7 @@ class CRFEntityExtractor(kinds.EntityExtractor):
 
     @classmethod
     def required_components(cls) -> list[type[Component]]:
-        return [kinds.Tokenizer]
+        return [kinds.WordTokenizer]
 
     def uses(self) -> set[DataPart]:
         return {"entities", "roles"}
@@ -70,45 +69,47 @@ class CRFEntityExtractor(kinds.EntityExtractor):
         wants_vectors = any(_DENSE in names for names in options.features)
         if wants_vectors and not any(map(is_dense, token_blocks(examples[:1], options.featurizers))):
             logger.warning("%s: %s has no effect without a dense featurizer.", self.name, _DENSE)
-        self._cutter, self._scheme = Cutter(), Scheme.of(examples, options.BILOU_flag)
-        self._cutter.learn(examples)
-        pairs = [(example, self._cutter.cut(example)) for example in examples]
-        self._columns = Columns(chain.from_iterable(row for pair in pairs for row in self._describe(*pair)))
+        self._splitter, self._scheme = SubtokenSplitter(), TagScheme.of(examples, options.BILOU_flag)
+        self._splitter.learn(examples)
+        pairs = [(example, self._splitter.split(example)) for example in examples]
+        self._columns = FeatureIndex(
+            chain.from_iterable(row for pair in pairs for row in self._describe(*pair))
+        )
         targets = [self._scheme.targets(self._scheme.spans(*pair), len(pair[1])) for pair in pairs]
         features = stack([self._features(*pair) for pair in pairs])
-        data = TaggedPieces(features, np.concatenate(targets), np.array(list(map(len, targets))))
+        data = CrfExamples(features, np.concatenate(targets), np.array(list(map(len, targets))))
         settings = options.L1_c, options.L2_c, options.max_iterations
         self._crf = LinearCrf.fit(data, self._scheme, *settings, self.name)
 
     def process(self, message: Message, **context: Any) -> None:
         if self._crf:
-            pieces, by_comma = self._cutter.cut(message), self.options.split_entities_by_comma
-            scores = self._crf.scores(self._features(message, pieces))
-            entities = self._scheme.entities(message.text, pieces, scores, self._chain, by_comma)
+            subtokens, by_comma = self._splitter.split(message), self.options.split_entities_by_comma
+            scores = self._crf.scores(self._features(message, subtokens))
+            entities = self._scheme.entities(message.text, subtokens, scores, self._decoder, by_comma)
             add_entities(message, entities, self.name)
 
     @cached_property
-    def _chain(self) -> Chain:
+    def _decoder(self) -> CrfDecoder:
         assert self._crf
-        return self._scheme.chain(self._crf.transitions)
+        return self._scheme.decoder(self._crf.transitions)
 
-    def _features(self, message: Message, pieces: Sequence[Piece]) -> csr_matrix:
-        named, window = self._columns.count(self._describe(message, pieces)), self.options.features
+    def _features(self, message: Message, subtokens: Sequence[Subtoken]) -> csr_matrix:
+        named, window = self._columns.count(self._describe(message, subtokens)), self.options.features
         offsets = [offset for offset, names in enumerate(window, -(len(window) // 2)) if _DENSE in names]
         blocks = list(filter(is_dense, token_blocks([message], self.options.featurizers))) if offsets else []
         if not blocks:
             return named
         vectors = np.pad(np.hstack(blocks), ((0, 1), (0, 0)))  # row -1 is for what lies outside any token
-        rows = np.pad([piece.token for piece in pieces], len(window), constant_values=-1)
-        shifted = [vectors[rows[len(window) + offset :][: len(pieces)]] for offset in offsets]
+        rows = np.pad([subtoken.token for subtoken in subtokens], len(window), constant_values=-1)
+        shifted = [vectors[rows[len(window) + offset :][: len(subtokens)]] for offset in offsets]
         return hstack([named, *map(csr_matrix, shifted)], "csr", np.float32)
 
-    def _describe(self, message: Message, pieces: Sequence[Piece]) -> Iterator[list[str]]:
+    def _describe(self, message: Message, subtokens: Sequence[Subtoken]) -> Iterator[list[str]]:
         patterns = message.get(TOKEN_PATTERNS)
-        for centre, piece in enumerate(pieces):
-            row = [name for name, place in (("BOS", 0), ("EOS", len(pieces) - 1)) if centre == place]
-            for offset, place, names in around(self.options.features, centre, len(pieces)):
-                text, token = pieces[place].text, pieces[place].token
+        for centre, subtoken in enumerate(subtokens):
+            row = [name for name, place in (("BOS", 0), ("EOS", len(subtokens) - 1)) if centre == place]
+            for offset, place, names in around(self.options.features, centre, len(subtokens)):
+                text, token = subtokens[place].text, subtokens[place].token
                 row += (
                     f"{offset} {name} {own}"
                     for name in names
@@ -116,20 +117,23 @@ class CRFEntityExtractor(kinds.EntityExtractor):
                 )
                 if "pattern" in names and patterns and token >= 0:
                     row += (f"{offset} pattern {name}" for name in patterns[token])
-            if piece.token >= 0 and (whole := message.tokens[piece.token]).text != piece.text:
+            if subtoken.token >= 0 and (whole := message.tokens[subtoken.token]).text != subtoken.text:
                 row += (
                     f"in {whole.text.lower()}",
-                    f"edges {piece.start == whole.start} {piece.end == whole.end}",
+                    f"edges {subtoken.start == whole.start} {subtoken.end == whole.end}",
                 )
             yield row
 
     def state(self) -> tuple[Json, Arrays]:
         if not self._crf:
             return {}, {}
-        state = {"cutter": self._cutter.to_json(), "scheme": self._scheme.to_json()}
+        state = {"cutter": self._splitter.to_json(), "scheme": self._scheme.to_json()}
         return {**state, "columns": self._columns.names}, self._crf.arrays()
 
     def restore(self, state: Json, arrays: Arrays) -> None:
         if state:
-            self._cutter, self._scheme = Cutter.from_json(state["cutter"]), Scheme.from_json(state["scheme"])
-            self._columns, self._crf = Columns(state["columns"]), LinearCrf.restore(arrays)
+            self._splitter, self._scheme = (
+                SubtokenSplitter.from_json(state["cutter"]),
+                TagScheme.from_json(state["scheme"]),
+            )
+            self._columns, self._crf = FeatureIndex(state["columns"]), LinearCrf.restore(arrays)

@@ -12,7 +12,7 @@ from pydantic import Field, field_validator
 
 from onmtlite.errors import UserError
 from onmtlite.nlu import kinds
-from onmtlite.nlu.components.tagging import add_entities
+from onmtlite.nlu.kinds import add_entities
 from onmtlite.nlu.message import Entity, Message
 from onmtlite.nlu.pipeline_config import language_code
 from onmtlite.registry import nlu_components

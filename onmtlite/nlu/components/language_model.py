@@ -57,7 +57,7 @@ class LanguageModelFeaturizer(kinds.DenseFeaturizer):
 
     @classmethod
     def required_components(cls) -> list[type[Component]]:
-        return [kinds.Tokenizer]
+        return [kinds.WordTokenizer]
 
     @classmethod
     def required_packages(cls) -> list[str]:

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 from onmtlite.errors import suggestion
 from onmtlite.nlu import kinds
 from onmtlite.nlu.component import Arrays, Component, Json
-from onmtlite.nlu.learning.sparse import Columns
+from onmtlite.nlu.learning.features import FeatureIndex
 from onmtlite.nlu.message import Features, Message
 from onmtlite.nlu.pipeline_config import PipelineConfig
 from onmtlite.nlu.training_data import TrainingData
@@ -74,14 +74,14 @@ class LexicalSyntacticFeaturizer(kinds.SparseFeaturizer):
 
     @classmethod
     def required_components(cls) -> list[type[Component]]:
-        return [kinds.Tokenizer]
+        return [kinds.WordTokenizer]
 
     def train(self, training_data: TrainingData, config: PipelineConfig, **context: Any) -> None:
         warn_of_parts_of_speech(self)
         examples = training_data.training_examples
-        known: Columns = self.previous._columns if self.previous else Columns()
+        known: FeatureIndex = self.previous._columns if self.previous else FeatureIndex()
         names = (name for example in examples for row in self._describe(example) for name in row)
-        self._columns: Columns = known.extended(names)
+        self._columns: FeatureIndex = known.extended(names)
         self.process_batch(examples)
 
     def process(self, message: Message, **context: Any) -> None:
@@ -102,4 +102,4 @@ class LexicalSyntacticFeaturizer(kinds.SparseFeaturizer):
         return {"columns": self._columns.names}, {}
 
     def restore(self, state: Json, arrays: Arrays) -> None:
-        self._columns = Columns(state["columns"])
+        self._columns = FeatureIndex(state["columns"])

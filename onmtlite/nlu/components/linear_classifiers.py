@@ -12,13 +12,12 @@ from scipy.sparse import csr_matrix, hstack
 from onmtlite.errors import UserError
 from onmtlite.nlu import kinds
 from onmtlite.nlu.component import Arrays, Component, DataPart, Json
-from onmtlite.nlu.components.ranking import ranked, set_intent
-from onmtlite.nlu.learning.blocks import sentence_blocks
-from onmtlite.nlu.learning.confidence import Judge
+from onmtlite.nlu.kinds import ranked, set_intent
+from onmtlite.nlu.learning.confidence import ConfidenceModel
+from onmtlite.nlu.learning.features import is_dense, sentence_blocks
 from onmtlite.nlu.learning.kernel_svm import KernelSvm
-from onmtlite.nlu.learning.pieces import Cutter
-from onmtlite.nlu.learning.probabilities import softmax
-from onmtlite.nlu.learning.sparse import is_dense
+from onmtlite.nlu.learning.numerics import softmax
+from onmtlite.nlu.learning.subtokens import SubtokenSplitter
 from onmtlite.nlu.message import Matrix, Message
 from onmtlite.nlu.pipeline_config import PipelineConfig
 from onmtlite.nlu.training_data import TrainingData
@@ -26,7 +25,7 @@ from onmtlite.registry import nlu_components
 
 logger = logging.getLogger(__name__)
 
-_CUTTER = Cutter()  # untrained, it only cuts scripts without spaces into characters
+_SPLITTER = SubtokenSplitter()  # untrained, it only cuts scripts without spaces into characters
 
 
 class _FittedClassifier(kinds.IntentClassifier):
@@ -56,7 +55,7 @@ class _FittedClassifier(kinds.IntentClassifier):
         examples, intents = training_data.intent_examples, sorted(training_data.intents)
         self._intents: list[str] = []
         self._arrays: Arrays = {}
-        self._judge = Judge.of(list(map(_CUTTER.cut, examples)))
+        self._confidence = ConfidenceModel.of(list(map(_SPLITTER.split, examples)))
         if len(intents) < 2:
             logger.error("%s learns no intents, as it needs at least 2 to choose from.", self.name)
             return
@@ -72,7 +71,7 @@ class _FittedClassifier(kinds.IntentClassifier):
 
     def process(self, message: Message, **context: Any) -> None:
         confidences = self.probabilities(self._features([message]))[0] if self._intents else np.zeros(0)
-        confidences = confidences * self._judge.familiarity(message, _CUTTER.cut(message))
+        confidences = confidences * self._confidence.familiarity(message, _SPLITTER.split(message))
         set_intent(message, ranked(self._intents, confidences, self.options.ranking_length))
 
     def _features(self, messages: Sequence[Message]) -> Matrix:
@@ -84,11 +83,11 @@ class _FittedClassifier(kinds.IntentClassifier):
         return hstack(list(map(csr_matrix, blocks)), "csr", np.float64)
 
     def state(self) -> tuple[Json, Arrays]:
-        return {"intents": self._intents, "judge": self._judge.to_json()}, self._arrays
+        return {"intents": self._intents, "judge": self._confidence.to_json()}, self._arrays
 
     def restore(self, state: Json, arrays: Arrays) -> None:
         self._intents, self._arrays = list(state["intents"]), arrays
-        self._judge = Judge.from_json(state["judge"])
+        self._confidence = ConfidenceModel.from_json(state["judge"])
 
 
 @nlu_components.register("LogisticRegressionClassifier")

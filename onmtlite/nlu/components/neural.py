@@ -1,17 +1,25 @@
-"""What DIETClassifier and ResponseSelector share: their parameters, and the model that they keep."""
+"""DIETClassifier and ResponseSelector, which both train a `JointModel`."""
 
+import logging
 from collections.abc import Iterable
+from copy import deepcopy
 from typing import Any, ClassVar
 
 from pydantic import Field
 
 from onmtlite.errors import UserError, suggestion
 from onmtlite.nlu import kinds
-from onmtlite.nlu.component import Arrays, Component, Json
-from onmtlite.nlu.learning.joint import JointModel, Task
-from onmtlite.nlu.learning.recipe import Plan, Shape
+from onmtlite.nlu.component import Arrays, Component, DataPart, Json
+from onmtlite.nlu.kinds import TaggingOptions, add_entities, ranked, set_intent
+from onmtlite.nlu.learning.joint import JointModel, JointTask
+from onmtlite.nlu.learning.neural_model import FitSettings, NetworkConfig
+from onmtlite.nlu.message import Message
+from onmtlite.nlu.pipeline_config import PipelineConfig
+from onmtlite.nlu.training_data import TrainingData
 from onmtlite.options import Config
-from onmtlite.registry import encoders
+from onmtlite.registry import encoders, nlu_components
+
+logger = logging.getLogger(__name__)
 
 _USUAL_RATE = 0.001
 _INPUT_SIZE = 128
@@ -38,7 +46,7 @@ class NeuralComponent(Component):
         def idle(self) -> set[str]:
             return set() if self.encoder_type == "transformer" else set(_TRANSFORMER_PARAMETERS)
 
-        def shape(self) -> Shape:
+        def network_config(self) -> NetworkConfig:
             defaults: dict[str, Any] = {
                 "enc_layers": 1,
                 "enc_hid_size": _LSTM_WIDTH,
@@ -53,7 +61,9 @@ class NeuralComponent(Component):
                     "heads": self.number_of_attention_heads,
                     "max_relative_positions": -1,  # rotary, as the input has no positions
                 }
-            return Shape(self.encoder_type, defaults | self.encoder_options, _INPUT_SIZE, self.drop_rate)
+            return NetworkConfig(
+                self.encoder_type, defaults | self.encoder_options, _INPUT_SIZE, self.drop_rate
+            )
 
     ignored_parameters: ClassVar[tuple[str, ...]] = (
         "batch_size", "batch_strategy", "checkpoint_model", "concat_dimension", "connection_density",
@@ -74,14 +84,16 @@ class NeuralComponent(Component):
     def required_components(cls) -> list[type[Component]]:
         return [kinds.Featurizer]
 
-    def fit(self, task: Task, threads: int | None) -> None:
+    def fit(self, task: JointTask, threads: int | None) -> None:
         options = self.options
         rate_factor, seed = options.learning_rate / _USUAL_RATE, options.random_seed or 0
-        plan = Plan(self.name, options.epochs, self.epoch_fraction, rate_factor, seed, threads or 1)
-        previous = self.previous.model if self.previous else None
+        settings = FitSettings(
+            self.name, options.epochs, self.epoch_fraction, rate_factor, seed, threads or 1
+        )
         try:
+            config = _checked(options.network_config(), options.encoder_options)
             self.model = JointModel.fit(
-                task, _checked(options.shape(), options.encoder_options), plan, previous
+                task, config, settings, self.previous.model if self.previous else None
             )
         except UserError as error:
             raise UserError(f"{self.name}: {error}") from None
@@ -94,11 +106,106 @@ class NeuralComponent(Component):
         self.model = JointModel.restore(state["model"], arrays) if state["model"] else None
 
 
-def _checked(shape: Shape, given: Iterable[str]) -> Shape:
+def _checked(config: NetworkConfig, given: Iterable[str]) -> NetworkConfig:
     """So that a mistake in the encoder's options shows before the linear halves are trained."""
-    known = type(encoders.choose(shape.encoder_type, Config(shape.encoder_options)).options).model_fields
+    known = type(encoders.choose(config.encoder_type, Config(config.encoder_options)).options).model_fields
     if unknown := next((name for name in given if name not in known), None):
         raise UserError(
-            f"The encoder {shape.encoder_type} has no option {unknown}.{suggestion(unknown, known)}"
+            f"The encoder {config.encoder_type} has no option {unknown}.{suggestion(unknown, known)}"
         )
-    return shape
+    return config
+
+
+@nlu_components.register("DIETClassifier")
+class DIETClassifier(NeuralComponent, kinds.IntentClassifier, kinds.EntityExtractor):
+    class Options(NeuralComponent.Options, TaggingOptions):
+        intent_classification: bool = Field(True, description="Learn intents.")
+        entity_recognition: bool = Field(True, description="Learn entities, with their roles and groups.")
+
+    def uses(self) -> set[DataPart]:
+        parts: set[DataPart] = {"entities", "roles"} if self.options.entity_recognition else set()
+        return parts | {"intents"} if self.options.intent_classification else parts
+
+    def train(self, training_data: TrainingData, config: PipelineConfig, **context: Any) -> None:
+        options = self.options
+        finds_entities = options.entity_recognition and bool(training_data.entity_examples)
+        finds_intents = options.intent_classification and len(training_data.intents) > 1
+        if options.intent_classification and not finds_intents:
+            logger.error("%s learns no intents, as it needs at least 2 to choose from.", self.name)
+        if finds_entities or finds_intents:
+            examples = training_data.training_examples if finds_entities else training_data.intent_examples
+            labels = [example.get("intent") if finds_intents else None for example in examples]
+            task = JointTask(examples, labels, finds_entities, options.BILOU_flag, options.featurizers)
+            self.fit(task, context.get("num_threads"))
+
+    def process(self, message: Message, **context: Any) -> None:
+        options, ranking = self.options, []
+        if self.model:
+            confidences, entities = self.model.predict(
+                message, options.featurizers, options.split_entities_by_comma
+            )
+            ranking = ranked(
+                self.model.labels, confidences, options.ranking_length, options.renormalize_confidences
+            )
+            add_entities(message, entities, self.name)
+        if options.intent_classification:
+            set_intent(message, ranking)
+
+
+@nlu_components.register("ResponseSelector")
+class ResponseSelector(NeuralComponent):
+    class Options(NeuralComponent.Options):
+        retrieval_intent: str | None = Field(None, description="The one to answer; None is all of them.")
+
+    ignored_parameters: ClassVar = (
+        *NeuralComponent.ignored_parameters,
+        *("use_text_as_label", "intent_classification", "entity_recognition", "BILOU_flag"),
+    )
+
+    def uses(self) -> set[DataPart]:
+        return {"responses"}
+
+    def train(self, training_data: TrainingData, config: PipelineConfig, **context: Any) -> None:
+        wanted = self.options.retrieval_intent
+        examples = [own for own in training_data.response_examples if wanted in (None, own.get("intent"))]
+        keys = [example.get("intent_response_key") for example in examples]
+        self._retrieval_intents = sorted(training_data.retrieval_intents)
+        # A key without a response answers with its own name, so that the gap can be seen.
+        self._responses = {
+            key: training_data.responses.get(f"utter_{key}") or [{"text": key}] for key in keys
+        }
+        if len(self._responses) > 1:
+            task = JointTask(examples, keys, False, False, self.options.featurizers)
+            self.fit(task, context.get("num_threads"))
+
+    def process(self, message: Message, **context: Any) -> None:
+        options, ranking = self.options, [(key, 1.0) for key in self._responses]  # one key needs no model
+        if self.model:
+            confidences, _ = self.model.predict(message, options.featurizers)
+            ranking = ranked(
+                self.model.labels, confidences, options.ranking_length, options.renormalize_confidences
+            )
+        key, confidence = ranking[0] if ranking else (None, 0.0)
+        selection = {
+            "response": {
+                "responses": deepcopy(self._responses.get(key)),
+                "confidence": confidence,
+                "intent_response_key": key,
+                "utter_action": f"utter_{key}",
+            },
+            "ranking": [{"confidence": own, "intent_response_key": name} for name, own in ranking],
+        }
+        selections = {
+            "all_retrieval_intents": list(self._retrieval_intents),
+            **message.get("response_selector", {}),
+        }
+        selections[options.retrieval_intent or "default"] = selection
+        message.set("response_selector", selections, add_to_output=True)
+
+    def state(self) -> tuple[Json, Arrays]:
+        state, arrays = super().state()
+        return state | {"retrieval_intents": self._retrieval_intents, "responses": self._responses}, arrays
+
+    def restore(self, state: Json, arrays: Arrays) -> None:
+        super().restore(state, arrays)
+        self._retrieval_intents, self._responses = list(state["retrieval_intents"]), dict(state["responses"])

@@ -1,25 +1,31 @@
-"""Finding the user's regular expressions and lookup entries in a text, in bounded time."""
+"""Features and entities from the data's regular expressions and lookup tables, in bounded time."""
 
 import logging
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from time import process_time
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import regex
 from pydantic import Field
 
 from onmtlite import options
 from onmtlite.errors import UserError
-from onmtlite.nlu.component import DataPart
+from onmtlite.nlu import kinds
+from onmtlite.nlu.component import Arrays, Component, DataPart, Json
+from onmtlite.nlu.kinds import add_entities
+from onmtlite.nlu.learning.features import FeatureIndex, counts
 from onmtlite.nlu.learning.scripts import kind_of
-from onmtlite.nlu.message import Span
-from onmtlite.nlu.training_data import TrainingData
+from onmtlite.nlu.message import TOKEN_PATTERNS, Features, Message, Span
+from onmtlite.nlu.pipeline_config import PipelineConfig
+from onmtlite.nlu.training_data import TrainingData, listed
+from onmtlite.registry import nlu_components
 
 logger = logging.getLogger(__name__)
 
-MOST_SECONDS = 0.25  # for one expression on one message
-MOST_SECONDS_FOR_ALL = 1.0
+MAX_SECONDS = 0.25  # for one expression on one message
+MAX_SECONDS_FOR_ALL = 1.0
 
 
 class PatternOptions(options.Options):
@@ -41,7 +47,7 @@ def compiled(pattern: str, case_sensitive: bool = True) -> regex.Pattern:
 def spans_in_time(pattern: regex.Pattern, texts: Sequence[str], by_group: bool = False) -> list[list[Span]]:
     """In each text, the matches or with `by_group` their groups. Nothing, if they take too long to find."""
     groups = range(1, pattern.groups + 1) if by_group and pattern.groups else [0]
-    deadline, found = process_time() + MOST_SECONDS, []
+    deadline, found = process_time() + MAX_SECONDS, []
     try:
         for text in texts:
             matches = pattern.finditer(text, timeout=max(deadline - process_time(), 1e-6))
@@ -141,7 +147,7 @@ class Patterns:
 
     def find(self, text: str) -> Iterator[tuple[Expression | Lookup, list[Span]]]:
         """Lookups are always quick, and expressions are tried until their time is up."""
-        deadline, skipped = process_time() + MOST_SECONDS_FOR_ALL, 0
+        deadline, skipped = process_time() + MAX_SECONDS_FOR_ALL, 0
         for finder in self.finders:
             if isinstance(finder, Expression) and process_time() > deadline:
                 skipped += 1
@@ -152,3 +158,95 @@ class Patterns:
 
     def to_json(self) -> list[dict[str, Any]]:
         return [finder.to_json() for finder in self.finders]
+
+
+@nlu_components.register("RegexFeaturizer")
+class RegexFeaturizer(kinds.SparseFeaturizer):
+    class Options(kinds.SparseFeaturizer.Options, PatternOptions):
+        pass
+
+    ignored_parameters: ClassVar = ("number_additional_patterns",)
+
+    @classmethod
+    def required_components(cls) -> list[type[Component]]:
+        return [kinds.WordTokenizer]
+
+    def uses(self) -> set[DataPart]:
+        return self.options.data_parts()
+
+    def train(self, training_data: TrainingData, config: PipelineConfig, **context: Any) -> None:
+        self._patterns = Patterns.of(training_data, self.options)
+        known: FeatureIndex = self.previous._columns if self.previous else FeatureIndex()
+        self._columns: FeatureIndex = known.extended(map(_column_name, self._patterns.finders))
+        self.process_batch(training_data.training_examples)
+
+    def process(self, message: Message, **context: Any) -> None:
+        if not self._columns:
+            message.features.append(Features(self.alias))
+            return
+        starts, ends = ([token[side] for token in message.tokens] for side in (1, 2))
+        flags: list[list[int]] = [[] for _ in starts]
+        names: list[list[str]] = message.get(TOKEN_PATTERNS) or [[] for _ in starts]
+        anywhere = []
+        for finder, spans in self._patterns.find(message.text):
+            if spans:
+                column = self._columns.find([_column_name(finder)])
+                anywhere += column
+                runs = (range(bisect_right(ends, start), bisect_left(starts, end)) for start, end in spans)
+                for token in {token for run in runs for token in run}:
+                    flags[token] += column
+                    names[token].append(finder.name)
+        width = len(self._columns)
+        message.set(TOKEN_PATTERNS, names)
+        message.features.append(Features(self.alias, counts(flags, width), counts([anywhere], width)))
+
+    def state(self) -> tuple[Json, Arrays]:
+        return {"patterns": self._patterns.to_json(), "columns": self._columns.names}, {}
+
+    def restore(self, state: Json, arrays: Arrays) -> None:
+        self._patterns, self._columns = (
+            Patterns(state["patterns"], self.options),
+            FeatureIndex(state["columns"]),
+        )
+
+
+def _column_name(finder: Expression | Lookup) -> str:
+    return f"{finder.name} {finder.pattern.pattern}" if isinstance(finder, Expression) else finder.name
+
+
+@nlu_components.register("RegexEntityExtractor")
+class RegexEntityExtractor(kinds.EntityExtractor):
+    class Options(kinds.EntityExtractor.Options, PatternOptions):
+        case_sensitive: bool = Field(False, description="Whether case must match.")
+
+    def uses(self) -> set[DataPart]:
+        return self.options.data_parts()
+
+    def train(self, training_data: TrainingData, config: PipelineConfig, **context: Any) -> None:
+        self._patterns = Patterns.of(training_data, self.options, names=training_data.entities)
+        if not self._patterns.finders:
+            logger.warning(
+                "%s will find nothing: no regex or lookup table has the name of an annotated entity.",
+                self.name,
+            )
+        elif unused := training_data.pattern_names(self.uses()) - training_data.entities.keys():
+            logger.warning(
+                "%s does not seek %s, as no example has such an entity.", self.name, listed(unused)
+            )
+
+    def process(self, message: Message, **context: Any) -> None:
+        text = message.text
+        found = sorted(
+            {(*span, finder.name) for finder, spans in self._patterns.find(text) for span in spans}
+        )
+        entities = (
+            {"entity": name, "start": start, "end": end, "value": text[start:end]}
+            for start, end, name in found
+        )
+        add_entities(message, entities, self.name)
+
+    def state(self) -> tuple[Json, Arrays]:
+        return {"patterns": self._patterns.to_json()}, {}
+
+    def restore(self, state: Json, arrays: Arrays) -> None:
+        self._patterns = Patterns(state["patterns"], self.options)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from onmtlite.errors import UserError
 from onmtlite.nlu import kinds
 from onmtlite.nlu.component import Component, DataPart
-from onmtlite.nlu.config.classes import spelling
+from onmtlite.nlu.config.building import spelling
 from onmtlite.nlu.pipeline_config import PipelineConfig, Step, language_code
 from onmtlite.nlu.training_data import TrainingData, listed
 
@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 _ANSWERING = (kinds.IntentClassifier, kinds.EntityExtractor)
 _KINDS: dict[type[Component], str] = {
-    kinds.Tokenizer: "a tokenizer",
+    kinds.WordTokenizer: "a tokenizer",
     kinds.Featurizer: "a featurizer",
     kinds.SparseFeaturizer: "a sparse featurizer",
     kinds.DenseFeaturizer: "a dense featurizer",
@@ -27,7 +27,7 @@ def check_pipeline(config: PipelineConfig, components: Sequence[Component]) -> N
     for position, (step, component) in enumerate(zip(config.pipeline, components, strict=True)):
         earlier = components[:position]
         _check_language(step, component, config.language)
-        if isinstance(component, kinds.Tokenizer) and _any_is(earlier, kinds.Tokenizer):
+        if isinstance(component, kinds.WordTokenizer) and _any_is(earlier, kinds.WordTokenizer):
             raise UserError(f"{step.where}{component.name} is a second tokenizer; keep only one.")
         for needed in component.required_components():
             if not _any_is(earlier, needed):
@@ -114,8 +114,7 @@ def _warn_of_rivals(extractors: Sequence[Component], data: TrainingData) -> None
     advice = "Where they agree, the earlier one's entity is kept; elsewhere you get both."
     if len(learners) > 1 and data.entities:
         logger.warning("%s learn the same entities. %s", " and ".join(learners), advice)
-    patterns = {"regexes": data.regex_features, "lookups": data.lookup_tables}
     for extractor in extractors:
-        names = {pattern["name"] for part in extractor.uses() for pattern in patterns.get(part, [])}
+        names = data.pattern_names(extractor.uses())
         if learners and extractor.name not in learners and (shared := names & data.entities.keys()):
             logger.warning("%s and %s both find %s. %s", extractor.name, learners[0], listed(shared), advice)

@@ -4,8 +4,7 @@ import logging
 from dataclasses import replace
 
 from onmtlite.errors import UserError, suggestion
-from onmtlite.nlu.components.defaults import default_pipeline
-from onmtlite.nlu.pipeline_config import Step
+from onmtlite.nlu.pipeline_config import Step, default_pipeline
 
 logger = logging.getLogger(__name__)
 

@@ -44,7 +44,7 @@ def cross_validate(
 
 
 @dataclass
-class Comparison:
+class ConfigComparison:
     sizes: list[int]  # of the training data, for each percentage
     scores: dict[str, list[list[float]]]  # the F1 of intents, by config, run and percentage
 
@@ -56,12 +56,12 @@ def compare(
     percentages: Sequence[int],
     seed: int,
     **context: Any,
-) -> Comparison:
+) -> ConfigComparison:
     """Each run tests on another fifth of the data, and leaves each percentage of the rest out of training."""
     for name, config in configs.items():
         if not _check(config, data):
             raise UserError(f"Configs are compared by their intents, but {name} learns none.")
-    comparison = Comparison([], {name: [[] for _ in range(runs)] for name in configs})
+    comparison = ConfigComparison([], {name: [[] for _ in range(runs)] for name in configs})
     for run in range(runs):
         whole, test = split(data, _TRAINING_FRACTION, seed + run)
         parts = [split(whole, 1 - share / 100, seed + run)[0] if share else whole for share in percentages]

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from onmtlite.nlu.evaluation import plots
-from onmtlite.nlu.evaluation.outcomes import Evaluation, Outcome
-from onmtlite.nlu.evaluation.scores import report
+from onmtlite.nlu.evaluation.outcomes import Evaluation, Outcome, report
 from onmtlite.nlu.formats.text import write_text
 from onmtlite.nlu.message import FALLBACK_INTENT
 

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from onmtlite.errors import BadLine, suggestion
-from onmtlite.nlu.formats.json_tree import strict_decoder
+from onmtlite.nlu.formats.json_tree import StrictDecoder
 from onmtlite.nlu.message import Entity
 
 _KEYS = ("entity", "role", "group", "value")
@@ -15,7 +15,7 @@ _SPAN = re.compile(r"\[([^\[\]]+)\](?=[(\[{])")
 _SHORT_LABEL = re.compile(r"\(([^():\[]*)(?::([^)]*))?\)")
 _SHORT_NAME = re.compile(r"[^():\[]+")
 _NEAR_MISS = re.compile(r'\]\s*+[({（]|\{\s*+"entity"|\[[^\[\]]*[)}][({]|】[(（]')
-_DECODER = strict_decoder()
+_DECODER = StrictDecoder()
 
 
 def parse(line: str) -> tuple[str, list[Entity]]:

@@ -9,7 +9,7 @@ from onmtlite.nlu.training_data import TrainingData
 
 
 @dataclass
-class Block:
+class DataBlock:
     kind: str
     name: str
     metadata: Any = None
@@ -17,13 +17,13 @@ class Block:
     item_metadata: dict[int, Any] = field(default_factory=dict)  # by position
 
 
-def blocks_of(data: TrainingData) -> list[Block]:
+def blocks_of(data: TrainingData) -> list[DataBlock]:
     """Synonyms follow the examples, so that they win over annotations when read again."""
-    blocks: dict[tuple[str, str, str], Block] = {}
+    blocks: dict[tuple[str, str, str], DataBlock] = {}
 
-    def block(kind: str, name: str, metadata: Any = None) -> Block:
+    def block(kind: str, name: str, metadata: Any = None) -> DataBlock:
         key = (kind, name, json.dumps(metadata) if metadata else "")
-        return blocks.setdefault(key, Block(kind, name, metadata))
+        return blocks.setdefault(key, DataBlock(kind, name, metadata))
 
     for example in data.intent_examples:
         metadata = example.get("metadata", {})

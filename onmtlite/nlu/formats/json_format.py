@@ -6,7 +6,7 @@ from typing import Any
 from onmtlite.errors import suggestion
 from onmtlite.nlu.formats import json_tree
 from onmtlite.nlu.formats.collector import Collector
-from onmtlite.nlu.formats.json_tree import Record
+from onmtlite.nlu.formats.json_tree import JsonObject
 from onmtlite.nlu.message import Message
 from onmtlite.nlu.training_data import TrainingData
 
@@ -15,12 +15,17 @@ _EXAMPLES = ("common_examples", "intent_examples", "entity_examples")  # the las
 _LISTS = (*_EXAMPLES, "entity_synonyms", "regex_features", "lookup_tables")
 
 
+def mentions_root(text: str) -> bool:
+    return f'"{_ROOT}"' in text
+
+
 def read(text: str, file: str, collector: Collector) -> None:
-    root = json_tree.parse(text, file)
-    if not isinstance(root, Record) or _ROOT not in root:
+    # Other programs' files are not parsed at all, as they may be JSON lines.
+    root = json_tree.parse(text, file) if mentions_root(text) else None
+    if not isinstance(root, JsonObject) or _ROOT not in root:
         collector.warn(f"{file}:1", f'the file is skipped, as it has no "{_ROOT}".')
         return
-    lists: Record = root.field(_ROOT, dict)
+    lists: JsonObject = root.field(_ROOT, dict)
     for key in lists.keys() - _LISTS:
         raise lists.error(f'"{_ROOT}" has no list "{key}".{suggestion(key, _LISTS)}')
     for key in _EXAMPLES:
@@ -38,13 +43,13 @@ def read(text: str, file: str, collector: Collector) -> None:
             collector.add_lookup(table.place, _name(table, "name"), table.each("elements", str))
 
 
-def _name(record: Record, key: str) -> str:
+def _name(record: JsonObject, key: str) -> str:
     if not (name := record.field(key, str).strip()):
         raise record.error(f'"{key}" is empty.')
     return name
 
 
-def _read_example(example: Record, collector: Collector) -> None:
+def _read_example(example: JsonObject, collector: Collector) -> None:
     entities = [
         entity | {"start": entity.field("start", int), "end": entity.field("end", int)}
         for entity in example.each("entities", dict)

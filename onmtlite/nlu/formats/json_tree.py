@@ -1,17 +1,18 @@
 """JSON whose objects know their lines."""
 
 import json
-import re
+from collections.abc import Callable
+from functools import partial
+from json.scanner import py_make_scanner  # type: ignore[attr-defined]
 from typing import Any
 
 from onmtlite.errors import UserError
 from onmtlite.options.yaml_nodes import MAX_DEPTH
 
-_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]')
 _KINDS = {str: "text", int: "a whole number", list: "a list", dict: "an object"}
 
 
-class Record(dict[str, Any]):
+class JsonObject(dict[str, Any]):
     place = ""
 
     def error(self, problem: str) -> UserError:
@@ -40,40 +41,49 @@ def _finite(number: str) -> float:
     return value
 
 
-def strict_decoder(**hooks: Any) -> json.JSONDecoder:
-    return json.JSONDecoder(parse_constant=_finite, parse_float=_finite, **hooks)
+class StrictDecoder(json.JSONDecoder):
+    """Refuses NaN and the infinities, which Python's decoder would accept."""
+
+    def __init__(self, **hooks: Any) -> None:
+        super().__init__(parse_constant=_finite, parse_float=_finite, **hooks)
 
 
-def parse(text: str, file: str) -> Any:
-    lines = iter(_object_lines(text, file))
+class _PlacingDecoder(StrictDecoder):
+    """The standard scanner, in its Python version, calls back with the offset of each object and array."""
 
-    def record(pairs: list[tuple[str, Any]]) -> Record:
-        made = Record(pairs)
-        made.place = f"{file}:{next(lines)}"
+    parse_object: Callable[..., tuple[Any, int]]
+    parse_array: Callable[..., tuple[Any, int]]
+
+    def __init__(self, file: str) -> None:
+        super().__init__(object_pairs_hook=self._object)
+        self._file, self._line, self._offset = file, 1, 0
+        self._open: list[str] = []  # the places of the unfinished objects and arrays
+        self.parse_object = partial(self._nested, self.parse_object)
+        self.parse_array = partial(self._nested, self.parse_array)
+        self.scan_once = py_make_scanner(self)
+
+    def _nested(self, parse: Callable[..., Any], start: tuple[str, int], *rest: Any) -> tuple[Any, int]:
+        text, offset = start
+        self._line, self._offset = self._line + text.count("\n", self._offset, offset), offset
+        self._open.append(f"{self._file}:{self._line}")
+        if len(self._open) > MAX_DEPTH:
+            raise UserError(f"{self._open[-1]}: nested more than {MAX_DEPTH} levels deep.")
+        parsed = parse(start, *rest)
+        self._open.pop()
+        return parsed
+
+    def _object(self, pairs: list[tuple[str, Any]]) -> JsonObject:
+        made = JsonObject(pairs)
+        made.place = self._open[-1]
         if len(made) < len(pairs):
             raise made.error("this object has a key twice.")
         return made
 
+
+def parse(text: str, file: str) -> Any:
     try:
-        return strict_decoder(object_pairs_hook=record).decode(text)
+        return _PlacingDecoder(file).decode(text)
     except json.JSONDecodeError as error:
         raise UserError(f"{file}:{error.lineno}: not valid JSON: {error.msg}.") from None
     except ValueError as error:
         raise UserError(f"{file}: not valid JSON: {error}.") from None
-
-
-def _object_lines(text: str, file: str) -> list[int]:
-    """The line on which each object opens, in the order in which they close, as the decoder makes them."""
-    lines, unclosed, line, counted = [], [], 1, 0
-    for found in _STRING_OR_BRACKET.finditer(text):
-        if (mark := found[0]) in "[{":
-            line += text.count("\n", counted, found.start())
-            counted = found.start()
-            unclosed.append(line)
-            if len(unclosed) > MAX_DEPTH:
-                raise UserError(f"{file}:{line}: nested more than {MAX_DEPTH} levels deep.")
-        elif mark in "]}" and unclosed:
-            opened = unclosed.pop()
-            if mark == "}":
-                lines.append(opened)
-    return lines

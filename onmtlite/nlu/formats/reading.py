@@ -22,9 +22,7 @@ READERS: dict[str, Callable[[str, str, Collector], None]] = {
     "md": markdown_format.read,
 }
 _YAML_SECTION = re.compile(r"^[\"']?(nlu|responses|stories|rules)[\"']? *:", re.IGNORECASE | re.MULTILINE)
-_JSON_START = re.compile(r"\s*\{")
-_JSON_LIST_OR_LINES = re.compile(r"\s*+(\[|\{.*\}\s*\{)")
-_JSON_ROOT = '"rasa_nlu_data"'
+_JSON_START = re.compile(r"\s*[{\[]")
 
 
 def load_data(paths: PathLike | Iterable[PathLike], encoding: str = "utf-8") -> TrainingData:
@@ -58,9 +56,7 @@ def files_in(paths: Iterable[str]) -> Iterator[str]:
 
 
 def read_into(collector: Collector, text: str, name: str) -> None:
-    if name.lower().endswith(".json") and _JSON_LIST_OR_LINES.match(text) and _JSON_ROOT not in text:
-        collector.warn(f"{name}:1", f"the file is skipped, as it has no {_JSON_ROOT}.")
-    elif text.strip():
+    if text.strip():
         READERS[format_of(text, name)](text, name, collector)
 
 
@@ -71,6 +67,6 @@ def format_of(text: str, name: str) -> str:
         return "json"
     if _YAML_SECTION.search(text):
         return "yaml"
-    if suffix != "md" and _JSON_ROOT in text:
+    if suffix != "md" and json_format.mentions_root(text):
         return "json"
     return "md" if suffix == "md" or markdown_format.HEADING.search(text) else "yaml"

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from onmtlite.errors import suggestion
-from onmtlite.nlu.formats.blocks import Block, blocks_of
+from onmtlite.nlu.formats.blocks import DataBlock, blocks_of
 from onmtlite.nlu.formats.collector import KINDS, Collector
 from onmtlite.nlu.training_data import TrainingData
 from onmtlite.options import yaml_nodes
@@ -117,7 +117,7 @@ def _variant(variant: Node, name: str) -> dict[str, Any]:
     }
 
 
-class _Dumper(yaml.SafeDumper):
+class _DataDumper(yaml.SafeDumper):
     """Quotes what either YAML 1.1 or 1.2 would not read as text."""
 
     def ignore_aliases(self, data: Any) -> bool:
@@ -132,17 +132,17 @@ class _Dumper(yaml.SafeDumper):
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
-_Dumper.add_representer(str, _Dumper.represent_text)
+_DataDumper.add_representer(str, _DataDumper.represent_text)
 
 
 def write(data: TrainingData) -> str:
     document: dict[str, Any] = {"version": "3.1", "nlu": [_written(block) for block in blocks_of(data)]}
     if data.responses:
         document["responses"] = data.responses
-    return yaml.dump(document, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=sys.maxsize)
+    return yaml.dump(document, Dumper=_DataDumper, allow_unicode=True, sort_keys=False, width=sys.maxsize)
 
 
-def _written(block: Block) -> dict[str, Any]:
+def _written(block: DataBlock) -> dict[str, Any]:
     head = {block.kind: block.name, **({"metadata": block.metadata} if block.metadata else {})}
     if not block.item_metadata and not any("\n" in item for item in block.items):
         return head | {"examples": "".join(f"- {item}\n" for item in block.items)}

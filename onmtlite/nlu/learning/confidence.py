@@ -8,9 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from onmtlite.nlu.learning.pieces import Piece
-from onmtlite.nlu.learning.probabilities import softmax
-from onmtlite.nlu.learning.words import word
+from onmtlite.nlu.learning.numerics import softmax
+from onmtlite.nlu.learning.subtokens import Subtoken, word
 from onmtlite.nlu.message import TOKEN_PATTERNS, Entity, Message
 
 _SHARPNESS = 4.0
@@ -22,7 +21,7 @@ _SPELLING_COST_WITH_VECTORS = 0.5  # pretrained ones may know the words that the
 
 
 @dataclass(frozen=True)
-class Judge:
+class ConfidenceModel:
     """Knows how much training there was, and which words and spellings it saw."""
 
     examples: int
@@ -30,37 +29,37 @@ class Judge:
     trigrams: frozenset[str]
 
     @classmethod
-    def of(cls, sentences: Sequence[Iterable[Piece]]) -> Self:
+    def of(cls, sentences: Sequence[Iterable[Subtoken]]) -> Self:
         words = frozenset(map(word, chain.from_iterable(sentences)))
         return cls(len(sentences), words, frozenset(chain.from_iterable(map(_trigrams, words))))
 
     def probabilities(self, margins: np.ndarray, deep_scores: np.ndarray) -> np.ndarray:
-        """Given that the text has one of the labels. The network earns its say with data."""
+        """Given that the text has one of the labels. The network counts for more, the more data there was."""
         deep_weight = min(0.006 * math.sqrt(self.examples), 0.3)
         return softmax(_SHARPNESS * (margins.astype(np.float64) + deep_weight * deep_scores))
 
     def in_scope(
-        self, margins: np.ndarray, message: Message, pieces: Sequence[Piece], entities: Iterable[Entity]
+        self, margins: np.ndarray, message: Message, subtokens: Sequence[Subtoken], entities: Iterable[Entity]
     ) -> float:
         """The chance that the text has any of the labels."""
         named = {at for entity in entities for at in range(entity["start"], entity["end"])}
-        new = self._new(message, pieces)
-        new_share = sum(_NEW_IN_ENTITY if piece.start in named else 1 for piece in new) / len(pieces)
+        new = self._new(message, subtokens)
+        new_share = sum(_NEW_IN_ENTITY if subtoken.start in named else 1 for subtoken in new) / len(subtokens)
         excess = (
             float(margins.max()) - self._doubtful_margin(len(margins)) - _MARGIN_FOR_NEW_WORDS * new_share
         )
-        strangeness = sum(self._strangeness(word(piece)) for piece in new) / len(pieces)
+        strangeness = sum(self._strangeness(word(subtoken)) for subtoken in new) / len(subtokens)
         return (1 + math.tanh(_STEEPNESS * excess / 2)) / 2 * _discount(message, strangeness)
 
-    def familiarity(self, message: Message, pieces: Sequence[Piece]) -> float:
+    def familiarity(self, message: Message, subtokens: Sequence[Subtoken]) -> float:
         """The same chance where there are no margins, so that every new word must count."""
-        doubts = ((1 + self._strangeness(word(piece))) / 2 for piece in self._new(message, pieces))
-        return _discount(message, sum(doubts) / len(pieces))
+        doubts = ((1 + self._strangeness(word(subtoken))) / 2 for subtoken in self._new(message, subtokens))
+        return _discount(message, sum(doubts) / len(subtokens))
 
-    def _new(self, message: Message, pieces: Sequence[Piece]) -> list[Piece]:
+    def _new(self, message: Message, subtokens: Sequence[Subtoken]) -> list[Subtoken]:
         """What a regex or a lookup table matches is as good as known."""
         matched = {token for token, names in enumerate(message.get(TOKEN_PATTERNS, ())) if names}
-        return [piece for piece in pieces if word(piece) not in self.words and piece.token not in matched]
+        return [own for own in subtokens if word(own) not in self.words and own.token not in matched]
 
     def _doubtful_margin(self, labels: int) -> float:
         """Margins grow with the examples of each label, and shrink with the number of rivals."""

@@ -20,7 +20,7 @@ class Posterior:
 
 
 def forward_backward(emissions: np.ndarray, transitions: np.ndarray, lengths: np.ndarray) -> Posterior:
-    """Works on probabilities, rescaled at each position, so that a step is one matrix product."""
+    """Works on probabilities, rescaled at each position, so that a step is one matmul."""
     peaks, potentials = emissions.max(axis=1), _potentials(emissions)
     factors = np.exp(transitions, dtype=np.float64)
     between, opening, closing = factors[:-1, :-1], factors[-1, :-1], factors[:-1, -1]
@@ -68,7 +68,7 @@ def moves_of(tags: np.ndarray, lengths: np.ndarray, edge: int) -> tuple[np.ndarr
     return np.insert(tags, ends - lengths, edge), np.insert(tags, ends, edge)
 
 
-class Chain:
+class CrfDecoder:
     """Fixed transitions, made ready for tagging one sequence at a time."""
 
     def __init__(self, transitions: np.ndarray) -> None:

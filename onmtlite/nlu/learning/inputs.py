@@ -1,4 +1,4 @@
-"""What the network reads of a piece: its own description, and the features of the token around it."""
+"""What the network reads of a subtoken: its own description, and the features of the token around it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,18 +8,17 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_matrix, hstack
 
-from onmtlite.nlu.learning import words
-from onmtlite.nlu.learning.lessons import Lessons
-from onmtlite.nlu.learning.pieces import Piece
-from onmtlite.nlu.learning.sparse import Columns, is_dense, stack
+from onmtlite.nlu.learning.features import FeatureIndex, is_dense, stack
+from onmtlite.nlu.learning.subtokens import Subtoken, own_features
+from onmtlite.nlu.learning.tags import TaggedSentences
 from onmtlite.nlu.message import Matrix
 
 
 @dataclass(frozen=True)
-class Block:
+class FeatureBlock:
     """One featurizer's share of the input."""
 
-    origin: int  # the featurizer's number, or -1 for the pieces' descriptions
+    origin: int  # the featurizer's number, or -1 for the subtokens' descriptions
     is_dense: bool
     width: int
     scale: float  # gives a typical row the length 1
@@ -38,17 +37,17 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Inputs:
-    descriptions: Columns
-    blocks: list[Block]  # the descriptions', then each featurizer's
+class InputFeatures:
+    descriptions: FeatureIndex
+    blocks: list[FeatureBlock]  # the descriptions', then each featurizer's
 
     @classmethod
-    def fit(cls, lessons: Lessons, previous: Self | None) -> Self:
-        known = previous.descriptions if previous else Columns()
-        descriptions = known.extended(chain.from_iterable(_descriptions(lessons.sentences)))
+    def fit(cls, data: TaggedSentences, previous: Self | None) -> Self:
+        known = previous.descriptions if previous else FeatureIndex()
+        descriptions = known.extended(chain.from_iterable(_descriptions(data.sentences)))
         olds = {block.origin: block for block in previous.blocks} if previous else {}
-        blocks = map(Block.of, lessons.origins, lessons.tokens, map(olds.get, lessons.origins))
-        return cls(descriptions, [Block(-1, False, len(descriptions), 1.0), *blocks])
+        blocks = map(FeatureBlock.of, data.origins, data.tokens, map(olds.get, data.origins))
+        return cls(descriptions, [FeatureBlock(-1, False, len(descriptions), 1.0), *blocks])
 
     def growth(self, previous: Self, dense: bool) -> tuple[list[int], list[int]]:
         """The old and the new widths of the sparse blocks, or of the dense ones."""
@@ -56,24 +55,24 @@ class Inputs:
         blocks = [block for block in self.blocks if block.is_dense == dense]
         return [olds.get(block.origin, 0) for block in blocks], [block.width for block in blocks]
 
-    def matrices(self, lessons: Lessons) -> tuple[csr_matrix, np.ndarray]:
-        """The sparse and the dense features of all pieces, for training."""
-        sentences, tokens, rows = lessons.sentences, lessons.tokens, lessons.token_rows
+    def matrices(self, data: TaggedSentences) -> tuple[csr_matrix, np.ndarray]:
+        """The sparse and the dense features of all subtokens, for training."""
+        sentences, tokens, rows = data.sentences, data.tokens, data.token_rows
         sparse, dense = [self.descriptions.count(_descriptions(sentences))], [np.zeros((len(rows), 0), "f")]
         for block, matrix in zip(self.blocks[1:], tokens, strict=True):
-            nothing = np.zeros((1, block.width), np.float32)  # row -1, for pieces outside any token
+            nothing = np.zeros((1, block.width), np.float32)  # row -1, for subtokens outside any token
             own = stack([matrix, nothing if block.is_dense else csr_matrix(nothing)])[rows]
             own *= block.scale
             (dense if block.is_dense else sparse).append(own)
         return csr_matrix(hstack(sparse), dtype=np.float32), np.hstack(dense, dtype=np.float32)
 
     def embed(
-        self, pieces: Sequence[Piece], tokens: list[Matrix], sparse: np.ndarray, dense: np.ndarray
+        self, subtokens: Sequence[Subtoken], tokens: list[Matrix], sparse: np.ndarray, dense: np.ndarray
     ) -> np.ndarray:
         """One sentence's `matrices` times those two weights, without building the matrices."""
         weights, done = {False: sparse, True: dense}, {False: len(self.descriptions), True: 0}
-        x = self.descriptions.product(words.descriptions(pieces), sparse)
-        rows = np.array([piece.token for piece in pieces])
+        x = self.descriptions.matmul(own_features(subtokens), sparse)
+        rows = np.array([subtoken.token for subtoken in subtokens])
         from_tokens: Any = 0.0
         for block, matrix in zip(self.blocks[1:], tokens, strict=True):
             first = done[block.is_dense]
@@ -88,8 +87,10 @@ class Inputs:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(Columns(stored["descriptions"]), [Block(**block) for block in stored["blocks"]])
+        return cls(
+            FeatureIndex(stored["descriptions"]), [FeatureBlock(**block) for block in stored["blocks"]]
+        )
 
 
-def _descriptions(sentences: Sequence[Sequence[Piece]]) -> Iterator[list[str]]:
-    return chain.from_iterable(map(words.descriptions, sentences))
+def _descriptions(sentences: Sequence[Sequence[Subtoken]]) -> Iterator[list[str]]:
+    return chain.from_iterable(map(own_features, sentences))

@@ -7,24 +7,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from onmtlite.nlu.component import Arrays
-from onmtlite.nlu.learning.blocks import sentence_blocks, token_block_origins, token_blocks
-from onmtlite.nlu.learning.confidence import Judge
-from onmtlite.nlu.learning.crf import Chain
-from onmtlite.nlu.learning.deep import DeepModel
-from onmtlite.nlu.learning.lessons import Lessons
-from onmtlite.nlu.learning.one_thread import one_blas_thread
-from onmtlite.nlu.learning.pieces import Cutter
-from onmtlite.nlu.learning.recipe import Plan, Shape
-from onmtlite.nlu.learning.storage import prefixed, under
-from onmtlite.nlu.learning.tags import NO_TARGET, Scheme
-from onmtlite.nlu.learning.wide import WideClassifier
-from onmtlite.nlu.learning.wide_tagger import WideTagger
+from onmtlite.nlu.component import Arrays, prefixed, unprefixed
+from onmtlite.nlu.learning.confidence import ConfidenceModel
+from onmtlite.nlu.learning.crf import CrfDecoder
+from onmtlite.nlu.learning.features import sentence_blocks, token_block_origins, token_blocks
+from onmtlite.nlu.learning.linear_crf import LinearTagger
+from onmtlite.nlu.learning.linear_svm import LinearSvm
+from onmtlite.nlu.learning.neural_model import FitSettings, NetworkConfig, NeuralModel
+from onmtlite.nlu.learning.numerics import one_blas_thread
+from onmtlite.nlu.learning.subtokens import SubtokenSplitter
+from onmtlite.nlu.learning.tags import NO_TARGET, TaggedSentences, TagScheme
 from onmtlite.nlu.message import Entity, Message
 
 
 @dataclass(frozen=True)
-class Task:
+class JointTask:
     examples: Sequence[Message]
     labels: Sequence[str | None]  # of each example
     finds_entities: bool
@@ -34,70 +31,75 @@ class Task:
 
 @dataclass(frozen=True)
 class JointModel:
+    """Adds the scores of linear models and of a network, as they make different mistakes."""
+
     labels: list[str]
-    cutter: Cutter
-    wide: WideClassifier | None
-    tagger: WideTagger | None
-    deep: DeepModel
-    judge: Judge
+    splitter: SubtokenSplitter
+    wide: LinearSvm | None
+    tagger: LinearTagger | None
+    deep: NeuralModel
+    confidence: ConfidenceModel
 
     @classmethod
-    def fit(cls, task: Task, shape: Shape, plan: Plan, previous: Self | None = None) -> Self:
+    def fit(
+        cls, task: JointTask, config: NetworkConfig, settings: FitSettings, previous: Self | None = None
+    ) -> Self:
         """The network goes on from `previous`. The SVM has only one optimum, so it starts anew."""
         names = list(dict.fromkeys([*(previous.labels if previous else ()), *filter(None, task.labels)]))
         numbers = {name: number for number, name in enumerate(names)}
         labels = np.array([numbers[label] if label else NO_TARGET for label in task.labels])
         annotated = task.examples if task.finds_entities else ()
-        cutter = Cutter.from_json(previous.cutter.to_json()) if previous else Cutter()
-        cutter.learn(annotated)
-        sentences = [cutter.cut(example) for example in task.examples]
+        splitter = SubtokenSplitter.from_json(previous.splitter.to_json()) if previous else SubtokenSplitter()
+        splitter.learn(annotated)
+        sentences = [splitter.split(example) for example in task.examples]
 
         wide = None
         if labelled := np.flatnonzero(labels != NO_TARGET).tolist():
             blocks = sentence_blocks([task.examples[number] for number in labelled], task.featurizers)
             own = [sentences[number] for number in labelled]
-            wide = WideClassifier.fit(blocks, own, labels[labelled], len(names))
+            wide = LinearSvm.fit(blocks, own, labels[labelled], len(names))
 
-        scheme = Scheme.of(annotated, task.bilou, previous.deep.scheme if previous else None)
+        scheme = TagScheme.of(annotated, task.bilou, previous.deep.scheme if previous else None)
         spans = list(map(scheme.spans, annotated, sentences)) or [[] for _ in sentences]
         token_counts = [len(example.tokens) for example in task.examples]
         tokens = token_blocks(task.examples, task.featurizers)
         origins = token_block_origins(task.examples[0], task.featurizers)
-        lessons = Lessons(sentences, spans, token_counts, labels, len(names), scheme, tokens, origins)
-        tagger = WideTagger.fit(lessons, f"{plan.title}'s linear tagger") if scheme.types else None
-        deep = DeepModel.fit(lessons, shape, plan, previous.deep if previous else None)
-        return cls(names, cutter, wide, tagger, deep, Judge.of(sentences))
+        data = TaggedSentences(sentences, spans, token_counts, labels, len(names), scheme, tokens, origins)
+        tagger = LinearTagger.fit(data, f"{settings.title}'s linear tagger") if scheme.types else None
+        deep = NeuralModel.fit(data, config, settings, previous.deep if previous else None)
+        return cls(names, splitter, wide, tagger, deep, ConfidenceModel.of(sentences))
 
     @one_blas_thread
     def predict(
         self, message: Message, featurizers: Collection[str], split_by_comma: bool | Mapping[str, bool] = True
     ) -> tuple[np.ndarray, list[Entity]]:
         """The confidence of each label, and the entities."""
-        pieces, tokens = self.cutter.cut(message), token_blocks([message], featurizers)
-        network, states = self.deep.network, self.deep.states(pieces, tokens)
+        subtokens, tokens = self.splitter.split(message), token_blocks([message], featurizers)
+        states = self.deep.encode(subtokens, tokens)
         probabilities, label, entities = np.zeros(len(self.labels)), NO_TARGET, []
         if self.wide:
-            margins = self.wide.margins(sentence_blocks([message], featurizers), pieces)
-            probabilities = self.judge.probabilities(margins, network.intent_scores(states))
+            margins = self.wide.margins(sentence_blocks([message], featurizers), subtokens)
+            probabilities = self.confidence.probabilities(margins, self.deep.intent_scores(states))
             label = int(probabilities.argmax())
         if self.tagger:
-            scores = network.piece_scores(states, probabilities.astype(np.float32))
-            scores = (scores + self.tagger.scores(pieces, tokens, label)) / 2
-            entities = self.deep.scheme.entities(message.text, pieces, scores, self._chain, split_by_comma)
+            scores = self.deep.tag_scores(states, probabilities.astype(np.float32))
+            scores = (scores + self.tagger.scores(subtokens, tokens, label)) / 2
+            scheme = self.deep.scheme
+            entities = scheme.entities(message.text, subtokens, scores, self._decoder, split_by_comma)
         if self.wide:
-            probabilities *= self.judge.in_scope(margins, message, pieces, entities)
+            probabilities *= self.confidence.in_scope(margins, message, subtokens, entities)
         return probabilities, entities
 
     @cached_property
-    def _chain(self) -> Chain:
+    def _decoder(self) -> CrfDecoder:
         assert self.tagger
-        return self.deep.scheme.chain((self.deep.weights["transitions"] + self.tagger.crf.transitions) / 2)
+        return self.deep.scheme.decoder((self.deep.weights["transitions"] + self.tagger.crf.transitions) / 2)
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         state: dict[str, Any] = {
             "labels": self.labels,
-            "cutter": self.cutter.to_json(),
-            "judge": self.judge.to_json(),
+            "cutter": self.splitter.to_json(),
+            "judge": self.confidence.to_json(),
         }
         arrays: dict[str, np.ndarray] = {}
         for name in ("wide", "tagger", "deep"):
@@ -107,8 +109,9 @@ class JointModel:
 
     @classmethod
     def restore(cls, state: dict[str, Any], arrays: Arrays) -> Self:
-        wide = state["wide"] and WideClassifier.restore(state["wide"], under("wide", arrays))
-        tagger = state["tagger"] and WideTagger.restore(state["tagger"], under("tagger", arrays))
-        deep = DeepModel.restore(state["deep"], under("deep", arrays))
-        cutter, judge = Cutter.from_json(state["cutter"]), Judge.from_json(state["judge"])
-        return cls(list(state["labels"]), cutter, wide, tagger, deep, judge)
+        wide = state["wide"] and LinearSvm.restore(state["wide"], unprefixed("wide", arrays))
+        tagger = state["tagger"] and LinearTagger.restore(state["tagger"], unprefixed("tagger", arrays))
+        deep = NeuralModel.restore(state["deep"], unprefixed("deep", arrays))
+        splitter = SubtokenSplitter.from_json(state["cutter"])
+        confidence = ConfidenceModel.from_json(state["judge"])
+        return cls(list(state["labels"]), splitter, wide, tagger, deep, confidence)

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from onmtlite.nlu.component import Arrays
-from onmtlite.nlu.learning.probabilities import softmax
+from onmtlite.nlu.learning.numerics import softmax
 from onmtlite.nlu.message import Matrix
 
 KERNELS = ("linear", "rbf", "poly", "sigmoid")
-_SHARPNESS = 4.0  # a label that wins all its duels by the full margin gets nearly all the confidence
+_SHARPNESS = 4.0  # a label that beats every other by the full margin gets nearly all the confidence
 
 
 class KernelSvm:
@@ -27,7 +27,7 @@ class KernelSvm:
         features: Matrix,
         labels: np.ndarray,
         grid: Mapping[str, Sequence[Any]],
-        most_folds: int,
+        max_folds: int,
         scoring: str,
     ) -> Self:
         from sklearn.model_selection import GridSearchCV
@@ -38,7 +38,7 @@ class KernelSvm:
             return cls.of(
                 model.set_params(**{name: own[0] for name, own in grid.items()}).fit(features, labels)
             )
-        folds = max(2, min(most_folds, rarest // 5))
+        folds = max(2, min(max_folds, rarest // 5))
         search = GridSearchCV(model, dict(grid), cv=folds, scoring=scoring, error_score="raise")
         return cls.of(search.fit(features, labels).best_estimator_)
 
@@ -57,21 +57,19 @@ class KernelSvm:
         }
         return cls({name: np.ascontiguousarray(array) for name, array in arrays.items()})
 
-    def duels(self, features: Matrix) -> np.ndarray:
+    def pairwise_margins(self, features: Matrix) -> np.ndarray:
         """[messages, labels, labels]: the margin by which the row's label beats the column's."""
         counts, duals = self.arrays["counts"], self.arrays["duals"]
-        weighted = (
-            self._kernel(csr_matrix(features).toarray())[:, None] * duals
-        )  # [messages, labels - 1, vectors]
+        weighted = self._kernel(csr_matrix(features).toarray())[:, None] * duals  # [.., labels - 1, vectors]
         sums = np.add.reduceat(weighted, counts.cumsum() - counts, axis=2)
         first, second = np.triu_indices(len(counts), 1)
-        duels = np.zeros((len(sums), len(counts), len(counts)))
-        duels[:, first, second] = sums[:, second - 1, first] + sums[:, first, second] + self.arrays["bias"]
-        return duels - duels.swapaxes(1, 2)
+        margins = np.zeros((len(sums), len(counts), len(counts)))
+        margins[:, first, second] = sums[:, second - 1, first] + sums[:, first, second] + self.arrays["bias"]
+        return margins - margins.swapaxes(1, 2)
 
     def probabilities(self, features: Matrix) -> np.ndarray:
-        """A label's confidence goes by its chance of winning every duel."""
-        return softmax(-np.logaddexp(0, -_SHARPNESS * self.duels(features)).sum(axis=2))
+        """A label's confidence goes by its chance of beating every other label."""
+        return softmax(-np.logaddexp(0, -_SHARPNESS * self.pairwise_margins(features)).sum(axis=2))
 
     def _kernel(self, rows: np.ndarray) -> np.ndarray:
         kind, gamma = self.arrays["kernel"]

@@ -1,8 +1,9 @@
 """A CRF whose scores are linear in sparse features, trained with L1 and L2 penalties."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from itertools import chain
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_matrix
@@ -10,28 +11,35 @@ from threadpoolctl import threadpool_limits
 
 from onmtlite.nlu.component import Arrays
 from onmtlite.nlu.learning.crf import moves_of, negative_log_likelihood
-from onmtlite.nlu.learning.probabilities import log_softmax
+from onmtlite.nlu.learning.features import FeatureIndex, is_dense
+from onmtlite.nlu.learning.numerics import log_softmax
 from onmtlite.nlu.learning.progress import Progress
-from onmtlite.nlu.learning.tags import NO_TARGET, Scheme
+from onmtlite.nlu.learning.subtokens import Subtoken, context_features
+from onmtlite.nlu.learning.tags import NO_TARGET, TaggedSentences, TagScheme
+from onmtlite.nlu.message import Matrix
 
 _SENTENCES_AT_ONCE = 128
 _RARE = 3
 
+L2_PENALTY = 0.1
+ITERATIONS = 20
+MAX_FLAGS = 256  # a sparse featurizer with no more columns gives flags, such as those of lookup tables
+
 
 @dataclass(frozen=True)
-class TaggedPieces:
-    features: csr_matrix  # [pieces, features]
-    targets: np.ndarray  # [pieces, 3]: tag, role and group
+class CrfExamples:
+    features: csr_matrix  # [subtokens, features]
+    targets: np.ndarray  # [subtokens, 3]: tag, role and group
     lengths: np.ndarray  # [sentences]
 
-    def chunks(self) -> Iterator["TaggedPieces"]:
+    def chunks(self) -> Iterator["CrfExamples"]:
         """Each of sentences of like length, as the CRF loops over the longest."""
         rows = np.split(np.arange(len(self.targets)), self.lengths.cumsum()[:-1])
         by_length = np.argsort(self.lengths, kind="stable")
         for first in range(0, len(by_length), _SENTENCES_AT_ONCE):
             sentences = by_length[first : first + _SENTENCES_AT_ONCE]
             own = np.concatenate([rows[sentence] for sentence in sentences])
-            yield TaggedPieces(self.features[own], self.targets[own], self.lengths[sentences])
+            yield CrfExamples(self.features[own], self.targets[own], self.lengths[sentences])
 
 
 @dataclass(frozen=True)
@@ -41,11 +49,11 @@ class LinearCrf:
 
     @classmethod
     def fit(
-        cls, data: TaggedPieces, scheme: Scheme, l1: float, l2: float, iterations: int, title: str
+        cls, data: CrfExamples, scheme: TagScheme, l1: float, l2: float, iterations: int, title: str
     ) -> Self:
         from scipy.optimize import Bounds, minimize
 
-        likelihood = Likelihood(data, scheme)
+        likelihood = CrfLikelihood(data, scheme)
         # The loss is far steeper along frequent features. In these units L-BFGS needs far fewer steps.
         size, units = likelihood.size, np.sqrt(_RARE / (_RARE + likelihood.counts))
 
@@ -59,10 +67,8 @@ class LinearCrf:
             penalty = l1 * float(units @ (halves[:size] + halves[size:]))
             return loss + penalty, np.append(l1 * units + gradient, l1 * units - gradient)
 
-        with (
-            threadpool_limits(1, "blas"),
-            Progress(title, iterations) as progress,
-        ):  # one thread repeats exactly
+        # One thread makes the result repeatable.
+        with threadpool_limits(1, "blas"), Progress(title, iterations) as progress:
             best = minimize(
                 halved if l1 else smooth,
                 np.zeros(2 * size if l1 else size),
@@ -91,10 +97,10 @@ class LinearCrf:
         return cls(weights, arrays["transitions"])
 
 
-class Likelihood:
+class CrfLikelihood:
     """The loss and its gradient for one vector: the weights at the places of `seen`, then the transitions."""
 
-    def __init__(self, data: TaggedPieces, scheme: Scheme) -> None:
+    def __init__(self, data: CrfExamples, scheme: TagScheme) -> None:
         self.scheme, self.seen = scheme, _seen_together(data, scheme)
         self.size = self.seen.nnz + scheme.forbidden.size
         self.counts = np.append(self.seen.data, _moves(data, scheme))  # how often each weight is right
@@ -122,7 +128,7 @@ class Likelihood:
         return total, gradient
 
     def _loss(
-        self, data: TaggedPieces, scores: np.ndarray, transitions: np.ndarray
+        self, data: CrfExamples, scores: np.ndarray, transitions: np.ndarray
     ) -> tuple[float, np.ndarray, np.ndarray]:
         """With its gradients for the scores and for the transitions."""
         emissions, *attributes = np.split(scores, np.cumsum(self.scheme.sizes[:-1]), axis=1)
@@ -140,14 +146,61 @@ class Likelihood:
         return loss, np.hstack(gradients), for_transitions
 
 
-def _moves(data: TaggedPieces, scheme: Scheme) -> np.ndarray:
+def _moves(data: CrfExamples, scheme: TagScheme) -> np.ndarray:
     counts = np.zeros(scheme.forbidden.shape)
     np.add.at(counts, moves_of(data.targets[:, 0], data.lengths, scheme.tag_count), 1)
     return counts
 
 
-def _seen_together(data: TaggedPieces, scheme: Scheme) -> csr_matrix:
+def _seen_together(data: CrfExamples, scheme: TagScheme) -> csr_matrix:
     rows, kinds = np.nonzero(data.targets != NO_TARGET)
     columns = data.targets[rows, kinds] + np.cumsum([0, *scheme.sizes])[kinds]
     wanted = csr_matrix((np.ones(len(rows)), (rows, columns)), shape=(len(data.targets), sum(scheme.sizes)))
     return csr_matrix(abs(data.features).T @ wanted)
+
+
+@dataclass(frozen=True)
+class LinearTagger:
+    """The linear half of DIETClassifier's tagger: a CRF over nearby words, the intent and flags."""
+
+    columns: FeatureIndex
+    crf: LinearCrf
+
+    @classmethod
+    def fit(cls, data: TaggedSentences, title: str) -> Self:
+        def rows() -> Iterator[list[str]]:
+            contexts = chain.from_iterable(map(context_features, data.sentences, data.labels.tolist()))
+            return _with_flags(contexts, data.tokens, data.token_rows)
+
+        columns, lengths = FeatureIndex(chain.from_iterable(rows())), data.lengths
+        targets = np.concatenate(list(map(data.scheme.targets, data.spans, lengths)))
+        examples = CrfExamples(columns.count(rows()), targets, lengths)
+        return cls(columns, LinearCrf.fit(examples, data.scheme, 0, L2_PENALTY, ITERATIONS, title))
+
+    def scores(self, subtokens: Sequence[Subtoken], tokens: list[Matrix], label: int) -> np.ndarray:
+        rows = _with_flags(
+            context_features(subtokens, label), tokens, [subtoken.token for subtoken in subtokens]
+        )
+        return self.columns.matmul(rows, self.crf.weights)
+
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        return {"columns": self.columns.names}, self.crf.arrays()
+
+    @classmethod
+    def restore(cls, state: dict[str, Any], arrays: Arrays) -> Self:
+        return cls(FeatureIndex(state["columns"]), LinearCrf.restore(arrays))
+
+
+def _with_flags(
+    rows: Iterable[list[str]], tokens: list[Matrix], token_rows: list[int]
+) -> Iterator[list[str]]:
+    narrow: dict[int, csr_matrix] = {
+        number: block
+        for number, block in enumerate(tokens)
+        if not is_dense(block) and block.shape[1] <= MAX_FLAGS
+    }
+    for names, token in zip(rows, token_rows, strict=True):
+        for number, block in narrow.items() if token >= 0 else ():
+            flags = block.indices[block.indptr[token] : block.indptr[token + 1]].tolist()
+            names += (f"flag {number} {flag}" for flag in flags)
+        yield names

@@ -1,6 +1,6 @@
-"""The network as it is trained. `frozen.py` runs the same computation on the trained weights.
+"""The network as it is trained. `NeuralModel` parses with the trained weights.
 
-Shapes: B sentences, N pieces, D width, I intents, and T scores of a piece, for its tags, roles and groups.
+Shapes: B sentences, N subtokens, D width, I intents, T scores of a subtoken (tags, then roles, then groups).
 """
 
 from dataclasses import dataclass
@@ -17,18 +17,18 @@ from onmtlite.models.encoders.base import Encoder
 from onmtlite.models.layers.dropout import Dropout
 from onmtlite.models.layers.linear import Linear
 from onmtlite.nlu.learning.crf import negative_log_likelihood
-from onmtlite.nlu.learning.recipe import Shape
-from onmtlite.nlu.learning.tags import NO_TARGET, Scheme
+from onmtlite.nlu.learning.neural_model import NetworkConfig
+from onmtlite.nlu.learning.tags import NO_TARGET, TagScheme
 from onmtlite.options import Config
 from onmtlite.registry import encoders
 
 INTENT_WEIGHT = 3.0  # a sentence has one intent but many tags
 LABEL_SMOOTHING = 0.1
-EMBEDDING_SPREAD = 0.03
+EMBEDDING_STD = 0.03
 
 
 @dataclass(frozen=True)
-class Batch:
+class SentenceBatch:
     sparse: csr_matrix  # [N, features]
     dense: np.ndarray  # [N, features]
     lengths: np.ndarray  # [B]
@@ -37,49 +37,48 @@ class Batch:
     targets: np.ndarray  # [N, 3]: tag, role and group
 
 
-def build_encoder(shape: Shape) -> Encoder:
-    settings = Config(shape.encoder_options)
-    return encoders.choose(shape.encoder_type, settings).build(shape.input_size)
+def build_encoder(config: NetworkConfig) -> Encoder:
+    return encoders.choose(config.encoder_type, Config(config.encoder_options)).build(config.input_size)
 
 
-class Network(nn.Module):
+class JointNetwork(nn.Module):
     def __init__(
-        self, shape: Shape, sparse_width: int, dense_width: int, intents: int, scheme: Scheme
+        self, config: NetworkConfig, sparse_width: int, dense_width: int, intents: int, scheme: TagScheme
     ) -> None:
         super().__init__()
         self.scheme, self.has_intents = scheme, intents > 1
-        self.sparse = nn.Parameter(EMBEDDING_SPREAD * torch.randn(sparse_width, shape.input_size))
-        self.dense = nn.Parameter(torch.zeros(dense_width, shape.input_size))
-        self.encoder = build_encoder(shape)
+        self.sparse = nn.Parameter(EMBEDDING_STD * torch.randn(sparse_width, config.input_size))
+        self.dense = nn.Parameter(torch.zeros(dense_width, config.input_size))
+        self.encoder = build_encoder(config)
         width = self.encoder.memory_shape.size
         self.intent = Linear(width, max(intents, 1))
         self.hint = nn.Parameter(torch.zeros(intents, width))
         self.mix = Linear(width, width)
         self.emission = Linear(width, sum(scheme.sizes))
         self.transitions = nn.Parameter(torch.zeros(scheme.forbidden.shape))
-        self.dropout = Dropout(shape.dropout)
+        self.dropout = Dropout(config.dropout)
 
-    def forward(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
-        """Scores of the intents [B, I], and of the pieces [N, T] if there are entities to find."""
+    def forward(self, batch: SentenceBatch) -> tuple[Tensor, Tensor | None]:
+        """Scores of the intents [B, I], and of the subtokens [N, T] if there are entities to find."""
         layout = Layout(batch.lengths, torch.device("cpu"))
-        x = _SparseProduct.apply(self.sparse, batch.sparse) + torch.from_numpy(batch.dense) @ self.dense
+        x = _SparseMatmul.apply(self.sparse, batch.sparse) + torch.from_numpy(batch.dense) @ self.dense
         states = self.encoder(Packed(self.dropout(x), layout)).states  # [N, D]
-        strongest = (layout.pad(states) + layout.bias[:, :, None]).max(dim=1).values  # [B, D]
-        intents = self.intent(self.dropout(strongest))
+        pooled = (layout.pad(states) + layout.bias[:, :, None]).max(dim=1).values  # [B, D]
+        intents = self.intent(self.dropout(pooled))
         if not self.scheme.types:
             return intents, None
         hints = (torch.from_numpy(batch.hints) @ self.hint)[layout.rows]
         states = self.dropout(states)
         return intents, self.emission(states + (self.mix(states) + hints).relu())
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: SentenceBatch) -> Tensor:
         """Summed over the batch."""
-        intents, pieces = self(batch)
+        intents, tags = self(batch)
         total = (
             INTENT_WEIGHT * _cross_entropy(intents, batch.intents) if self.has_intents else torch.zeros(())
         )
-        if pieces is not None:
-            emissions, *attributes = pieces.split(self.scheme.sizes, dim=1)
+        if tags is not None:
+            emissions, *attributes = tags.split(self.scheme.sizes, dim=1)
             transitions = self.transitions + torch.from_numpy(self.scheme.forbidden)
             total = total + _CrfLoss.apply(emissions, transitions, batch.lengths, batch.targets[:, 0])
             for scores, targets in zip(attributes, batch.targets.T[1:], strict=True):
@@ -97,7 +96,7 @@ def _cross_entropy(scores: Tensor, targets: np.ndarray) -> Tensor:
     )
 
 
-class _SparseProduct(torch.autograd.Function):
+class _SparseMatmul(torch.autograd.Function):
     """`features @ weight`. SciPy's backward pass is several times faster than `embedding_bag`'s."""
 
     @staticmethod

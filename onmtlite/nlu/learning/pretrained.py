@@ -16,11 +16,11 @@ from onmtlite.nlu.message import Message, Token
 from onmtlite.runtime.devices import limit_kernel_caches
 
 _BATCH_SIZE = 32
-_MOST_SUBWORDS = 512
+_MAX_SUBWORDS = 512
 
 
 class _FastLinear(nn.Linear):
-    """The toolkit's products, which are faster on many CPUs."""
+    """The toolkit's matmuls, which are faster on many CPUs."""
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input.reshape(-1, self.in_features), self.weight, self.bias).view(*input.shape[:-1], -1)
@@ -49,8 +49,8 @@ class PretrainedEncoder:
         self._model.float().eval()
         positions = getattr(self._model.config, "max_position_embeddings", 0)
         # RoBERTa and its kin set two positions aside.
-        limits = _MOST_SUBWORDS, self._tokenizer.model_max_length, positions - 2
-        self._most_subwords = min(limit for limit in limits if limit > 0)
+        limits = _MAX_SUBWORDS, self._tokenizer.model_max_length, positions - 2
+        self._max_subwords = min(limit for limit in limits if limit > 0)
         self._tokenizing = Lock()  # a fast tokenizer changes its own settings at each call
         for layer in self._model.modules():
             if type(layer) is nn.Linear:
@@ -69,7 +69,7 @@ class PretrainedEncoder:
                 message.text.encode(errors="replace").decode() for message in messages
             ]  # lone surrogates
             cut = self._tokenizer(
-                texts, truncation=True, max_length=self._most_subwords, return_offsets_mapping=True
+                texts, truncation=True, max_length=self._max_subwords, return_offsets_mapping=True
             )
         ids, offsets = cut["input_ids"], cut["offset_mapping"]
         order = sorted(range(len(messages)), key=lambda number: len(ids[number]))

@@ -1,17 +1,18 @@
-"""From annotations to a tag for each piece, and from scores back to entities."""
+"""From annotations to a tag for each subtoken, and from scores back to entities."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from onmtlite.nlu.learning.crf import Chain
-from onmtlite.nlu.learning.pieces import Piece, trimmed
-from onmtlite.nlu.learning.probabilities import softmax
-from onmtlite.nlu.message import Entity, Message
+from onmtlite.nlu.learning.crf import CrfDecoder
+from onmtlite.nlu.learning.numerics import softmax
+from onmtlite.nlu.learning.subtokens import Subtoken, trimmed
+from onmtlite.nlu.message import Entity, Matrix, Message
 
 logger = logging.getLogger(__name__)
 
@@ -24,8 +25,8 @@ ATTRIBUTES = ("role", "group")
 _BEGIN, _INSIDE, _LAST, _UNIT = range(4)
 
 
-class Span(NamedTuple):
-    """An annotation over the pieces from `first` up to `stop`, by the numbers of its labels."""
+class TaggedSpan(NamedTuple):
+    """An annotation over the subtokens from `first` up to `stop`, by the numbers of its labels."""
 
     first: int
     stop: int
@@ -35,8 +36,8 @@ class Span(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scheme:
-    """A piece's scores are those of its tags, then of its roles, then of its groups.
+class TagScheme:
+    """A subtoken's scores are those of its tags, then of its roles, then of its groups.
 
     Roles and groups are chosen for whole entities, among those seen with the entity's type.
     """
@@ -91,14 +92,14 @@ class Scheme:
         allowed = np.where(goes_on, is_open[:, None] & (kind[:, None] == kind), may_stop[:, None])
         return np.where(allowed, 0, -np.inf).astype(np.float32)
 
-    def chain(self, transitions: np.ndarray) -> Chain:
-        return Chain(transitions + self.forbidden)
+    def decoder(self, transitions: np.ndarray) -> CrfDecoder:
+        return CrfDecoder(transitions + self.forbidden)
 
-    def spans(self, example: Message, pieces: Sequence[Piece]) -> list[Span]:
+    def spans(self, example: Message, subtokens: Sequence[Subtoken]) -> list[TaggedSpan]:
         """In the order of the text. Of annotations that overlap, the longest is learned."""
-        firsts = {piece.start: number for number, piece in enumerate(pieces)}
-        stops = {piece.end: number + 1 for number, piece in enumerate(pieces)}
-        spans: list[Span] = []
+        firsts = {subtoken.start: number for number, subtoken in enumerate(subtokens)}
+        stops = {subtoken.end: number + 1 for number, subtoken in enumerate(subtokens)}
+        spans: list[TaggedSpan] = []
         for entity in sorted(example.get("entities") or (), key=lambda own: own["start"] - own["end"]):
             start, end = trimmed(example.text, entity["start"], entity["end"])
             if start >= end or start not in firsts or end not in stops:
@@ -107,15 +108,17 @@ class Scheme:
                 _warn(example, entity, "overlaps another, and a word can have only one learned entity")
             else:
                 labels = (self._attribute(key, entity) for key in ATTRIBUTES)
-                spans.append(Span(firsts[start], stops[end], self.types.index(entity["entity"]), *labels))
+                spans.append(
+                    TaggedSpan(firsts[start], stops[end], self.types.index(entity["entity"]), *labels)
+                )
         return sorted(spans)
 
     def _attribute(self, key: str, entity: Entity) -> int:
         pair = entity["entity"], entity.get(key)
         return self.attributes[key].index(pair) if pair in self.attributes[key] else NO_TARGET
 
-    def targets(self, spans: Iterable[Span], length: int) -> np.ndarray:
-        """[length, 3]: each piece's tag, role and group."""
+    def targets(self, spans: Iterable[TaggedSpan], length: int) -> np.ndarray:
+        """[length, 3]: each subtoken's tag, role and group."""
         targets = np.full((length, 3), (OUTSIDE, NO_TARGET, NO_TARGET))
         for first, stop, kind, role, group in spans:
             base = 1 + kind * self.places
@@ -128,23 +131,23 @@ class Scheme:
     def entities(
         self,
         text: str,
-        pieces: Sequence[Piece],
+        subtokens: Sequence[Subtoken],
         scores: np.ndarray,
-        chain: Chain,
+        decoder: CrfDecoder,
         split_by_comma: bool | Mapping[str, bool],
     ) -> list[Entity]:
         emissions, *attribute_scores = np.split(scores, np.cumsum(self.sizes[:-1]), axis=1)
-        found = self._runs(chain.best_tags(emissions))
+        found = self._runs(decoder.best_tags(emissions))
         if not found:
             return []
-        marginals = chain.marginals(emissions)
-        by_type = marginals[:, 1:].reshape(len(pieces), -1, self.places).sum(axis=2)
+        marginals = decoder.marginals(emissions)
+        by_type = marginals[:, 1:].reshape(len(subtokens), -1, self.places).sum(axis=2)
         entities = []
         for kind, run in found:
             name = self.types[kind]
             splits = split_by_comma if isinstance(split_by_comma, bool) else split_by_comma.get(name, True)
-            for part in _between_commas(text, pieces, run) if splits else [run]:
-                start, end = pieces[part[0]].start, pieces[part[-1]].end
+            for part in _between_commas(text, subtokens, run) if splits else [run]:
+                start, end = subtokens[part[0]].start, subtokens[part[-1]].end
                 entity = {"entity": name, "start": start, "end": end}
                 entity["confidence_entity"] = min(float(by_type[part, kind].min()), 1.0)
                 for key, own_scores in zip(ATTRIBUTES, attribute_scores, strict=True):
@@ -153,7 +156,7 @@ class Scheme:
         return entities
 
     def _runs(self, tags: list[int]) -> list[tuple[int, list[int]]]:
-        """The type and the pieces of each entity."""
+        """The type and the subtokens of each entity."""
         runs: list[tuple[int, list[int]]] = []
         for number, tag in enumerate(tags):
             if tag != OUTSIDE:
@@ -172,11 +175,13 @@ class Scheme:
         return {} if value is None else {key: value, f"confidence_{key}": float(confidences.max())}
 
 
-def _between_commas(text: str, pieces: Sequence[Piece], run: list[int]) -> list[list[int]]:
+def _between_commas(text: str, subtokens: Sequence[Subtoken], run: list[int]) -> list[list[int]]:
     parts: list[list[int]] = [[]]
     for number in run:
-        is_comma = pieces[number].text in _COMMAS
-        if is_comma or (parts[-1] and _COMMAS & set(text[pieces[number - 1].end : pieces[number].start])):
+        is_comma = subtokens[number].text in _COMMAS
+        if is_comma or (
+            parts[-1] and _COMMAS & set(text[subtokens[number - 1].end : subtokens[number].start])
+        ):
             parts.append([])
         if not is_comma:
             parts[-1].append(number)
@@ -189,3 +194,31 @@ def _warn(example: Message, entity: Entity, reason: str) -> None:
     logger.warning(
         "%s: The entity [%s](%s) is not learned, as it %s.", where, covered, entity["entity"], reason
     )
+
+
+@dataclass(frozen=True)
+class TaggedSentences:
+    """What the taggers and the network train on. The first four have an item for each example."""
+
+    sentences: Sequence[Sequence[Subtoken]]
+    spans: Sequence[Sequence[TaggedSpan]]
+    token_counts: Sequence[int]
+    labels: np.ndarray  # NO_TARGET for an example that only has entities
+    label_count: int
+    scheme: TagScheme
+    tokens: list[Matrix]  # of each featurizer, [all tokens, width]
+    origins: list[int]  # the numbers of those featurizers
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.array([len(subtokens) for subtokens in self.sentences])
+
+    @property
+    def token_rows(self) -> list[int]:
+        """Each subtoken's row in `tokens`, or -1."""
+        firsts = accumulate(self.token_counts, initial=0)
+        return [
+            first + subtoken.token if subtoken.token >= 0 else -1
+            for first, subtokens in zip(firsts, self.sentences, strict=False)
+            for subtoken in subtokens
+        ]

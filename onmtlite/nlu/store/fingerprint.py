@@ -10,7 +10,7 @@ from typing import Any
 
 from onmtlite import __version__
 from onmtlite.nlu.component import Component
-from onmtlite.nlu.config.classes import module_of
+from onmtlite.nlu.config.building import module_of
 from onmtlite.nlu.formats.json_format import as_json
 from onmtlite.nlu.pipeline_config import PipelineConfig, Step
 from onmtlite.nlu.training_data import TrainingData

@@ -1,18 +1,26 @@
-"""The names of model files, and which one a folder stands for."""
+"""Where models are kept: their file names, a folder's newest, and remote storage."""
 
+import logging
 import os
+import shutil
+from collections.abc import Callable
 from itertools import chain, count
 from pathlib import Path
 from time import strftime
 
 from onmtlite.errors import UserError
 from onmtlite.io import container
-from onmtlite.io.storage import is_file, is_url, paths_starting
+from onmtlite.io.files import atomic_path
+from onmtlite.io.storage import check_writable, is_file, is_url, paths_starting
+from onmtlite.nlu.config.building import import_class, module_of
 from onmtlite.nlu.formats.reading import PathLike
 from onmtlite.nlu.store.model_file import NLU_MODEL, StoredModel
-from onmtlite.nlu.store.remote import folder_url
+
+logger = logging.getLogger(__name__)
 
 SUFFIX = ".pt"
+
+_CLOUDS = {"aws": ("s3", "BUCKET_NAME"), "gcs": ("gs", "BUCKET_NAME"), "azure": ("az", "AZURE_CONTAINER")}
 
 
 def new_model_path(folder: PathLike, fixed_name: str | None = None) -> str:
@@ -58,3 +66,34 @@ def current_model(folder: PathLike, fixed_name: str | None) -> StoredModel | Non
         return StoredModel.open(path) if path and os.path.exists(path) else None
     except container.Damaged:
         return None
+
+
+def folder_url(storage: str) -> str:
+    if is_url(storage):
+        return storage.rstrip("/")
+    if storage.lower() not in _CLOUDS:
+        raise UserError(f"The storage {storage} must be aws, gcs, azure or a URL such as s3://BUCKET/models.")
+    scheme, variable = _CLOUDS[storage.lower()]
+    if not os.environ.get(variable):
+        raise UserError(f"The storage {storage} needs the environment variable {variable}.")
+    return f"{scheme}://{os.environ[variable]}"
+
+
+def uploader(storage: str | None, name: str) -> Callable[[str], None]:
+    """What sends a saved model there. Making it checks that a file `name` can be sent."""
+    if not storage:
+        return lambda _: None
+    if not is_url(storage) and module_of(storage):
+        if not hasattr(kind := import_class(storage), "persist"):
+            raise UserError(f"The storage {storage} has no method persist(model_directory, model_name).")
+        persistor = kind()
+        return lambda path: persistor.persist(os.path.dirname(path), Path(path).name)
+    folder = folder_url(storage)
+    check_writable(f"{folder}/{name}")
+
+    def upload(path: str) -> None:
+        with atomic_path(url := f"{folder}/{Path(path).name}") as staged:
+            shutil.copyfile(path, staged)
+        logger.info("Uploaded the model to %s.", url)
+
+    return upload

@@ -4,19 +4,19 @@ import json
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import numpy as np
 
 from onmtlite.errors import UserError
 from onmtlite.io import container
-from onmtlite.nlu.component import Component
-from onmtlite.nlu.config.building import build
-from onmtlite.nlu.config.classes import module_of
+from onmtlite.nlu.component import Arrays, Component, Json, prefixed, unprefixed
+from onmtlite.nlu.config.building import build, module_of
 from onmtlite.nlu.formats import json_format
 from onmtlite.nlu.formats.collector import Collector
 from onmtlite.nlu.pipeline_config import PipelineConfig, Step
-from onmtlite.nlu.store import own_files
 from onmtlite.nlu.store.fingerprint import Fingerprint
 from onmtlite.nlu.training_data import TrainingData
 
@@ -40,9 +40,9 @@ def write(
     # JSON of any size goes into arrays, as safetensors limits its header.
     arrays = {"training_data.json": _bytes(json_format.write(data))} if keeps_data else {}
     for position, component in enumerate(components):
-        state, own = own_files.state(component) if own_files.has_them(component) else component.state()
+        state, own = _persisted_files(component) if _has_persist(component) else component.state()
         arrays[f"{position}.json"] = _bytes(json.dumps(state, separators=(",", ":")))
-        arrays |= {f"{position}.arrays.{name}": array for name, array in own.items()}
+        arrays |= prefixed(f"{position}.arrays", own)
     header = {
         "language": config.language,
         "pipeline": [{"name": step.name, "parameters": step.parameters} for step in config.pipeline],
@@ -99,12 +99,12 @@ class StoredModel:
         return [self._restored(position, arrays) for position in range(len(self.config.pipeline))]
 
     def _restored(self, position: int, arrays: dict[str, np.ndarray]) -> Component:
-        component, prefix = build(self.config.pipeline[position], self.config), f"{position}.arrays."
-        own = {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+        component = build(self.config.pipeline[position], self.config)
+        own = unprefixed(f"{position}.arrays", arrays)
         with container.intact(self.path):
             state = json.loads(arrays[f"{position}.json"].tobytes())
-            if own_files.has_them(component):
-                return own_files.restored(component, state, own)
+            if _has_persist(component):
+                return _loaded_from_files(component, state, own)
             component.restore(state, own)
         return component
 
@@ -124,3 +124,27 @@ class StoredModel:
             "fingerprint": asdict(fingerprint),
         }
         container.write(path, header, container.read_arrays(self.path, ""))
+
+
+def _has_persist(component: Component) -> bool:
+    """Whether it saves itself as in Rasa 2, with `persist` and `load` in place of `state`."""
+    return hasattr(component, "persist") and hasattr(component, "load")
+
+
+def _persisted_files(component: Any) -> tuple[Json, Arrays]:
+    with TemporaryDirectory() as folder:
+        meta = component.persist(component.name, folder) or {}
+        files = sorted(file for file in Path(folder).rglob("*") if file.is_file())
+        return meta, {file.relative_to(folder).as_posix(): np.fromfile(file, np.uint8) for file in files}
+
+
+def _loaded_from_files(blank: Any, meta: Json, files: Arrays) -> Component:
+    with TemporaryDirectory() as folder:
+        for name, content in files.items():
+            file = Path(folder, name).resolve()
+            file.relative_to(Path(folder).resolve())  # a ValueError for a name that leads outside
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content.tobytes())
+        component = type(blank).load(blank.component_config | meta, folder, None, None)
+    component.language = blank.language
+    return component

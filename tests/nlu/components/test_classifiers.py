@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 
 import onmtlite
 from onmtlite.errors import UserError
-from onmtlite.nlu.components.defaults import default_pipeline
 from onmtlite.nlu.interpreter import Interpreter
-from onmtlite.nlu.learning.blocks import token_blocks
+from onmtlite.nlu.learning.features import token_blocks
+from onmtlite.nlu.pipeline_config import default_pipeline
 from tests.nlu.components.pipelines import (
     CHARACTERS,
     TRAVEL,
@@ -181,7 +181,7 @@ def test_parsing_with_the_default_pipeline_loads_no_heavy_library(model):
 def input_vectors(interpreter, text):
     model, message = interpreter.pipeline[-1].model, processed(interpreter, text)
     tables = model.deep.weights["sparse"], model.deep.weights["dense"]
-    return model.deep.inputs.embed(model.cutter.cut(message), token_blocks([message]), *tables).ravel()
+    return model.deep.inputs.embed(model.splitter.split(message), token_blocks([message]), *tables).ravel()
 
 
 def test_fine_tuning_starts_from_the_old_weights_and_adds_labels_and_words():

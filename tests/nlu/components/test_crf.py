@@ -8,8 +8,8 @@ import torch
 from scipy.sparse import csr_matrix
 
 from onmtlite.nlu.learning import linear_crf
-from onmtlite.nlu.learning.crf import Chain, forward_backward, negative_log_likelihood
-from onmtlite.nlu.learning.tags import NO_TARGET, Scheme, Span
+from onmtlite.nlu.learning.crf import CrfDecoder, forward_backward, negative_log_likelihood
+from onmtlite.nlu.learning.tags import NO_TARGET, TaggedSpan, TagScheme
 
 LENGTHS = np.array([3, 1, 4, 2])
 SPANS = [(0, 2, 1), (3, 4, 0), (4, 7, 0), (7, 8, 0)]
@@ -17,7 +17,7 @@ SPANS = [(0, 2, 1), (3, 4, 0), (4, 7, 0), (7, 8, 0)]
 
 @pytest.fixture(params=[True, False], ids=["BILOU", "BIO"])
 def scheme(request):
-    return Scheme(["a", "b"], {"role": [], "group": []}, request.param)
+    return TagScheme(["a", "b"], {"role": [], "group": []}, request.param)
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def brute_force_loss(emissions, transitions, tags):
 
 
 def test_loss_and_gradients_agree_with_brute_force(scheme, scores):
-    tags = scheme.targets([Span(*span, NO_TARGET, NO_TARGET) for span in SPANS], LENGTHS.sum())[:, 0]
+    tags = scheme.targets([TaggedSpan(*span, NO_TARGET, NO_TARGET) for span in SPANS], LENGTHS.sum())[:, 0]
     emissions, transitions = (torch.tensor(own, requires_grad=True) for own in scores)
     plain = brute_force_loss(emissions, transitions, tags)
     plain.backward()
@@ -65,14 +65,14 @@ def test_viterbi_finds_the_best_path(scores):
     for own in np.split(emissions, LENGTHS.cumsum()[:-1]):
         paths = all_paths(own)
         best = path_scores(torch.tensor(own), torch.tensor(transitions), paths).argmax()
-        assert Chain(transitions).best_tags(own) == paths[best].tolist()
+        assert CrfDecoder(transitions).best_tags(own) == paths[best].tolist()
 
 
 def test_one_sequences_marginals_are_those_of_training(scores):
     emissions, transitions = scores
     for own in (emissions[:1], emissions, np.tile(30 * emissions, (200, 1))):
         plain = forward_backward(own, transitions, np.array([len(own)])).marginals
-        np.testing.assert_allclose(Chain(transitions).marginals(own), plain, atol=1e-9)
+        np.testing.assert_allclose(CrfDecoder(transitions).marginals(own), plain, atol=1e-9)
 
 
 def test_the_allowed_paths_are_exactly_those_that_spans_give(scheme):
@@ -82,7 +82,7 @@ def test_the_allowed_paths_are_exactly_those_that_spans_give(scheme):
             return
         yield from taggings(first + 1, length)
         for stop, kind in product(range(first + 1, length + 1), range(2)):
-            yield from ([Span(first, stop, kind, 0, 0), *rest] for rest in taggings(stop, length))
+            yield from ([TaggedSpan(first, stop, kind, 0, 0), *rest] for rest in taggings(stop, length))
 
     wanted = {tuple(scheme.targets(spans, 3)[:, 0]) for spans in taggings(0, 3)}
     paths = product(range(scheme.tag_count), repeat=3)
@@ -102,17 +102,18 @@ def test_the_linear_crf_s_chunked_likelihood_agrees_with_brute_force(monkeypatch
     monkeypatch.setattr(linear_crf, "_SENTENCES_AT_ONCE", 3)
     rng, scheme = (
         np.random.default_rng(0),
-        Scheme(["a", "b"], {"role": [("a", "x"), ("a", "y")], "group": []}, False),
+        TagScheme(["a", "b"], {"role": [("a", "x"), ("a", "y")], "group": []}, False),
     )
     spans = [
-        Span(first, stop, kind, NO_TARGET if kind else first % 2, NO_TARGET) for first, stop, kind in SPANS
+        TaggedSpan(first, stop, kind, NO_TARGET if kind else first % 2, NO_TARGET)
+        for first, stop, kind in SPANS
     ]
     features, targets = (
         rng.poisson(0.3, (LENGTHS.sum(), 12)).astype(np.float32),
         scheme.targets(spans, LENGTHS.sum()),
     )
-    likelihood = linear_crf.Likelihood(
-        linear_crf.TaggedPieces(csr_matrix(features), targets, LENGTHS), scheme
+    likelihood = linear_crf.CrfLikelihood(
+        linear_crf.CrfExamples(csr_matrix(features), targets, LENGTHS), scheme
     )
     vector = torch.tensor(rng.normal(size=likelihood.size), dtype=torch.float32, requires_grad=True)
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from onmtlite.nlu.components import patterns
 from onmtlite.nlu.components.fallback import FallbackClassifier
 from onmtlite.nlu.components.patterns import Lookup, PatternOptions
-from onmtlite.nlu.components.ranking import set_intent
+from onmtlite.nlu.kinds import set_intent
 from onmtlite.nlu.message import Message
 from tests.nlu.components.pipelines import found, trained
 
@@ -76,7 +76,7 @@ def test_the_pattern_parameters(parameters, wanted):
 
 
 def test_an_expression_that_backtracks_for_ever_is_given_up(monkeypatch, caplog):
-    monkeypatch.setattr(patterns, "MOST_SECONDS", 0.02)
+    monkeypatch.setattr(patterns, "MAX_SECONDS", 0.02)
     interpreter = extractor(regex={"thing": [r"(a|aa)+$"]}, lookup={"thing": ["!"]})
     assert found(interpreter.parse("a" * 80 + "!")) == [("!", "thing")]
     assert "takes too long" in caplog.text
@@ -118,8 +118,8 @@ def test_the_fallback_goes_in_front_of_the_ranking(best, second, falls_back):
 
 
 def test_many_slow_expressions_share_one_limit(monkeypatch, caplog):
-    monkeypatch.setattr(patterns, "MOST_SECONDS", 0.02)
-    monkeypatch.setattr(patterns, "MOST_SECONDS_FOR_ALL", 0.01)
+    monkeypatch.setattr(patterns, "MAX_SECONDS", 0.02)
+    monkeypatch.setattr(patterns, "MAX_SECONDS_FOR_ALL", 0.01)
     interpreter = extractor(regex={"thing": [rf"(a|aa)+{end}" for end in "$xyz"]}, lookup={"thing": ["!"]})
     assert found(interpreter.parse("a" * 80 + "!xyz"))[0] == ("!", "thing")
     assert "the last 3 are skipped" in caplog.text

@@ -4,8 +4,8 @@ import pytest
 
 from onmtlite.errors import UserError
 from onmtlite.nlu.components import patterns
-from onmtlite.nlu.components.defaults import default_pipeline
 from onmtlite.nlu.interpreter import Interpreter
+from onmtlite.nlu.pipeline_config import default_pipeline
 from tests.nlu.components.pipelines import TRAVEL, data_of, processed, trained, trainer_of
 
 
@@ -42,7 +42,7 @@ def test_a_token_pattern_splits_tokens_further(pattern, wanted):
 
 
 def test_a_token_pattern_that_backtracks_for_ever_is_given_up_for_the_whole_message(monkeypatch, caplog):
-    monkeypatch.setattr(patterns, "MOST_SECONDS", 0.02)
+    monkeypatch.setattr(patterns, "MAX_SECONDS", 0.02)
     interpreter, tokens = (
         trained([{"name": "WhitespaceTokenizer", "token_pattern": "(a|aa)+$"}]),
         ["a" * 80 + "b"] * 50,

@@ -1,22 +1,19 @@
 """The scores of tools/nlu_accuracy.py, on which the documented figures rest."""
 
-import importlib.util
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 from onmtlite.nlu.message import Message
+from tests.helpers import ROOT
 from tests.nlu.components.pipelines import TRAVEL, data_of
 
 
-@pytest.fixture(scope="module")
-def tool():
-    spec = importlib.util.spec_from_file_location(
-        "nlu_accuracy", Path(__file__).parents[3] / "tools/nlu_accuracy.py"
-    )
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+@pytest.fixture
+def tool(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    return import_module("nlu_accuracy")
 
 
 def test_a_partly_found_entity_counts_for_tokens_but_not_for_spans(tool):

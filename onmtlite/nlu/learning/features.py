@@ -1,15 +1,15 @@
-"""Sparse rows of named features."""
+"""Feature matrices: sparse rows of named features, and one block for each featurizer."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate, chain
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from onmtlite.nlu.message import Matrix
+from onmtlite.nlu.message import Features, Matrix, Message
 
 
-class Columns:
+class FeatureIndex:
     """A column for each name. New names go last, so that a fine-tuned model's old weights stay in place."""
 
     def __init__(self, names: Iterable[str] = ()) -> None:
@@ -22,8 +22,8 @@ class Columns:
     def names(self) -> list[str]:
         return list(self._numbers)
 
-    def extended(self, names: Iterable[str]) -> "Columns":
-        return Columns(chain(self._numbers, names))
+    def extended(self, names: Iterable[str]) -> "FeatureIndex":
+        return FeatureIndex(chain(self._numbers, names))
 
     def find(self, names: Iterable[str]) -> list[int]:
         """The columns of the known ones."""
@@ -32,7 +32,7 @@ class Columns:
     def count(self, rows: Iterable[Iterable[str]]) -> csr_matrix:
         return counts([self.find(names) for names in rows], len(self))
 
-    def product(self, rows: Iterable[Iterable[str]], weights: Matrix) -> np.ndarray:
+    def matmul(self, rows: Iterable[Iterable[str]], weights: Matrix) -> np.ndarray:
         """`count(rows) @ weights`. For one message, building SciPy's matrices would take most of the time."""
         found = [self.find(names) for names in rows]
         columns, sizes = np.fromiter(chain.from_iterable(found), np.intp), np.array(list(map(len, found)))
@@ -79,3 +79,33 @@ def row_of_each_value(matrix: csr_matrix) -> np.ndarray:
 
 def with_values(matrix: csr_matrix, values: np.ndarray) -> csr_matrix:
     return csr_matrix((values.astype(np.float32), matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def sentence_blocks(messages: Sequence[Message], aliases: Collection[str] = ()) -> list[Matrix]:
+    """Each [messages, width]. A featurizer that only describes tokens is left out, unless all are such."""
+    featurizers = _by_featurizer(messages, aliases)
+    whole = [stack([own.sentence for own in each]) for each in featurizers if each[0].sentence is not None]
+    return whole or [
+        stack([_pooled(own.tokens) for own in each]) for each in featurizers if each[0].tokens is not None
+    ]
+
+
+def token_blocks(messages: Sequence[Message], aliases: Collection[str] = ()) -> list[Matrix]:
+    """Each [all the messages' tokens, width]."""
+    featurizers = _by_featurizer(messages, aliases)
+    return [stack([own.tokens for own in each]) for each in featurizers if each[0].tokens is not None]
+
+
+def token_block_origins(message: Message, aliases: Collection[str] = ()) -> list[int]:
+    """Which featurizer gave each of the `token_blocks`. One may give nothing until it is fine-tuned."""
+    return [number for number, own in enumerate(message.features_from(aliases)) if own.tokens is not None]
+
+
+def _by_featurizer(messages: Sequence[Message], aliases: Collection[str]) -> list[tuple[Features, ...]]:
+    return list(zip(*(message.features_from(aliases) for message in messages), strict=True))
+
+
+def _pooled(tokens: Matrix) -> Matrix:
+    if is_dense(tokens):
+        return tokens.mean(axis=0, keepdims=True)
+    return csr_matrix(np.ones((1, tokens.shape[0]), np.float32)) @ tokens

@@ -1,4 +1,4 @@
-"""Components see accents composed, however they were typed. Offsets stay those of the text as given."""
+"""Components see text in Unicode NFC, however it was typed. Offsets stay those of the text as given."""
 
 import unicodedata
 from dataclasses import replace

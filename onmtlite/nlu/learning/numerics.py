@@ -1,15 +1,28 @@
-"""One message's products are too small to share out, and on a busy machine threads make them far slower."""
+"""NumPy helpers for parsing. Importing softmax from `scipy.special` would slow the start."""
 
 from contextlib import ContextDecorator
 from functools import cached_property
 from threading import Lock
 from typing import Any
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 
+def log_softmax(scores: np.ndarray) -> np.ndarray:
+    shifted = scores - scores.max(axis=-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+def softmax(scores: np.ndarray) -> np.ndarray:
+    return np.exp(log_softmax(scores))
+
+
 class _OneBlasThread(ContextDecorator):
-    """The limit is the whole process's, so it lasts from the first thread's entry to the last one's exit."""
+    """One message's matmuls are too small to share out, and on a busy machine threads make them far slower.
+
+    The limit is the whole process's, so it lasts from the first thread's entry to the last one's exit.
+    """
 
     def __init__(self) -> None:
         self._lock, self._inside = Lock(), 0

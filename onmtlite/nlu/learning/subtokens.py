@@ -1,0 +1,144 @@
+"""Subtokens and their features. Taggers label these, so that an entity need not line up with the tokens."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
+
+from onmtlite.nlu.learning.scripts import kind_of
+from onmtlite.nlu.message import Message, Token
+
+_FARTHEST_PAIR = 3
+
+
+class Subtoken(NamedTuple):
+    text: str
+    start: int
+    end: int
+    token: int  # the number of the token that it lies in, or -1 for a symbol that the tokenizer dropped
+
+
+@dataclass
+class SubtokenSplitter:
+    """Scripts without spaces are cut into characters, and other tokens as the annotations have cut them."""
+
+    boundaries: set[str] = field(default_factory=set)  # `digit letter` after seeing `[5](hour)pm`
+    words: dict[str, list[int]] = field(default_factory=dict)  # `pizzas`: [5] after `[pizza](food)s`
+    symbols: set[str] = field(default_factory=set)  # `+` after `[c++](language)`
+
+    def learn(self, examples: Iterable[Message]) -> None:
+        for example in examples:
+            starts = [token.start for token in example.tokens]
+            for entity in example.get("entities") or ():
+                start, end = trimmed(example.text, entity["start"], entity["end"])
+                for edge, inside in ((start, start), (end, end - 1)) if start < end else ():
+                    number = bisect_right(starts, inside) - 1
+                    if number < 0 or inside >= example.tokens[number].end:
+                        self.symbols.add(example.text[inside])
+                    else:
+                        self._learn_cut(example.text, example.tokens[number], edge)
+
+    def _learn_cut(self, text: str, token: Token, edge: int) -> None:
+        if edge in (token.start, token.end) or self._is_boundary(text[edge - 1], text[edge]):
+            return
+        if kind_of(text[edge - 1]) == kind_of(text[edge]) != "symbol":
+            word = text[token.start : token.end].lower()
+            self.words[word] = sorted({*self.words.get(word, ()), edge - token.start})
+        else:
+            self.boundaries.add(_boundary(text[edge - 1], text[edge]))
+
+    def split(self, message: Message) -> list[Subtoken]:
+        """At least one."""
+        text, subtokens, done = message.text, list[Subtoken](), 0
+        for number, token in enumerate(message.tokens):
+            subtokens += self._dropped_symbols(text, done, token.start)
+            edges = [token.start, *self._cuts(text, token), token.end]
+            subtokens += (Subtoken(text[start:end], start, end, number) for start, end in pairwise(edges))
+            done = token.end
+        subtokens += self._dropped_symbols(text, done, len(text))
+        return [own for own in subtokens if own.text.strip()] or [Subtoken(text, 0, len(text), -1)]
+
+    def _cuts(self, text: str, token: Token) -> list[int]:
+        word = text[token.start : token.end]
+        known = self.words.get(word.lower(), ())
+        if not known and word.isascii() and word.isalpha():
+            return []
+        inner = range(1, len(word))
+        return [token.start + at for at in inner if at in known or self._is_boundary(word[at - 1], word[at])]
+
+    def _is_boundary(self, left: str, right: str) -> bool:
+        return "unspaced" in (kind_of(left), kind_of(right)) or _boundary(left, right) in self.boundaries
+
+    def _dropped_symbols(self, text: str, start: int, end: int) -> Iterator[Subtoken]:
+        return (Subtoken(text[at], at, at + 1, -1) for at in range(start, end) if text[at] in self.symbols)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"seams": sorted(self.boundaries), "words": dict(self.words), "symbols": sorted(self.symbols)}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(set(stored["seams"]), dict(stored["words"]), set(stored["symbols"]))
+
+
+def trimmed(text: str, start: int, end: int) -> tuple[int, int]:
+    """A span without the white space at its edges."""
+    covered = text[start:end]
+    return end - len(covered.lstrip()), start + len(covered.rstrip())
+
+
+def _boundary(left: str, right: str) -> str:
+    return " ".join(side if kind_of(side) == "symbol" else kind_of(side) for side in (left, right))
+
+
+def word(subtoken: Subtoken) -> str:
+    return "0" if subtoken.text.isdecimal() else subtoken.text.lower()
+
+
+def word_pairs(subtokens: Sequence[Subtoken]) -> Iterator[str]:
+    """Each word, each with its neighbour, and each with those a little further on."""
+    words = [word(subtoken) for subtoken in subtokens]
+    yield from (f"<{words[0]}", f"{words[-1]}>")
+    for number, first in enumerate(words):
+        yield first
+        for second in words[number + 1 : number + 1 + _FARTHEST_PAIR]:
+            yield f"{first} {second}"
+
+
+def own_features(subtokens: Sequence[Subtoken]) -> Iterator[list[str]]:
+    """Of each subtoken: its word and shape, and where it stands in its token."""
+    for number, subtoken in enumerate(subtokens):
+        before, after = subtokens[max(number - 1, 0) : number], subtokens[number + 1 : number + 2]
+        joins = [bool(side) and side[0].token == subtoken.token for side in (before, after)]
+        names = [
+            f"word {word(subtoken)}",
+            f"shape {_shape(subtoken.text)}",
+            f"joins {joins[0]:d}{joins[1]:d}",
+        ]
+        if kind_of(subtoken.text[:1] or " ") == "unspaced":  # one character says too little
+            names += (f"after {other.text}{subtoken.text}" for other in before)
+            names += (f"before {subtoken.text}{other.text}" for other in after)
+        yield names
+
+
+def context_features(subtokens: Sequence[Subtoken], intent: int) -> Iterator[list[str]]:
+    """Of each subtoken: the words around it, alone, in pairs and with the sentence's intent."""
+    words = ["<", "<", *map(word, subtokens), ">", ">"]
+    for first in range(len(subtokens)):
+        far_left, left, own, right, far_right = words[first : first + 5]
+        yield [
+            "bias",
+            *(f"-2 {far_left}", f"-1 {left}", f"0 {own}", f"+1 {right}", f"+2 {far_right}"),
+            *(f"starts {own[:3]}", f"ends {own[-3:]}", f"last {own[-2:]}"),
+            *(f"left {left} {own}", f"right {own} {right}"),
+            *(f"in {intent}", f"in {intent} 0 {own}", f"in {intent} -1 {left}"),
+        ]
+
+
+@lru_cache(maxsize=1 << 14)
+def _shape(text: str) -> str:
+    if text.isdecimal():
+        return f"digits {min(len(text), 8)}"
+    kinds = dict.fromkeys("upper" if character.isupper() else kind_of(character) for character in text[:20])
+    return " ".join(kinds)
