@@ -1,9 +1,7 @@
 """From options to a trained checkpoint."""
 
-import logging
 import os
 import signal
-from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -11,29 +9,20 @@ from threading import Lock, RLock
 from typing import Any
 
 import torch
-from pydantic import Field
 from tqdm import tqdm
 
 from onmtlite import registry
 from onmtlite.api.arguments import CommonOptions
 from onmtlite.api.calls import PathLike, config_of, our_errors
+from onmtlite.api.preprocessing import fit_preset_to_data
 from onmtlite.checkpoint.saver import SaverOptions
-from onmtlite.data.aligned import TextOptions
-from onmtlite.data.corpora.mixture import LoaderOptions
-from onmtlite.data.corpora.opening import read_pipelines
-from onmtlite.data.corpora.pipeline import PipelineOptions
-from onmtlite.data.corpora.sampling import SampleFolderOptions, dumped, first_chunks
-from onmtlite.data.corpora.vocabularies import VocabFileOptions
+from onmtlite.data import opening
 from onmtlite.data.loader import BatchOptions
-from onmtlite.data.media.source import MEDIA, DataTypeOptions, FolderOptions
-from onmtlite.data.prepared_pools import WeightOptions
-from onmtlite.data.vocab_sizes import VocabSizeOptions
 from onmtlite.errors import Stopped
 from onmtlite.inference.scorer import greedy_ids
 from onmtlite.models.builder import ModelOptions
 from onmtlite.models.initialization import InitOptions
 from onmtlite.options import Config
-from onmtlite.options.corpora import are_corpora
 from onmtlite.options.presets import PresetOptions
 from onmtlite.registry import load_plugins
 from onmtlite.runtime.devices import tune_process
@@ -56,28 +45,10 @@ from onmtlite.training.stopping import StoppingOptions
 from onmtlite.training.updater import RateOptions, ShardingOptions
 from onmtlite.training.validation import ValidationOptions
 
-logger = logging.getLogger(__name__)
-
-
-class DumpOptions(SampleFolderOptions):
-    """Corpora (with a `data:` block)."""
-
-    n_sample: int = Field(
-        0, ge=-1, description="Write this many transformed lines of each corpus, and do not train; -1 is all."
-    )
-
-
 OPTIONS = (
     PresetOptions,
     DataOptions,
-    WeightOptions,
-    PipelineOptions,
-    TextOptions,
-    LoaderOptions,
-    DumpOptions,
-    VocabFileOptions,
-    VocabSizeOptions,
-    registry.transforms,
+    *opening.OPTIONS,
     DeviceOptions,
     PrecisionOptions,
     CompileOptions,
@@ -108,9 +79,6 @@ OPTIONS = (
     SaverOptions,
     ResumeOptions,
     ReportOptions,
-    DataTypeOptions,
-    FolderOptions,
-    *MEDIA.values(),
 )
 
 
@@ -147,11 +115,7 @@ def train(config: PathLike | None = None, **options: Any) -> str:
 
 def run(config: Config, set_up: SetUp | None = None) -> bool:
     """False if only samples were written."""
-    options = config.read(DataOptions)
-    if are_corpora(options.data) and (dump := config.read(DumpOptions)).n_sample:
-        chunks = first_chunks(read_pipelines(options.data, config), dump.n_sample, options.seed + 1)
-        deque(dumped(chunks, dump.folder), maxlen=0)
-        logger.warning("Nothing was trained, as -n_sample is set; give -n_sample 0 to train.")
+    if opening.write_samples(config := fit_preset_to_data(config)):
         return False
     launch(config.read(DeviceOptions), partial(_train_in_process, config, set_up, os.getpid()))
     return True

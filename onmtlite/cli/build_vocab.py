@@ -4,9 +4,9 @@ from onmtlite import registry
 from onmtlite.api.arguments import CommonOptions
 from onmtlite.data.aligned import TextOptions
 from onmtlite.data.corpora.pipeline import PipelineOptions
-from onmtlite.data.corpora.sampling import SampleFolderOptions
 from onmtlite.data.corpora.subword_learning import LearnOptions
-from onmtlite.data.corpora.vocab_builder import BuildVocabOptions, build_vocab
+from onmtlite.data.corpora.tokenizers import WordOptions
+from onmtlite.data.corpora.vocab_builder import BuildVocabOptions, SampleFolderOptions, build_vocab
 from onmtlite.data.corpora.vocabularies import VocabFileOptions
 from onmtlite.options import Config
 
@@ -14,6 +14,7 @@ OPTIONS = (
     BuildVocabOptions,
     SampleFolderOptions,
     PipelineOptions,
+    WordOptions,
     TextOptions,
     VocabFileOptions,
     LearnOptions,

@@ -6,15 +6,14 @@ from pydantic import Field
 
 from onmtlite import registry
 from onmtlite.checkpoint.format import Checkpoint
-from onmtlite.data.corpora.opening import open_corpora
 from onmtlite.data.corpora.pipeline import PipelineOptions
-from onmtlite.data.prepared import PreparedData, open_prepared
+from onmtlite.data.corpora.tokenizers import WordOptions
+from onmtlite.data.opening import open_training_data
 from onmtlite.errors import UserError
 from onmtlite.inference.shortlist_builder import BATCH_SIZE, ShortlistOptions, build_shortlist, coverage
 from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.io.container import is_torch_save
 from onmtlite.options import Config, Options
-from onmtlite.options.corpora import are_corpora
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +25,7 @@ class ShortlistFileOptions(Options):
     data: str = Field(description="What to learn it from: preprocess's -save_data, or a block of corpora.")
 
 
-OPTIONS = (ShortlistFileOptions, ShortlistOptions, PipelineOptions, registry.transforms)
+OPTIONS = (ShortlistFileOptions, ShortlistOptions, PipelineOptions, WordOptions, registry.transforms)
 
 
 def run(config: Config) -> None:
@@ -38,13 +37,9 @@ def run(config: Config) -> None:
         )
     if checkpoint.lexicon.data_type != "text":
         raise UserError(f"A shortlist needs a text source, which {checkpoint.path} does not have.")
-    if are_corpora(files.data):
-        corpora = open_corpora(files.data, config, checkpoint.lexicon)
-        data = PreparedData(corpora.lexicon, corpora.train.sample(options.shortlist_pairs), corpora.valid)
-    else:
-        data = open_prepared(files.data, checkpoint.lexicon)
+    data = open_training_data(config, checkpoint.lexicon)
     config.note_unread()
-    shortlist = build_shortlist(data.train, options)
+    shortlist = build_shortlist(data.train.sample(options.shortlist_pairs), options)
     if data.valid:
         size, covered = coverage(shortlist, data.valid)
         logger.info(

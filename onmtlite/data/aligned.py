@@ -40,7 +40,7 @@ class TextOptions(EncodingOptions):
     tsv_columns: list[Annotated[int, Field(gt=0)]] = Field(
         [], description="The source's and the target's column in a tab-separated file with more than two."
     )
-    tsv_header: bool = Field(False, description="Its first row names the columns, and counts as blank.")
+    tsv_header: bool = Field(False, description="Its first row names the columns.")
     tsv_quoted: bool | None = Field(
         None, description="Its fields may be in double quotes, as spreadsheets write them."
     )
@@ -82,6 +82,11 @@ class TextFile:
         """Whether its bytes are its lines, in UTF-8."""
         return self.side is None and self.options.encoding == UTF_8
 
+    @property
+    def header_lines(self) -> int:
+        """1 if the first line names a table's columns. It is read as blank, and is no example."""
+        return int(self.side is not None and self.options.tsv_header)
+
     def lines(self) -> Iterator[str]:
         lines = read_lines(self.path, self.options.encoding)
         return lines if self.side is None else self._column(lines, self.side)
@@ -89,7 +94,7 @@ class TextFile:
     def _column(self, lines: Iterator[str], side: int) -> Iterator[str]:
         columns, width = self.options.tsv_columns, 0
         for number, line in enumerate(lines, 1):
-            if not line.strip() or (number == 1 and self.options.tsv_header):
+            if not line.strip() or number <= self.header_lines:
                 yield ""
                 continue
             fields, filled = line.split("\t"), len(line.rstrip("\t").split("\t"))

@@ -8,9 +8,8 @@ import numpy as np
 from pydantic import Field
 
 from onmtlite.data.batching import BatchLimit, BatchType
-from onmtlite.data.corpora.mixture import Mixture
+from onmtlite.data.corpora.mixture import Pools
 from onmtlite.data.prepared import Dataset, Examples
-from onmtlite.data.prepared_pools import PreparedPools
 from onmtlite.io.container import Header
 from onmtlite.options import Options
 
@@ -37,7 +36,7 @@ class Position(NamedTuple):
 class TrainingBatches:
     """Shuffled batches of examples of similar lengths. The seed and position decide the order."""
 
-    def __init__(self, data: PreparedPools | Mixture, options: BatchOptions, seed: int) -> None:
+    def __init__(self, data: Pools, options: BatchOptions, seed: int) -> None:
         self.position = Position()
         self._data = data
         self._limit = BatchLimit(options.batch_size, options.batch_type, options.batch_size_multiple)

@@ -1,20 +1,21 @@
 """Prepared data on disk: `PREFIX.vocab.pt`, and the folder `PREFIX.shards` with its manifest."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from onmtlite.data.lexicon import Example, Lexicon
-from onmtlite.data.shards import SIDES, Sequences, Shard
+from onmtlite.data.shards import SIDES, Sequences, Shard, count_into, counted_tokens
 from onmtlite.errors import BadLine, UserError
 from onmtlite.io.container import Format, Header, intact
 from onmtlite.io.storage import is_file, paths_starting, read_all
 from onmtlite.options import Config
-from onmtlite.vocab import UNK
 
 PREPARED_DATA = Format("prepared data", 1)
 MANIFEST = "manifest.json"
@@ -62,6 +63,15 @@ class Dataset:
 
     def __len__(self) -> int:
         return int(self._starts[-1])
+
+    def under(self, lexicon: Lexicon) -> Self:
+        return type(self)(self._shards, self._tokens, lexicon)
+
+    def token_counts(self) -> dict[str, Counter[str]]:
+        def count(side: str) -> np.ndarray:
+            return reduce(count_into, (shard.all_ids(side) for shard in self._shards), np.zeros(0, np.int64))
+
+        return {side: counted_tokens(count(side), self._tokens) for side in SIDES}
 
     @property
     def size(self) -> list[int]:
@@ -122,7 +132,7 @@ class Dataset:
             map(self._locate, range(0, len(self), len(self) // sample + 1)),
         )
         words = [word for shard, local in located for word in text.words(self._tokens_of(shard, side, local))]
-        return 100 * text.vocab.encode(words).count(UNK) / len(words)
+        return 100 * text.vocab.encode(words).count(text.vocab.specials.unk) / len(words)
 
     def place(self, example: int) -> str:
         """The file and line that the example came from."""
@@ -159,22 +169,35 @@ class Examples:
 
 @dataclass(frozen=True)
 class PreparedData:
+    prefix: str
+    manifest: Header
     lexicon: Lexicon
     train: Dataset
     valid: Dataset | None
 
+    @property
+    def is_reused(self) -> bool:
+        """Whether the lexicon came from a checkpoint or an earlier vocabulary, and not from this data."""
+        given = (self.manifest.get("recipe") or {}).get("options", {}).get("src_vocab") or ""
+        return self.manifest.get("is_reused", given.endswith(".pt"))
 
-def open_prepared(prefix: str, trained: Lexicon | None = None, config: Config | None = None) -> PreparedData:
-    """The data under its own vocabularies, or under those of a model that is already `trained`."""
-    manifest = read_manifest(prefix)
-    own = Lexicon.load(vocab_path(prefix))
-    lexicon = (trained or own).located(config or Config({}), manifest.get("src_dir") or ".")
-    if (lexicon.src_tokenizer, lexicon.tgt.tokenizer) != (own.src_tokenizer, own.tgt.tokenizer):
-        raise UserError(
-            f"{prefix} was prepared differently from the checkpoint's data (subwords, features, media or "
-            "-lower). Run preprocess again with the checkpoint as -src_vocab."
-        )
-    folder = shards_folder(prefix)
+    def under(self, lexicon: Lexicon) -> Self:
+        """With a trained model's vocabularies."""
+        if (lexicon.src_tokenizer, lexicon.tgt.tokenizer) != (
+            self.lexicon.src_tokenizer,
+            self.lexicon.tgt.tokenizer,
+        ):
+            raise UserError(
+                f"{self.prefix} was prepared differently from the checkpoint's data (subwords, features, "
+                "media or -lower). Run preprocess again with the checkpoint as -src_vocab."
+            )
+        valid = self.valid.under(lexicon) if self.valid else None
+        return replace(self, lexicon=lexicon, train=self.train.under(lexicon), valid=valid)
+
+
+def open_prepared(prefix: str, config: Config | None = None) -> PreparedData:
+    manifest, folder = read_manifest(prefix), shards_folder(prefix)
+    lexicon = Lexicon.load(vocab_path(prefix)).located(config or Config({}), manifest.get("src_dir") or ".")
     with intact(f"{folder}/{MANIFEST}"):
         train, valid = (
             Dataset([Shard.open(folder, shard) for shard in manifest[split]], manifest["tokens"], lexicon)
@@ -183,4 +206,4 @@ def open_prepared(prefix: str, trained: Lexicon | None = None, config: Config | 
             for split in ("train", "valid")
         )
     assert train, "preprocess writes nothing when no pair is left"
-    return PreparedData(lexicon, train, valid)
+    return PreparedData(prefix, manifest, lexicon, train, valid)

@@ -1,5 +1,6 @@
-"""One corpus as flat arrays on disk, written piece by piece and read through memory maps."""
+"""One corpus as flat arrays on disk, written a chunk at a time and read through memory maps."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -101,10 +102,26 @@ class Shard:
         offsets = self._offsets[column]
         return self._ids[column][offsets[example] : offsets[example + 1]]
 
+    def all_ids(self, column: str) -> np.ndarray:
+        return self._ids[column]
+
     def sequences(self, column: str, examples: np.ndarray) -> Sequences:
         starts = self._offsets[column][examples]
         lengths = self._offsets[column][examples + 1] - starts
         return Sequences(self._ids[column][_runs(starts, lengths)], lengths)
+
+
+def count_into(counts: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Add how often each value occurs. The result is longer than `counts` if a value needs that."""
+    size = int(values.max(initial=-1)) + 1
+    if size > len(counts):
+        counts = np.pad(counts, (0, size - len(counts)))
+    np.add.at(counts, values, 1)
+    return counts
+
+
+def counted_tokens(counts: np.ndarray, tokens: Sequence[str]) -> Counter[str]:
+    return Counter({tokens[index]: int(counts[index]) for index in np.flatnonzero(counts).tolist()})
 
 
 def _runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

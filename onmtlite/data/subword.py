@@ -26,7 +26,7 @@ _LONGEST_SAMPLED_LINE = 4000
 MOST_SAMPLED_CHARACTERS = 100_000_000  # learning a unigram model takes about 22 bytes for each
 
 
-class SubwordLearningOptions(Options):
+class SubwordSizeOptions(Options):
     """Learning subwords (with -subword)."""
 
     subword_vocab_size: int = Field(8000, gt=3, description="Pieces to learn; a small corpus may give fewer.")
@@ -38,6 +38,11 @@ class SubwordLearningOptions(Options):
         gt=0,
         description="Learn from a random sample of at most this many lines, or about 100 MB.",
     )
+
+
+class SubwordLearningOptions(SubwordSizeOptions):
+    """Learning subwords (with -subword)."""
+
     seed: int = Field(3435, description="Seed of that sample.")
 
 

@@ -11,13 +11,13 @@ from onmtlite.io.storage import is_url, plain_path
 
 
 @contextmanager
-def locked(prefix: str, flag: str) -> Iterator[None]:
+def locked(prefix: str, flag: str, waits: bool = False) -> Iterator[None]:
     """The system holds the lock for the process, so a killed run leaves none. Remote stores have no locks."""
     if is_url(prefix := plain_path(prefix)):
         yield
         return
     beside = Path(f"{prefix}.lock")
-    lock = FileLock(beside.with_name(f".{beside.name}"), blocking=False)
+    lock = FileLock(beside.with_name(f".{beside.name}"), blocking=waits)
     try:
         lock.acquire()
     except Timeout:

@@ -15,7 +15,7 @@ from onmtlite.options.yaml_nodes import Node
 VALIDATION = "valid"
 
 
-class Corpus(Options):
+class CorpusOptions(Options):
     path_src: str = Field(min_length=1)
     path_tgt: str | None = Field(None, min_length=1)  # none if path_src has tab-separated pairs
     path_align: str | None = None
@@ -33,12 +33,12 @@ def are_corpora(data: str) -> bool:
     return data.startswith("{")
 
 
-def read_corpora(data: str) -> dict[str, Corpus]:
+def read_block(data: str) -> dict[str, CorpusOptions]:
     return corpora_of(yaml_nodes.parse(data, "-data"))
 
 
-def corpora_of(block: Node) -> dict[str, Corpus]:
-    corpora: dict[str, Corpus] = {}
+def corpora_of(block: Node) -> dict[str, CorpusOptions]:
+    corpora: dict[str, CorpusOptions] = {}
     for name, node in block.given("data").items():
         name = VALIDATION if name.lower() == VALIDATION else name
         if name in corpora:
@@ -48,14 +48,14 @@ def corpora_of(block: Node) -> dict[str, Corpus]:
         values = _values(node)
         if "path_src" not in values:
             raise node.error(f"the corpus {name} has no path_src.")
-        corpora[name] = Corpus(**values)
+        corpora[name] = CorpusOptions(**values)
     if not corpora.keys() - {VALIDATION}:
         raise UserError(f"{block.file}: data names no corpus to train on.")
     return corpora
 
 
 def _values(corpus: Node) -> Mapping[str, Any]:
-    schema = Schema.of([Corpus])
+    schema = Schema.of([CorpusOptions])
     own: dict[str, Any] = {}
     for key, node in corpus.given("a corpus").items():
         name = key.lower().replace("-", "_")

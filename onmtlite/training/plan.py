@@ -9,11 +9,8 @@ from typing import Self
 from pydantic import Field
 
 from onmtlite.checkpoint.saver import SaverOptions
-from onmtlite.data.aligned import idle_text_options
-from onmtlite.data.corpora.opening import Corpora
 from onmtlite.data.loader import BatchOptions
-from onmtlite.data.prepared import PreparedData
-from onmtlite.data.prepared_pools import WeightOptions
+from onmtlite.data.opening import OpenedData
 from onmtlite.errors import UserError
 from onmtlite.io.container import Header
 from onmtlite.io.storage import without_secrets
@@ -42,7 +39,6 @@ logger = logging.getLogger(__name__)
 class DataOptions(Options):
     """Data."""
 
-    data: str = Field(description="The prefix that preprocess had as -save_data, or a block of corpora.")
     seed: int = Field(
         -1, ge=-1, lt=2**62, description="Seed of the weights, order and dropout; -1 draws one."
     )
@@ -68,7 +64,6 @@ class Plan:
     precision: PrecisionOptions
     compiles: bool
     streams: StreamOptions
-    weights: WeightOptions
     batches: BatchOptions
     duration: DurationOptions
     gradients: GradientOptions
@@ -98,7 +93,6 @@ class Plan:
             precision=config.read(PrecisionOptions),
             compiles=config.read(CompileOptions).compile,
             streams=config.read(StreamOptions),
-            weights=config.read(WeightOptions),
             batches=config.read(BatchOptions),
             duration=config.read(DurationOptions),
             gradients=config.read(GradientOptions),
@@ -123,7 +117,7 @@ class Plan:
             )
         return plan
 
-    def check_against(self, data: PreparedData | Corpora, team: ProcessGroup) -> None:
+    def check_against(self, data: OpenedData, team: ProcessGroup) -> None:
         own = data.train.size, self.model.values(), self.updater.values(), self.lasting_options()
         if others := [rank for rank, theirs in enumerate(team.gather(own)) if theirs != own]:
             raise UserError(
@@ -174,10 +168,9 @@ class Plan:
         )
 
 
-def options_idle_on(data: PreparedData | Corpora, team: ProcessGroup) -> set[str]:
+def options_idle_on(data: OpenedData, team: ProcessGroup) -> set[str]:
     idle = set() if data.valid else {*ValidationOptions.model_fields, *StoppingOptions.model_fields}
-    if isinstance(data, Corpora):
-        idle |= WeightOptions.model_fields.keys() | idle_text_options(data.texts)
+    idle |= data.idle
     if team.size == 1:
         idle |= {"shard_optimizer", "sync_batchnorm"}
     if data.lexicon.data_type == "text":

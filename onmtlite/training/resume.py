@@ -10,8 +10,6 @@ from torch import nn
 
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.checkpoint.saver import Saver, SaverOptions
-from onmtlite.data.lexicon import Lexicon
-from onmtlite.data.prepared import open_prepared
 from onmtlite.errors import UserError
 from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.io.container import Damaged, intact
@@ -127,11 +125,6 @@ class Resume:
         goals = (self.step, options["train_steps"]), (self._seconds, 60 * options.get("train_minutes", 0))
         unmet = [done < goal for done, goal in goals if goal]
         return bool(unmet) and all(unmet)
-
-    def lexicon_for(self, data_prefix: str) -> Lexicon:
-        if not self._options.update_vocab:
-            return self.checkpoint.lexicon
-        return self.checkpoint.lexicon.extended(open_prepared(data_prefix).lexicon)
 
     def load_weights(self, model: nn.Module, prefix: str) -> None:
         self.checkpoint.load_weights(model, prefix, has_grown=self._options.update_vocab)

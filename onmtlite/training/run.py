@@ -6,18 +6,13 @@ from collections.abc import Sequence
 import torch
 
 from onmtlite.checkpoint.format import data_shape
-from onmtlite.checkpoint.saver import Saver
-from onmtlite.data.corpora.opening import Corpora, open_corpora
+from onmtlite.checkpoint.saver import Saver, SaverOptions
 from onmtlite.data.lexicon import Lexicon
 from onmtlite.data.loader import BatchOptions, TrainingBatches
-from onmtlite.data.prepared import PreparedData, open_prepared
-from onmtlite.data.prepared_pools import PreparedPools
-from onmtlite.data.shards import SIDES
-from onmtlite.errors import UserError
+from onmtlite.data.opening import OpenedData, open_training_data
 from onmtlite.models.initialization import initialize
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Config, Origin
-from onmtlite.options.corpora import are_corpora
 from onmtlite.runtime.streams import Streams
 from onmtlite.training.average import MovingAverage
 from onmtlite.training.compilation import compile_parts
@@ -25,7 +20,7 @@ from onmtlite.training.duration import Clock, DurationOptions
 from onmtlite.training.gradients import Gradients
 from onmtlite.training.parallel.process_group import ProcessGroup
 from onmtlite.training.parallel.replica import Replica
-from onmtlite.training.plan import DataOptions, Plan, options_idle_on
+from onmtlite.training.plan import Plan, options_idle_on
 from onmtlite.training.precision import Precision
 from onmtlite.training.pretrained import freeze_parts, load_pretrained
 from onmtlite.training.report import Reporter
@@ -38,9 +33,6 @@ from onmtlite.training.updater import Updater
 from onmtlite.training.validation import Generate, Validator
 
 logger = logging.getLogger(__name__)
-
-UNKNOWN_SAMPLE = 2000  # examples
-MANY_UNKNOWN = 10  # percent
 
 
 def run_training(config: Config, team: ProcessGroup, generate: Generate, plugins: Sequence[str] = ()) -> None:
@@ -60,30 +52,19 @@ def run_training(config: Config, team: ProcessGroup, generate: Generate, plugins
     trainer.train()
 
 
-def open_data(config: Config, resume: Resume | None, plugins: Sequence[str]) -> PreparedData | Corpora:
-    data = config.read(DataOptions).data
-    if not are_corpora(data):
-        if config.given.get("transforms"):
-            raise UserError("-transforms needs a `data:` block of corpora; prepared data is already split.")
-        return open_prepared(data, resume.lexicon_for(data) if resume else None, config)
-    if config.given.get("data_type", "text") != "text":
-        raise UserError("A `data:` block is for text; prepare images and audio with preprocess.")
-    return open_corpora(
-        data,
-        config,
-        trained=resume.checkpoint.lexicon if resume else None,
-        extends=config.read(ResumeOptions).update_vocab,
-        is_weighted=not config.read(DurationOptions).single_pass,
-        plugins=plugins,
-    )
-
-
 def read_plan_and_data(
     config: Config, resume: Resume | None, team: ProcessGroup, plugins: Sequence[str]
-) -> tuple[Plan, PreparedData | Corpora]:
-    data = open_data(config, resume, plugins)
+) -> tuple[Plan, OpenedData]:
+    data = open_training_data(
+        config,
+        resume.checkpoint.lexicon if resume else None,
+        extends=config.read(ResumeOptions).update_vocab,
+        is_weighted=not config.read(DurationOptions).single_pass,
+        cache=config.read(SaverOptions).save_model,
+        plugins=plugins,
+    )
     implied = {"model_type": data.lexicon.data_type}
-    if isinstance(data, Corpora):
+    if data.is_block:
         implied["log_style"] = "yaml"
         if "valid_batch_size" in config.given:
             implied["valid_batch_type"] = config.read(BatchOptions).batch_type
@@ -96,23 +77,12 @@ def read_plan_and_data(
     plan = Plan.read(config, resume is not None, team)
     plan.check_against(data, team)
     config.note_unread(options_idle_on(data, team))
-    data.lexicon.log_sizes()
-    logger.info(" * %d training and %d validation pairs", len(data.train), len(data.valid or ()))
-    if resume or isinstance(data, Corpora):  # otherwise preprocess has said it
-        report_unknown(data, "checkpoint" if resume else "vocabulary")
-    if "preset" in config.given and isinstance(data, Corpora) and not data.lexicon.tgt.tokenizer.splitters:
+    data.report()
+    if "preset" in config.given and data.is_block and not data.lexicon.tgt.tokenizer.splitters:
         logger.warning(
             "The presets are tuned for shared subwords, and no transform makes any; see -learn_subwords."
         )
     return plan, data
-
-
-def report_unknown(data: PreparedData | Corpora, owner: str) -> None:
-    sample = data.train.sample(UNKNOWN_SAMPLE) if isinstance(data, Corpora) else data.train
-    for side in SIDES if data.lexicon.data_type == "text" else ["tgt"]:
-        unknown = sample.unknown_percentage(side, UNKNOWN_SAMPLE)
-        level = logging.WARNING if unknown >= MANY_UNKNOWN else logging.INFO
-        logger.log(level, " * %.1f%% of the %s tokens are unknown to the %s", unknown, side, owner)
 
 
 def build_model(plan: Plan, lexicon: Lexicon, resume: Resume | None) -> Seq2Seq:
@@ -144,7 +114,7 @@ def build_saver(plan: Plan, lexicon: Lexicon, resume: Resume | None, team: Proce
 
 def build_trainer(
     plan: Plan,
-    data: PreparedData | Corpora,
+    data: OpenedData,
     model: Seq2Seq,
     updater: Updater,
     saver: Saver,
@@ -153,11 +123,6 @@ def build_trainer(
     generate: Generate,
 ) -> Trainer:
     precision = Precision(plan.precision, team.device)
-    pools = (
-        data.train
-        if isinstance(data, Corpora)
-        else PreparedPools(data.train, plan.weights, not plan.duration.single_pass)
-    )
     state = TrainingState(
         step=resume.step if resume else 0,
         model=model,
@@ -165,10 +130,10 @@ def build_trainer(
         updater=updater,
         scaler=precision.scaler,
         average=MovingAverage(plan.average, model),
-        batches=TrainingBatches(pools, plan.batches, plan.seed),
+        batches=TrainingBatches(data.train, plan.batches, plan.seed),
         history=History(plan.stopping, []),
         clock=Clock(plan.duration.train_minutes),
-        options=plan.lasting_options(),
+        options=plan.lasting_options() | data.lasting,
         given=(resume.checkpoint.training.get("given", {}) if resume else {}) | plan.given,
     )
     if not team.leads:

@@ -65,7 +65,7 @@ def translation(flags="", src="valid.txt", model="run/m"):
 
 def test_build_vocab_counts_the_sample_and_train_applies_cap_and_floor():
     config()
-    assert "reading the first 100 of 300 lines" in run("build_vocab -config c.yaml -n_sample 100")
+    assert "reading only the first 100 lines" in run("build_vocab -config c.yaml -n_sample 100")
     counts = Counter(" ".join(read_lines("train.txt")[:100]).split())
     listed = [line.split("\t") for line in read_lines("run/vocab.tgt")]
     assert {token: int(count) for token, count in listed} == counts
@@ -272,7 +272,7 @@ def test_empty_lines_follow_skip_empty_level():
     write_lines("train.txt", ["a b", " ", "c"])
     config()
     run("build_vocab -config c.yaml")
-    assert "WARNING] corpus_1: of 3 pairs, dropped 1 with an empty side" in run(f"{TRAIN} -train_steps 1")
+    assert "WARNING] corpus_1: dropped 1 with an empty side" in run(f"{TRAIN} -train_steps 1")
     assert "dropped" not in run(f"{TRAIN} -train_steps 1 -save_model b -skip_empty_level silent")
     assert "train.txt:2: the line is empty" in refused(f"{TRAIN} -save_model c -skip_empty_level error")
 
@@ -287,7 +287,7 @@ def test_empty_lines_beyond_the_first_pool_are_counted_at_the_start(monkeypatch)
 
 def test_a_bad_line_met_late_costs_no_training(monkeypatch):
     monkeypatch.setattr("onmtlite.data.corpora.mixture.POOL_LINES", 32)
-    monkeypatch.setattr("onmtlite.training.run.UNKNOWN_SAMPLE", 1)
+    monkeypatch.setattr("onmtlite.data.opening.REPORT_SAMPLE", 1)
     config()
     run("build_vocab -config c.yaml")
     write_lines("train.txt", [*made_up_sentences(319), ""])
@@ -310,7 +310,6 @@ def test_alignments_and_a_shortlist_come_from_the_corpora():
 
 def test_a_saved_config_reads_back():
     config(base=CONFIG.replace("corpus_1:", "corpus_1: &first").replace("path_tgt: valid.txt", "<<: *first"))
-    run("build_vocab -config c.yaml")
     run(f"{TRAIN} -train_steps 1 -dropout 0.1 0.2 -dropout_steps 0 5 -save_config saved.yaml")
     assert "train.txt has 300" in refused("train -config saved.yaml").replace(
         "valid.txt has 10 lines but ", ""

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.checkpoint.summary import summarise
 from onmtlite.data.aligned import TextOptions, read_aligned
-from onmtlite.data.alignments import parse_links
+from onmtlite.data.corpora.chunks import parse_links
 from onmtlite.data.features import SEPARATOR, attach_features, checked_fields
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.word_lists import read_word_list

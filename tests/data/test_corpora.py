@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from onmtlite.data.aligned import TextOptions
-from onmtlite.data.corpora import index, mixture, reader
+from onmtlite.data.corpora import index, mixture
 from onmtlite.data.corpora.index import IndexedCorpus
-from onmtlite.data.corpora.opening import open_corpora
 from onmtlite.data.loader import BatchOptions, TrainingBatches
+from onmtlite.data.opening import open_training_data
 from onmtlite.data.subword import SubwordLearningOptions, learn_subword_model
 from onmtlite.data.workers import Workers
 from onmtlite.errors import UserError
@@ -31,15 +31,15 @@ JOINERS = "{mode: aggressive, joiner_annotate: true}"
 @pytest.fixture(autouse=True)
 def _small_pools(monkeypatch):
     monkeypatch.setattr(mixture, "POOL_LINES", 300)
-    monkeypatch.setattr(reader, "JOB_BLOCKS", 2)
+    monkeypatch.setattr(mixture, "JOB_BLOCKS", 2)
     write_lines("big", (f"b{n} {line}" for n, line in enumerate(made_up_sentences(900))))
     write_lines("small", (f"s{n} {line}" for n, line in enumerate(made_up_sentences(100))))
     write_lines("vocab", ["ka", "lo", "mi"])
 
 
 def batches(data=TWO, seed=1, is_weighted=True, **options):
-    settings = Config({"src_vocab": "vocab", "share_vocab": True, "num_workers": 0} | options)
-    corpora = open_corpora(data, settings, is_weighted=is_weighted)
+    settings = Config({"data": data, "src_vocab": "vocab", "share_vocab": True, "num_workers": 0} | options)
+    corpora = open_training_data(settings, is_weighted=is_weighted)
     return TrainingBatches(corpora.train, BatchOptions(batch_size=50), seed)
 
 
@@ -61,10 +61,8 @@ def test_the_index_finds_the_lines_of_the_plain_reader(lines, ends_in_newline, p
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(index, "MAX_LINE_BYTES", part_size)
         corpus = IndexedCorpus([TextOptions().file("text")])
-    rows = sorted(
-        row for block in corpus.shuffled([1], corpus.lines, 2 * corpus.lines) for row in block.rows()
-    )
-    assert [(n, line.removesuffix("\r")) for n, (line,) in rows] == list(enumerate(read_lines("text"), 1))
+    rows = sorted(row for block in corpus.shuffled([1], corpus.lines, 2 * corpus.lines) for row in block)
+    assert [(n, line) for n, (line,) in rows] == list(enumerate(read_lines("text"), 1))
 
 
 def test_a_pass_holds_every_line_once_and_each_pool_draws_on_the_whole_file():

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onmtlite.data import prepared_pools
 from onmtlite.data.batching import BatchLimit
+from onmtlite.data.corpora import mixture
+from onmtlite.data.corpora.mixture import PreparedPools, WeightOptions
 from onmtlite.data.loader import BatchOptions, TrainingBatches
 from onmtlite.data.prepared import open_prepared
-from onmtlite.data.prepared_pools import PreparedPools, WeightOptions
 
 
 @given(
@@ -31,7 +31,7 @@ def test_token_batches_are_as_full_as_they_can_be():
 
 @pytest.fixture
 def batches(toy, monkeypatch):
-    monkeypatch.setattr(prepared_pools, "POOL_EXAMPLES", 700)
+    monkeypatch.setattr(mixture, "POOL_EXAMPLES", 700)
     data = PreparedPools(open_prepared(f"{toy}/data").train, WeightOptions())
     return lambda seed=1: TrainingBatches(data, BatchOptions(batch_size=100), seed)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from onmtlite.data import encoding
+from onmtlite.data.corpora import reader
 from onmtlite.data.prepared import open_prepared
 from tests.helpers import read_lines, refused, run, write_lines, write_reversal
 
@@ -74,7 +74,7 @@ def test_dropped_pairs_are_counted_by_reason_with_the_flag_to_change():
 def test_dropping_every_pair_fails_and_writes_nothing():
     write_corpus([" ".join("x" * 60)] * 100, ["b"] * 100)
     assert "100 with a source longer than -src_seq_length 50" in refused(PREPROCESS)
-    assert os.listdir("out") == []
+    assert set(os.listdir("out")) <= {".data.lock"}
 
 
 def test_truncation_comes_before_the_filter_and_validation_is_filtered_only_if_asked():
@@ -187,7 +187,7 @@ def test_lower_works():
 
 
 def test_workers_write_what_one_process_writes(monkeypatch):
-    monkeypatch.setattr(encoding, "CHUNK_CHARACTERS", 500)
+    monkeypatch.setattr(reader, "CHUNK_CHARACTERS", 500)
     write_reversal("a", 400)
     written = []
     for workers in (1, 2):
@@ -207,6 +207,6 @@ def test_memory_does_not_grow_with_the_corpus(monkeypatch, flags):
         tracemalloc.stop()
         return peak
 
-    monkeypatch.setattr(encoding, "CHUNK_CHARACTERS", 20_000)
+    monkeypatch.setattr(reader, "CHUNK_CHARACTERS", 20_000)
     peak(10)  # the imports
     assert peak(30_000) < 1.2 * peak(5000)

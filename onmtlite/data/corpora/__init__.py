@@ -1,1 +1,1 @@
-"""Training straight from text files, as a `data:` block names them."""
+"""The one way from text files to tokens: streamed into training, counted, or cached by preprocess."""

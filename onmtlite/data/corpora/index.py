@@ -5,23 +5,24 @@ import os
 import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from tempfile import TemporaryFile
-from typing import IO, NamedTuple, NoReturn
+from typing import IO, NoReturn
 
 import numpy as np
 
 from onmtlite.data.aligned import TextFile, read_aligned
+from onmtlite.data.corpora.pipeline import Row
 from onmtlite.errors import UserError
 from onmtlite.io.files import MAX_LINE_BYTES, is_compressed, is_stream, read_bytes
 from onmtlite.io.storage import local_path
 
 BLOCK_LINES = 32  # the index holds one offset for so many lines, and they are shuffled together
 
-Row = tuple[int, tuple[str, ...]]  # a line's number, and that line of each file
 
-
-class Block(NamedTuple):
+@dataclass(frozen=True)
+class LineBlock:
     """Some adjacent lines, still as bytes."""
 
     number: int
@@ -29,10 +30,10 @@ class Block(NamedTuple):
     start: int  # the wanted lines among them
     stop: int
 
-    def rows(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[Row]:
         columns = (text.decode().split("\n")[self.start : self.stop] for text in self.texts)
         for number, row in enumerate(zip(*columns, strict=True), self.number * BLOCK_LINES + self.start + 1):
-            yield number, tuple(line.removeprefix("\ufeff") for line in row)
+            yield number, tuple(line.removeprefix("\ufeff").removesuffix("\r") for line in row)
 
 
 class _IndexedFile:
@@ -41,7 +42,7 @@ class _IndexedFile:
     def __init__(self, text: TextFile) -> None:
         if is_stream(path := text.path):
             raise UserError(f"Training reads a corpus many times, so {path} must be a file and not a pipe.")
-        self.text, self.path, self.lines, self.empty_lines = text, path, 0, 0
+        self.text, self.path, self.lines, self.empty_lines = text, path, 0, -text.header_lines
         copy = TemporaryFile() if is_compressed(path) or not text.is_plain else None  # noqa: SIM115
         self._offsets = np.concatenate([[0], *self._scan(copy)]).astype(np.int64)
         self._file = copy or open(local_path(path), "rb", buffering=0)  # noqa: SIM115
@@ -119,13 +120,9 @@ class IndexedCorpus:
     @property
     def empty_lines(self) -> dict[str, int]:
         """Of each side's file that has any."""
-        return {file.path: file.empty_lines for file in self._files[:2] if file.empty_lines}
+        return {file.path: file.empty_lines for file in self._files[:2] if file.empty_lines > 0}
 
-    def in_order(self, count: int) -> Iterator[Block]:
-        """The first lines."""
-        return self._read(np.arange(self._blocks), 0, min(count, self.lines))
-
-    def shuffled(self, seed: Sequence[int], start: int, stop: int) -> Iterator[Block]:
+    def shuffled(self, seed: Sequence[int], start: int, stop: int) -> Iterator[LineBlock]:
         """These lines of an endless series of passes, each in an order of its own."""
         for number in range(start // self.lines, -(-stop // self.lines) if start < stop else 0):
             order, before = (
@@ -134,7 +131,7 @@ class IndexedCorpus:
             )
             yield from self._read(order, max(start - before, 0), min(stop - before, self.lines))
 
-    def _read(self, order: np.ndarray, start: int, stop: int) -> Iterator[Block]:
+    def _read(self, order: np.ndarray, start: int, stop: int) -> Iterator[LineBlock]:
         for file in self._files:
             file.check_unchanged()
         sizes = np.minimum(self.lines - order * BLOCK_LINES, BLOCK_LINES)
@@ -142,7 +139,7 @@ class IndexedCorpus:
         for place in range(ends.searchsorted(start, "right"), ends.searchsorted(stop) + 1):
             block, size, first = int(order[place]), int(sizes[place]), int(ends[place] - sizes[place])
             texts = tuple(file.read(block) for file in self._files)
-            yield Block(block, texts, max(start - first, 0), min(stop - first, size))
+            yield LineBlock(block, texts, max(start - first, 0), min(stop - first, size))
 
 
 def _explain(*texts: TextFile) -> NoReturn:

@@ -1,70 +1,62 @@
 """One corpus's way from lines to tokens."""
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
-from typing import Literal, Self
+from typing import Literal
 
 from pydantic import Field
 
-from onmtlite.data.aligned import TextFile, TextOptions
-from onmtlite.data.corpora.index import Block
-from onmtlite.data.encoding import Chunk, ChunkBuilder
-from onmtlite.data.features import SEPARATOR, attach_features
+from onmtlite.data.aligned import TextFile
+from onmtlite.data.corpora.chunks import Chunk, ChunkBuilder
+from onmtlite.data.features import attach_features
+from onmtlite.data.media.source import MediaSource
 from onmtlite.data.shards import SIDES
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.transforms.base import Dropped, Noise
-from onmtlite.data.transforms.chain import TransformOptions, build_steps
-from onmtlite.errors import BadLine, UserError
-from onmtlite.options import Config
-from onmtlite.options.corpora import Corpus
+from onmtlite.data.transforms.chain import TransformOptions
+from onmtlite.data.transforms.filters import LengthLimitOptions
+from onmtlite.errors import BadLine
+from onmtlite.options.corpora import CorpusOptions
 
 EMPTY_SIDE = "an empty side"
 
+Row = tuple[int, tuple[str, ...]]  # a line's number, and that line of each of a corpus's files
+
 
 class PipelineOptions(TransformOptions):
-    """Corpora (with a `data:` block)."""
+    """Corpora."""
 
-    lower: bool = Field(False, description="Lower-case all text, when translating too.")
     skip_empty_level: Literal["silent", "warning", "error"] = Field(
         "warning", description="What a pair with an empty side gives."
     )
-    src_seq_length_trunc: int = Field(0, ge=0, description="Cut sources to this length at the end; 0 is off.")
-    tgt_seq_length_trunc: int = Field(0, ge=0, description="Cut targets to this length at the end; 0 is off.")
-    n_src_feats: int = Field(0, ge=0, description=f"Features on each source word{SEPARATOR}f1{SEPARATOR}f2.")
-    src_feats_defaults: str = Field(
-        "", description=f"The features of a word that has none, as f1{SEPARATOR}f2."
-    )
+    src_seq_length_trunc: int = Field(0, ge=0, description="Cut sources to this many tokens; 0 is off.")
+    tgt_seq_length_trunc: int = Field(0, ge=0, description="Cut targets to this many tokens; 0 is off.")
 
 
-@dataclass(frozen=True)
+class LengthOptions(LengthLimitOptions):
+    """Corpora."""
+
+    filter_valid: bool = Field(False, description="With -valid_src: drop long validation pairs too.")
+
+
+@dataclass(frozen=True, eq=False)
 class Pipeline:
     name: str
-    corpus: Corpus
+    corpus: CorpusOptions
     options: PipelineOptions
-    text: TextOptions
-    src: Tokenizer
-    tgt: Tokenizer
+    sides: tuple[TextFile, TextFile]
+    limits: LengthOptions | None = None  # a `data:` block has filtertoolong instead
+    held_out: Mapping[tuple[str, ...], int] = field(default_factory=dict)  # each validation pair's line
+    src: Tokenizer = field(default_factory=Tokenizer)
+    tgt: Tokenizer = field(default_factory=Tokenizer)
+    media: MediaSource | None = None  # reads the files that the sources name
 
-    @classmethod
-    def read(cls, name: str, corpus: Corpus, config: Config, up_to_splitting: bool = False) -> Self:
-        """`up_to_splitting` leaves the transforms out, for when their models are still to be learnt."""
-        options = config.read(PipelineOptions)
-        features, defaults = len(corpus.src_feats) or options.n_src_feats, options.src_feats_defaults
-        if defaults and len(list(filter(None, defaults.split(SEPARATOR)))) != features:
-            raise UserError(f"-src_feats_defaults must hold -n_src_feats values, joined by {SEPARATOR}.")
-        names = options.transforms if corpus.transforms is None else corpus.transforms
-        steps = build_steps([] if up_to_splitting else names, config, corpus.model_dump(exclude_none=True))
-        src = Tokenizer(options.lower, features=features, feature_defaults=defaults)
-        return cls(
-            name,
-            corpus,
-            options,
-            config.read(TextOptions),
-            src.with_steps(steps["src"]),
-            Tokenizer(options.lower).with_steps(steps["tgt"]),
-        )
+    @property
+    def transform_names(self) -> list[str]:
+        return self.options.transforms if self.corpus.transforms is None else self.corpus.transforms
 
     @property
     def has_links(self) -> bool:
@@ -72,50 +64,68 @@ class Pipeline:
         return bool(self.corpus.path_align) and all(step.keeps_positions for step in steps)
 
     @property
+    def texts(self) -> list[TextFile]:
+        """Sources, targets, any features, and any alignments."""
+        alignments = [self.corpus.path_align] if self.corpus.path_align and self.has_links else []
+        return [*self.sides, *map(self.sides[0].options.file, [*self.corpus.src_feats.values(), *alignments])]
+
+    @property
     def files(self) -> list[str]:
         return [text.path for text in self.texts]
 
-    @property
-    def texts(self) -> list[TextFile]:
-        corpus = self.corpus
-        alignments = [corpus.path_align] if corpus.path_align and self.has_links else []
-        return [
-            *self.text.pair(corpus.path_src, corpus.path_tgt),
-            *map(self.text.file, [*corpus.src_feats.values(), *alignments]),
-        ]
-
-    def encode(self, blocks: Iterable[Block], seed: int | None, words: Mapping[str, Sequence[str]]) -> Chunk:
+    def encode(self, rows: Iterable[Row], seed: int | None, words: Mapping[str, Sequence[str]]) -> Chunk:
         """With a seed, the transforms add their noise, and it decides all of that."""
         if seed is None:
-            return self._encode(blocks, dict.fromkeys(SIDES))
+            return self._encode(rows, None, None)
 
         def seeded() -> Chunk:
             for step in (*self.src.steps, *self.tgt.steps):
                 step.seed(seed)
-            return self._encode(
-                blocks, {side: Noise(Random(f"{seed} {side}"), words[side]) for side in SIDES}
-            )
+            return self._encode(rows, *(Noise(Random(f"{seed} {s}"), words.get(s, ())) for s in SIDES))
 
         with ThreadPoolExecutor(1) as new_thread:  # a library may take up its seed only once on each
             return new_thread.submit(seeded).result()
 
-    def _encode(self, blocks: Iterable[Block], noise: Mapping[str, Noise | None]) -> Chunk:
+    def _encode(self, rows: Iterable[Row], src_noise: Noise | None, tgt_noise: Noise | None) -> Chunk:
         built = ChunkBuilder(self.options.src_seq_length_trunc, self.options.tgt_seq_length_trunc)
-        files, feature_files, has_links = self.files, len(self.corpus.src_feats), self.has_links
-        for number, (src_line, tgt_line, *rest) in (row for block in blocks for row in block.rows()):
+        files, features, has_links = self.files, len(self.corpus.src_feats), self.has_links
+        header, (src_limit, tgt_limit) = (
+            max(text.header_lines for text in self.sides),
+            map(self._limit, SIDES),
+        )
+        for number, row in rows:
+            if number <= header:
+                continue
             file = files[0]
             try:
-                src = self.src.encode(attach_features(src_line, rest[:feature_files]), noise["src"])
-                tgt = self.tgt.encode(tgt_line, noise["tgt"])
-                if not src or not tgt:
+                line = attach_features(row[0], row[2 : 2 + features]) if features else row[0]
+                src = self.media.encode(line) if self.media else self.src.encode(line, src_noise)
+                tgt = self.tgt.encode(row[1], tgt_noise)
+                if not (0 < len(src) <= src_limit and 0 < len(tgt) <= tgt_limit):
                     file = files[bool(src)]
-                    if self.options.skip_empty_level == "error":
-                        raise BadLine("the line is empty, and -skip_empty_level is error.")
-                    raise Dropped(EMPTY_SIDE)
+                    raise Dropped(self._reason_to_drop(len(src), len(tgt)))
+                if self.media:  # all of it is read, to find damage now
+                    built.numbers["width"].append([self.media.read(src[0]).shape[-1]])
                 file = files[-1]
-                built.add(number, src, tgt, rest[-1] if has_links else None)
+                built.add(number, src, tgt, row[-1] if has_links else None)
+                if self.held_out and (valid_line := self.held_out.get(row[:2])):
+                    built.leaked.add(valid_line)
             except Dropped as reason:
                 built.dropped[str(reason)] += 1
             except BadLine as problem:
                 raise problem.at(f"{file}:{number}") from None
         return built.chunk()
+
+    def _limit(self, side: str) -> int:
+        """The most tokens, before cutting, of a line that is kept."""
+        most = getattr(self.limits, f"{side}_seq_length") if self.limits else sys.maxsize
+        return sys.maxsize if 0 < getattr(self.options, f"{side}_seq_length_trunc") <= most else most
+
+    def _reason_to_drop(self, src_length: int, tgt_length: int) -> str:
+        if src_length > self._limit("src") and tgt_length:
+            return f"a source longer than -src_seq_length {self._limit('src')}"
+        if src_length and tgt_length:
+            return f"a target longer than -tgt_seq_length {self._limit('tgt')}"
+        if self.options.skip_empty_level == "error":
+            raise BadLine("the line is empty, and -skip_empty_level is error.")
+        return EMPTY_SIDE

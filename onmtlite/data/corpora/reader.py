@@ -1,87 +1,123 @@
-"""Lines of corpora through their pipelines, on worker processes, and into data sets in memory."""
+"""Lines of corpora through their pipelines, a chunk at a time, on worker processes."""
 
-import logging
-from collections import Counter, defaultdict
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import count, islice
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from itertools import chain, groupby, islice, repeat
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import Field
 
-from onmtlite.data.corpora.index import Block
-from onmtlite.data.corpora.pipeline import EMPTY_SIDE, Pipeline
-from onmtlite.data.encoding import Chunk
+from onmtlite.data.aligned import read_aligned
+from onmtlite.data.corpora.chunks import Chunk
+from onmtlite.data.corpora.pipeline import Pipeline, Row
+from onmtlite.data.corpora.stats import CorpusStats
 from onmtlite.data.lexicon import Lexicon
 from onmtlite.data.prepared import Dataset
 from onmtlite.data.shards import Sequences, Shard
-from onmtlite.errors import UserError
+from onmtlite.data.workers import Workers, usable_cores
+from onmtlite.options import Options
 
-logger = logging.getLogger(__name__)
+CHUNK_CHARACTERS = 1 << 20
+SEEDED_LINES = 2048  # share one seed, so that the noise does not depend on which worker takes them
+_MEDIA_SLOWDOWN = 64  # a listed file takes far longer to check than its path is long
+_FEWEST_JOBS_FOR_WORKERS = 3  # less is done sooner than a process starts
 
-JOB_BLOCKS = 64
-FEWEST_JOBS_FOR_WORKERS = 3  # less is done sooner than a process starts
-_LARGE_SHARE = 0.1
+Chunks = Iterable[tuple[Pipeline, Chunk]]
 
 
-class Job(NamedTuple):
-    corpus: str
-    blocks: list[Block]
+class ThreadOptions(Options):
+    """Corpora."""
+
+    num_threads: int = Field(
+        0, ge=0, description="Worker processes for a whole pass over the text; 0 is one for each core."
+    )
+
+
+class ChunkJob(NamedTuple):
+    corpus: int  # its place among the pipelines
+    parts: Sequence[Iterable[Row]]
     seed: int | None
 
 
-def jobs_of(corpus: str, blocks: Iterable[Block], seed: Sequence[int] | None) -> Iterator[Job]:
-    """Each has its own seed, so the noise does not depend on which worker takes it."""
-    blocks, seeds = iter(blocks), np.random.default_rng(seed or 0)
-    while some := list(islice(blocks, JOB_BLOCKS)):
-        yield Job(corpus, some, None if seed is None else int(seeds.integers(1 << 31)))
-
-
 @dataclass(frozen=True)
-class Encoder:
-    pipelines: Mapping[str, Pipeline]
-    words: Mapping[str, Sequence[str]]  # each side's vocabulary
+class ChunkEncoder:
+    pipelines: Sequence[Pipeline]
+    words: Mapping[str, Sequence[str]] = field(default_factory=dict)  # each side's vocabulary, for noise
 
-    def __call__(self, job: Job) -> Chunk:
-        return self.pipelines[job.corpus].encode(job.blocks, job.seed, self.words)
+    def __call__(self, job: ChunkJob) -> Chunk:
+        return self.pipelines[job.corpus].encode(chain(*job.parts), job.seed, self.words)
 
-    def dataset(self, chunks: Iterable[tuple[str, Chunk]], lexicon: Lexicon, reports: bool) -> Dataset:
-        table: dict[str, int] = defaultdict(count().__next__)
-        by_corpus: dict[str, list[Chunk]] = defaultdict(list)
-        for corpus, chunk in chunks:
-            by_corpus[corpus].append(chunk)
-        shards = []
-        for corpus, own in by_corpus.items():
-            if reports:
-                _report(self.pipelines[corpus], own)
-            if kept := [chunk for chunk in own if len(chunk.line_numbers)]:
-                parts = [chunk.sides_in(table) | chunk.numbers for chunk in kept]
-                columns = {name: Sequences.joined([part[name] for part in parts]) for name in parts[0]}
-                line_numbers = np.concatenate([chunk.line_numbers for chunk in kept])
-                shards.append(Shard.in_memory(self.pipelines[corpus].files, line_numbers, columns))
-        if not shards:
-            dropped = _dropped(chunk for own in by_corpus.values() for chunk in own)
-            raise UserError(f"No pair of {', '.join(by_corpus)} is left: dropped {_reasons(dropped)}.")
-        return Dataset(shards, list(table), lexicon)
+    def pays_for_workers(self, jobs: Sequence[ChunkJob]) -> bool:
+        """The last job of each corpus may be tiny."""
+        return len(jobs) - len(self.pipelines) + 1 >= _FEWEST_JOBS_FOR_WORKERS
 
 
-def _dropped(chunks: Iterable[Chunk]) -> Counter[str]:
-    return sum((chunk.dropped for chunk in chunks), Counter())
+def job_seeds(seed: Sequence[int] | None) -> Iterator[int | None]:
+    """Without a seed there is no noise."""
+    random = np.random.default_rng(seed or 0)
+    return repeat(None) if seed is None else (int(random.integers(1 << 31)) for _ in repeat(None))
 
 
-def _reasons(dropped: Counter[str]) -> str:
-    return ", ".join(f"{times} with {reason}" for reason, times in dropped.most_common())
+def read_in_order(
+    pipelines: Sequence[Pipeline],
+    workers: int = 1,
+    plugins: Sequence[str] = (),
+    lines: int | None = None,
+    seed: int | None = None,
+) -> Iterator[tuple[Pipeline, Chunk]]:
+    """The first `lines` of each. Only a few chunks are in flight, so memory does not grow with the corpus."""
+    encoder, workers = ChunkEncoder(pipelines), workers or usable_cores()
+    jobs = chain.from_iterable(_jobs_in_order(own, place, lines, seed) for place, own in enumerate(pipelines))
+    first = list(islice(jobs, len(pipelines) + _FEWEST_JOBS_FOR_WORKERS - 1))
+    uses_workers, jobs = workers > 1 and encoder.pays_for_workers(first), chain(iter(first), jobs)
+    del first
+    if not uses_workers:
+        yield from ((pipelines[job.corpus], encoder(job)) for job in jobs)
+        return
+    with Workers(workers, encoder, plugins) as pool:
+        pending: deque[tuple[Pipeline, Future[Chunk]]] = deque()
+        for job in jobs:
+            pending.append((pipelines[job.corpus], pool.submit(job)))
+            if len(pending) > 2 * workers:
+                pipeline, future = pending.popleft()
+                yield pipeline, future.result()
+        yield from ((pipeline, future.result()) for pipeline, future in pending)
 
 
-def _report(pipeline: Pipeline, chunks: Sequence[Chunk]) -> None:
-    dropped = _dropped(chunks)
-    seen = dropped.total() + sum(len(chunk.line_numbers) for chunk in chunks)
-    if pipeline.options.skip_empty_level == "silent":
-        del dropped[EMPTY_SIDE]
-    if dropped:
-        level = (
-            logging.WARNING if dropped[EMPTY_SIDE] or dropped.total() >= _LARGE_SHARE * seen else logging.INFO
-        )
-        logger.log(level, "%s: of %d pairs, dropped %s.", pipeline.name, seen, _reasons(dropped))
-    for side, times in sum((chunk.truncated for chunk in chunks), Counter[str]()).items():
-        logger.info("%s: of %d pairs, cut %d at -%s_seq_length_trunc.", pipeline.name, seen, times, side)
+def _jobs_in_order(pipeline: Pipeline, place: int, lines: int | None, seed: int | None) -> Iterator[ChunkJob]:
+    seeds = job_seeds(None if seed is None else [seed, place])
+    characters = CHUNK_CHARACTERS // _MEDIA_SLOWDOWN if pipeline.media else CHUNK_CHARACTERS
+    rows: list[tuple[str, ...]] = []
+    first_line, size = 1, 0
+    for row in islice(read_aligned(*pipeline.texts), lines):
+        rows.append(row)
+        size += len(row[0]) + len(row[1]) + 2
+        if size >= characters if seed is None else len(rows) == SEEDED_LINES:
+            yield ChunkJob(place, [enumerate(rows, first_line)], next(seeds))
+            rows, first_line, size = [], first_line + len(rows), 0
+    if rows:
+        yield ChunkJob(place, [enumerate(rows, first_line)], next(seeds))
+
+
+def counted(chunks: Chunks) -> CorpusStats:
+    stats = CorpusStats("train")
+    for pipeline, chunk in chunks:
+        stats.add(pipeline, chunk)
+    stats.require_pairs()
+    return stats
+
+
+def in_memory(chunks: Chunks, lexicon: Lexicon, stats: CorpusStats) -> Dataset:
+    """With a shard for each corpus. They are counted into `stats`."""
+    shards = []
+    for pipeline, own in groupby(chunks, key=lambda pair: pair[0]):
+        parts = [(chunk.line_numbers, stats.add(pipeline, chunk)) for _, chunk in own]
+        if kept := [columns for line_numbers, columns in parts if len(line_numbers)]:
+            columns = {name: Sequences.joined([part[name] for part in kept]) for name in kept[0]}
+            line_numbers = np.concatenate([line_numbers for line_numbers, _ in parts])
+            shards.append(Shard.in_memory(pipeline.files, line_numbers, columns))
+    stats.require_pairs()
+    return Dataset(shards, list(stats.table), lexicon)

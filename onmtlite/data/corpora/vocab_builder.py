@@ -1,39 +1,50 @@
-"""Counting the tokens of transformed corpora into vocabulary files."""
+"""build_vocab: counting the first transformed lines of each corpus, and writing them out to be read."""
 
 import logging
 import os
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack
+from itertools import groupby, islice
+from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 from pydantic import Field
 
 from onmtlite.data.aligned import idle_text_options
-from onmtlite.data.corpora.opening import read_pipelines
-from onmtlite.data.corpora.sampling import SampleFolderOptions, dumped, first_chunks
+from onmtlite.data.corpora.reader import Chunks, ThreadOptions, counted, read_in_order
+from onmtlite.data.corpora.sources import Corpora, read_corpora
+from onmtlite.data.corpora.stats import log_notes
 from onmtlite.data.corpora.subword_learning import LearnOptions, learn_subwords, model_paths
-from onmtlite.data.corpora.vocabularies import VocabFileOptions
-from onmtlite.data.encoding import Chunk
-from onmtlite.data.features import count_fields
+from onmtlite.data.corpora.tokenizers import split_into_words, with_transforms
+from onmtlite.data.corpora.vocabularies import VocabFileOptions, by_frequency, field_counts
 from onmtlite.data.shards import SIDES
-from onmtlite.data.workers import usable_cores
 from onmtlite.errors import UserError
-from onmtlite.io.files import atomic_path
-from onmtlite.io.storage import is_file
+from onmtlite.io.files import atomic_path, is_stream
+from onmtlite.io.storage import is_file, local_only
 from onmtlite.options import Config, Options
 from onmtlite.options.corpora import are_corpora
 
 logger = logging.getLogger(__name__)
 
 
-class BuildVocabOptions(Options):
-    """Corpora (with a `data:` block)."""
+class SampleFolderOptions(Options):
+    """Corpora."""
+
+    save_data: str = Field(".", description="Samples go in the folder `samples` beside this path.")
+
+    @property
+    def folder(self) -> Path:
+        return local_only(self.save_data, "-save_data").parent / "samples"
+
+
+class BuildVocabOptions(ThreadOptions):
+    """Corpora."""
 
     data: str = Field(description="A block of corpora, usually in the -config file.")
     n_sample: int = Field(5000, ge=-1, description="Count this many lines of each corpus; -1 is all.")
     dump_samples: bool = Field(False, description="Also write those lines out, transformed.")
     overwrite: bool = Field(False, description="Replace earlier vocabularies and subword models.")
-    num_threads: int = Field(0, ge=0, description="Worker processes; 0 is one for each core.")
     seed: int = Field(-1, ge=-1, lt=2**62, description="Seed of the transforms' sampling.")
 
 
@@ -44,30 +55,56 @@ def build_vocab(config: Config, plugins: Sequence[str]) -> None:
     if not options.n_sample:
         raise UserError("-n_sample 0 would count nothing; give -n_sample -1 to count every line.")
     learns, seed = config.read(LearnOptions).learn_subwords, options.seed + 1
-    pipelines = read_pipelines(options.data, config, up_to_splitting=True)
-    first = next(iter(pipelines.values()))
-    paths = [
-        files.path("src"),
-        *files.feature_paths(first),
-        *([] if files.share_vocab else [files.path("tgt")]),
-    ]
-    inputs = [path for pipeline in pipelines.values() for path in pipeline.files]
+    corpora = split_into_words(read_corpora(config, options.data), config)
+    paths = [*map(files.path, ["src"] if files.share_vocab else SIDES), *files.feature_paths(corpora)]
+    inputs = [text.path for text in corpora.texts]
     _check_outputs([*paths, *(model_paths(config) if learns else ())], inputs, options.overwrite)
     if learns:
-        learn_subwords(pipelines, config, options.n_sample, seed)
-    pipelines = read_pipelines(options.data, config)
-    chunks = first_chunks(pipelines, options.n_sample, seed, options.num_threads or usable_cores(), plugins)
+        learn_subwords(corpora, config, None if options.n_sample < 0 else options.n_sample, seed)
+    chunks = first_chunks(
+        with_transforms(corpora, config), options.n_sample, seed, options.num_threads, plugins
+    )
     folder = config.read(SampleFolderOptions).folder
-    config.note_unread(idle_text_options(text for own in pipelines.values() for text in own.texts))
+    config.note_unread(idle_text_options(corpora.texts))
 
-    src, tgt = _count(dumped(chunks, folder) if options.dump_samples else chunks)
-    words, *features = count_fields(src, first.src.features)
-    counters = [words + tgt, *features] if files.share_vocab else [words, *features, tgt]
-    for path, counts in zip(paths, counters, strict=True):
-        ranked = sorted(counts.items(), key=lambda counted: (-counted[1], counted[0]))
+    stats = counted(dumped(chunks, folder) if options.dump_samples else chunks)
+    log_notes([*stats.pair_notes(), *stats.leak_notes()])
+    words, features = field_counts(stats.token_counts(), corpora.train[0].src.features, files.share_vocab)
+    for path, counts in zip(paths, [*words.values(), *features], strict=True):
         with atomic_path(path) as temporary:
-            temporary.write_text("".join(f"{token}\t{times}\n" for token, times in ranked), "utf-8")
+            temporary.write_text(
+                "".join(f"{word}\t{counts[word]}\n" for word in by_frequency(counts)), "utf-8"
+            )
         logger.info("Wrote %d tokens to %s.", len(counts), path)
+
+
+def first_chunks(
+    corpora: Corpora, lines: int, seed: int, workers: int = 1, plugins: Sequence[str] = ()
+) -> Chunks:
+    """With training's noise, so that a vocabulary gets the sampled subwords too. -1 is all lines."""
+    if lines < 0:
+        return read_in_order(corpora.train, workers, plugins, None, seed)
+    for own in corpora.train:
+        if is_stream(own.files[0]) or list(islice(own.sides[0].lines(), lines, lines + 1)):
+            logger.warning(f"{own.name}: reading only the first {lines} lines; -n_sample -1 reads all.")
+    return read_in_order(corpora.train, workers, plugins, lines, seed)
+
+
+def dumped(chunks: Chunks, folder: Path) -> Chunks:
+    """The same chunks, each written to NAME.src and NAME.tgt as it passes."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, own in groupby(chunks, key=lambda pair: pair[0].name):
+        with ExitStack() as stack:
+            paths = {side: folder / f"{quote(name, safe=' ')}.{side}" for side in SIDES}
+            files = {
+                side: stack.enter_context(path.open("w", encoding="utf-8")) for side, path in paths.items()
+            }
+            for pipeline, chunk in own:
+                for side, sequences in chunk.sides.items():
+                    for ids in np.split(sequences.ids, sequences.lengths.cumsum())[:-1]:
+                        print(*(chunk.tokens[index] for index in ids), file=files[side])
+                yield pipeline, chunk
+    logger.info("Wrote the transformed pairs to %s.", folder)
 
 
 def _check_outputs(outputs: Sequence[str], inputs: Sequence[str], overwrite: bool) -> None:
@@ -78,18 +115,3 @@ def _check_outputs(outputs: Sequence[str], inputs: Sequence[str], overwrite: boo
         taken.add(os.path.realpath(path))
         if is_file(path) and not overwrite:
             raise UserError(f"{path} exists; add -overwrite to replace it.")
-
-
-def _count(chunks: Iterable[tuple[str, Chunk]]) -> list[Counter[str]]:
-    counts: list[Counter[str]] = [Counter() for _ in SIDES]
-    dropped: Counter[str] = Counter()
-    for _, chunk in chunks:
-        dropped += chunk.dropped
-        for side, counter in zip(SIDES, counts, strict=True):
-            times = np.bincount(chunk.sides[side].ids).tolist()
-            counter.update({token: own for token, own in zip(chunk.tokens, times, strict=False) if own})
-    for reason, pairs in dropped.most_common():
-        logger.info(" * dropped %d with %s", pairs, reason)
-    if not counts[0]:
-        raise UserError("No pair is left to count.")
-    return counts

@@ -1,31 +1,48 @@
-"""The vocabulary files of a `data:` block: build_vocab writes them, and train reads them."""
+"""Which tokens get an id: those that are counted in the corpora, listed in files, or known to a model."""
 
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 
 from pydantic import Field
 
-from onmtlite.data.corpora.pipeline import Pipeline
+from onmtlite.data.corpora.sources import Corpora
+from onmtlite.data.corpora.tokenizers import lasting_tokenizer, with_new_tokenizers
+from onmtlite.data.features import count_fields
 from onmtlite.data.lexicon import Lexicon, Side
+from onmtlite.data.media.source import DataTypeOptions
 from onmtlite.data.shards import SIDES
-from onmtlite.data.tokenizer import Tokenizer
-from onmtlite.data.vocab_sizes import VocabSizeOptions
 from onmtlite.data.word_lists import read_word_list
 from onmtlite.errors import UserError
+from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.io.files import is_stream
 from onmtlite.io.storage import is_file
 from onmtlite.options import Config, Options
 from onmtlite.options.config_file import read_mapping
 from onmtlite.vocab import Vocab, pruned_vocab
 
+Counts = Mapping[str, Counter[str]]  # of each side's tokens in the training data
 
-class VocabFileOptions(Options):
-    """Vocabulary (with a `data:` block)."""
 
-    src_vocab: str | None = Field(None, description="Source tokens, one a line with its count, best first.")
-    tgt_vocab: str | None = Field(None, description="The same for the target.")
-    share_vocab: bool = Field(False, description="-src_vocab serves both sides.")
+class GivenVocabOptions(Options):
+    """Vocabulary."""
+
+    src_vocab: str | None = Field(
+        None,
+        description="Source tokens, one a line, best first, as build_vocab writes them. Or a checkpoint, its "
+        "prefix or a `.vocab.pt` file, which settles the vocabulary and tokenisation of both sides.",
+    )
+    tgt_vocab: str | None = Field(None, description="Target tokens, one a line, best first.")
+
+
+class VocabFileOptions(GivenVocabOptions):
+    """Vocabulary."""
+
+    share_vocab: bool = Field(False, description="One vocabulary for both sides, set by the src options.")
     src_feats_vocab: str = Field(
-        "{}", description="Each feature's file, as a mapping; by default SRC_VOCAB_feat0, SRC_VOCAB_feat1, …"
+        "{}",
+        description="With a `data:` block: each feature's file, as a mapping; by default SRC_VOCAB_feat0, …",
     )
 
     def path(self, side: str) -> str:
@@ -36,38 +53,142 @@ class VocabFileOptions(Options):
             )
         return path
 
-    def feature_paths(self, pipeline: Pipeline) -> list[str]:
-        named = read_mapping("src_feats_vocab", self.src_feats_vocab)
-        names = list(pipeline.corpus.src_feats) or [""] * pipeline.src.features
+    def feature_paths(self, corpora: Corpora) -> list[str]:
+        named, first = read_mapping("src_feats_vocab", self.src_feats_vocab), corpora.train[0]
+        names = list(first.corpus.src_feats) or [""] * first.src.features
         return [str(named.get(name, f"{self.path('src')}_feat{number}")) for number, name in enumerate(names)]
 
 
-def read_lexicon(
-    config: Config, pipelines: Collection[Pipeline], tokenizers: Mapping[str, Tokenizer]
-) -> Lexicon:
-    files, sizes = config.read(VocabFileOptions), config.read(VocabSizeOptions)
+class VocabSizeOptions(Options):
+    """Vocabulary."""
 
-    def vocab(side: str) -> Vocab:
-        served = SIDES if files.share_vocab else [side]
-        steps = (step for pipeline in pipelines for own in served for step in getattr(pipeline, own).steps)
-        added = list(dict.fromkeys(token for step in steps for token in step.added_tokens()))
-        words = _listed(files.path(side), getattr(sizes, f"{side}_words_min_frequency"))
-        kept = Vocab(words).words[: getattr(sizes, f"{side}_vocab_size")]
-        return pruned_vocab([*kept, *added], len(kept) + len(added), sizes.vocab_size_multiple)
-
-    src = vocab("src")
-    features = tuple(Vocab(_listed(path, 0)) for path in files.feature_paths(next(iter(pipelines))))
-    return Lexicon(
-        Side(tokenizers["src"], src, features),
-        Side(tokenizers["tgt"], src if files.share_vocab else vocab("tgt")),
+    src_vocab_size: int = Field(50000, gt=0, description="Most source tokens, besides the four special ones.")
+    tgt_vocab_size: int = Field(50000, gt=0, description="Most target tokens, besides the four special ones.")
+    src_words_min_frequency: int = Field(0, ge=0, description="Leave out rarer source tokens.")
+    tgt_words_min_frequency: int = Field(0, ge=0, description="Leave out rarer target tokens.")
+    vocab_size_multiple: int = Field(
+        1, gt=0, le=1024, description="Fill vocabularies up to a multiple of this."
     )
+
+    def kept(self, side: str, ranked: Sequence[str], counts: Counter[str] | None) -> list[str]:
+        """Without counts, the rare tokens have been left out already."""
+        floor = getattr(self, f"{side}_words_min_frequency")
+        if not (frequent := [word for word in ranked if counts is None or counts[word] >= floor]):
+            raise UserError(f"No token is as frequent as -{side}_words_min_frequency {floor}.")
+        return Vocab(frequent).words[: getattr(self, f"{side}_vocab_size")]
+
+
+def stored_lexicon(config: Config) -> Lexicon | None:
+    """The one that -src_vocab names, unless that is a list of tokens."""
+    given = config.values()
+    src, tgt = given.get("src_vocab"), given.get("tgt_vocab")
+    paths = [name if is_stream(name) else find_checkpoint(name) for name in dict.fromkeys([src, tgt]) if name]
+    if not (stored := next((path for path in paths if path.endswith(".pt")), None)):
+        return None
+    if config.read(GivenVocabOptions).tgt_vocab not in (None, src):
+        raise UserError(f"{stored} settles both sides; give it as -src_vocab and leave out -tgt_vocab.")
+    return Lexicon.load(stored).located(config)
+
+
+def by_frequency(counts: Counter[str], unseen: Sequence[str] = ()) -> list[str]:
+    return sorted({*counts, *unseen}, key=lambda word: (-counts[word], word))
+
+
+def field_counts(counts: Counts, features: int, is_shared: bool) -> tuple[Counts, list[Counter[str]]]:
+    """Those that rank each vocabulary of words, and those of each feature's values."""
+    words, *values = count_fields(counts["src"], features)
+    return {"src": words + counts["tgt"]} if is_shared else {"src": words, "tgt": counts["tgt"]}, values
+
+
+class LexiconBuilder:
+    """For a new model. It reads any lists of tokens at once, so that a mistake in them costs no time."""
+
+    def __init__(self, corpora: Corpora, config: Config) -> None:
+        self._untokenized, self._config = corpora, config
+        self._files, self._sizes = files, sizes = config.read(VocabFileOptions), config.read(VocabSizeOptions)
+        is_text = config.read(DataTypeOptions).data_type == "text"
+        if not is_text and (files.share_vocab or files.src_vocab):
+            raise UserError("-share_vocab and -src_vocab need a text source.")
+        sides = ["src"] if files.share_vocab else SIDES if is_text else ["tgt"]
+        self._is_listed = corpora.is_block and bool(files.src_vocab or files.tgt_vocab)
+        if self._is_listed:  # by build_vocab, whose counts stand for the corpora's
+            floors = {side: getattr(sizes, f"{side}_words_min_frequency") for side in sides}
+            self._lists = {side: _listed(files.path(side), floor) for side, floor in floors.items()}
+            return
+        if files.share_vocab:
+            self._refuse_target_options()
+        paths, encoding = {"src": files.src_vocab, "tgt": files.tgt_vocab}, corpora.texts[0].options.encoding
+        self._lists = {s: read_word_list(path, encoding=encoding) for s in sides if (path := paths[s])}
+
+    @cached_property
+    def corpora(self) -> Corpora:
+        """With their tokenizers, for which subwords may have to be learnt."""
+        return with_new_tokenizers(self._untokenized, self._config, self._files.share_vocab)
+
+    def build(self, count: Callable[[], Counts]) -> Lexicon:
+        """`count` is called only if the lists do not suffice."""
+        corpora, is_shared, counts = self.corpora, self._files.share_vocab, None
+        media = corpora.train[0].media
+        src, tgt = (lasting_tokenizer(corpora, side) for side in SIDES)
+        if self._is_listed:
+            features = [_listed(path, 0) for path in self._files.feature_paths(corpora)]
+        else:
+            counts, values = field_counts(count(), src.features, is_shared)
+            features = list(map(by_frequency, values))
+
+        def vocab(side: str, subwords: list[str]) -> Vocab:
+            own = counts[side] if counts else None
+            # A subword that the training text happens not to use may still come up in new text.
+            kept = self._sizes.kept(
+                side, self._lists.get(side) or by_frequency(own or Counter(), subwords), own
+            )
+            words = [*kept, *added_tokens(corpora, SIDES if is_shared else [side])]
+            return pruned_vocab(words, len(words), self._sizes.vocab_size_multiple)
+
+        target = vocab("src", src.pieces() + tgt.pieces()) if is_shared else vocab("tgt", tgt.pieces())
+        if media:
+            return Lexicon(media, Side(tgt, target))
+        source = target if is_shared else vocab("src", src.pieces())
+        return Lexicon(Side(src, source, tuple(map(Vocab, features))), Side(tgt, target))
+
+    def _refuse_target_options(self) -> None:
+        values = self._files.model_dump() | self._sizes.model_dump()
+        for name in ("vocab", "vocab_size", "words_min_frequency"):
+            if f"tgt_{name}" in self._config.given and values[f"src_{name}"] != values[f"tgt_{name}"]:
+                raise UserError(f"With -share_vocab, -src_{name} serves both sides; leave out -tgt_{name}.")
+
+
+def added_tokens(corpora: Corpora, sides: Sequence[str]) -> list[str]:
+    steps = (step for pipeline in corpora for side in sides for step in getattr(pipeline, side).steps)
+    return list(dict.fromkeys(token for step in steps for token in step.added_tokens()))
+
+
+def retokenized(trained: Lexicon, corpora: Corpora) -> Lexicon:
+    """The corpora's transforms replace the model's, unless its subwords would be lost."""
+    changed = {}
+    for side in SIDES:
+        if isinstance(old := getattr(trained, side), Side):
+            new = lasting_tokenizer(corpora, side)
+            changed[side] = (
+                old if old.tokenizer.splitters and not new.splitters else replace(old, tokenizer=new)
+            )
+    return replace(trained, **changed)
+
+
+def new_tokens(trained: Lexicon, config: Config, count: Callable[[], Counts], is_block: bool) -> Lexicon:
+    """What -update_vocab would add: each side's tokens in the data, commonest first."""
+    files, sizes = config.read(VocabFileOptions), config.read(VocabSizeOptions)
+    sides = [side for side in SIDES if isinstance(getattr(trained, side), Side)]
+    if is_block and (files.src_vocab or files.tgt_vocab):
+        floors = {side: getattr(sizes, f"{side}_words_min_frequency") for side in sides}
+        words = {side: sizes.kept(side, _listed(files.path(side), floors[side]), None) for side in sides}
+    else:
+        counts, _ = field_counts(count(), getattr(trained.src_tokenizer, "features", 0), False)
+        words = {side: sizes.kept(side, by_frequency(counts[side]), counts[side]) for side in sides}
+    return replace(trained, **{s: replace(getattr(trained, s), vocab=Vocab(own)) for s, own in words.items()})
 
 
 def _listed(path: str, floor: int) -> list[str]:
     if not (is_file(path) or is_stream(path)):
         raise UserError(f"There is no vocabulary {path}; run onmt_build_vocab with the same -config first.")
-    if path.endswith(".pt"):
-        raise UserError(
-            f"{path} is no list of tokens; with a `data:` block, run onmt_build_vocab to write one."
-        )
     return read_word_list(path, floor)

@@ -6,19 +6,29 @@ from typing import Self
 from pydantic import Field
 
 from onmtlite.data.transforms.base import Dropped, Noise, Transform
+from onmtlite.options import Options
 from onmtlite.registry import transforms
+
+
+class LengthLimitOptions(Options):
+    """Corpora."""
+
+    src_seq_length: int = Field(
+        50, gt=0, description="Drop pairs with more source tokens. For filtertoolong, 192 by default."
+    )
+    tgt_seq_length: int = Field(
+        50, gt=0, description="The same for the target. filtertoolong counts its start and end tokens too."
+    )
 
 
 @transforms.register("filtertoolong")
 @dataclass(frozen=True)
 class FilterTooLong(Transform):
-    class Options(Transform.Options):
+    class Options(LengthLimitOptions, Transform.Options):
         """Transforms: filtertoolong."""
 
-        src_seq_length: int = Field(192, gt=0, description="Drop pairs with a longer source.")
-        tgt_seq_length: int = Field(
-            192, gt=0, description="Drop pairs with a longer target, its start and end tokens counted."
-        )
+        src_seq_length: int = Field(192, gt=0)
+        tgt_seq_length: int = Field(192, gt=0)
 
     keeps_positions = True
 

@@ -9,11 +9,18 @@ from onmtlite.data.word_lists import read_word_list
 from onmtlite.errors import UserError
 
 
-class SubwordOptions(Transform.Options):
-    """Transforms: sentencepiece, bpe and onmt_tokenize."""
+class SubwordModelOptions(Transform.Options):
+    """Tokenisation."""
 
     src_subword_model: str | None = Field(None, description="The source's SentencePiece model or BPE codes.")
-    tgt_subword_model: str | None = Field(None, description="The target's; by default, the source's.")
+    tgt_subword_model: str | None = Field(
+        None, description="The target's. For a transform, or with -share_vocab, by default the source's."
+    )
+
+
+class SubwordOptions(SubwordModelOptions):
+    """Transforms: sentencepiece, bpe and onmt_tokenize."""
+
     src_subword_nbest: int = Field(
         1, ge=-1, le=512, description="SentencePiece samples among this many splits; -1 is all, 1 is off."
     )

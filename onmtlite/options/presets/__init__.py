@@ -25,7 +25,9 @@ class PresetOptions(Options):
 def preset_values(given: Mapping[str, Any], command: str, schema: Schema) -> dict[str, Any]:
     if not given.get("preset"):
         return {}
-    _, entries = read_config(str(Path(__file__).with_name(f"{given['preset']}.yaml")), command, _COMMANDS)
+    path = str(Path(__file__).with_name(f"{given['preset']}.yaml"))
+    sections = _COMMANDS if command == "train" and "train_src" in given else [command]
+    entries = [entry for section in sections for entry in read_config(path, section, _COMMANDS)[1]]
     values = {entry.name: schema[entry.name].parse(entry) for entry in entries}
     if "train_minutes" in given:
         values.pop("train_steps", None)

@@ -1,0 +1,250 @@
+"""Opening a run's training data: prepared data, the corpora of a `data:` block, or raw files."""
+
+import logging
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from pydantic import Field
+
+from onmtlite.data.corpora.mixture import Pools, PreparedPools, StreamedPools, StreamingOptions, WeightOptions
+from onmtlite.data.corpora.reader import ThreadOptions, counted, in_memory, read_in_order
+from onmtlite.data.corpora.sources import Corpora, read_corpora
+from onmtlite.data.corpora.stats import LARGE_SHARE, CorpusStats, log_notes
+from onmtlite.data.corpora.tokenizers import with_new_tokenizers, with_trained_tokenizers
+from onmtlite.data.corpora.vocab_builder import SampleFolderOptions, dumped, first_chunks
+from onmtlite.data.corpora.vocabularies import (
+    Counts,
+    LexiconBuilder,
+    VocabFileOptions,
+    VocabSizeOptions,
+    new_tokens,
+    retokenized,
+    stored_lexicon,
+)
+from onmtlite.data.lexicon import Lexicon
+from onmtlite.data.prepared import Dataset, PreparedData, open_prepared
+from onmtlite.data.preprocessing import CORPUS_OPTIONS, cached, idle_options, length_values
+from onmtlite.data.shards import SIDES
+from onmtlite.errors import UserError
+from onmtlite.io.container import Header
+from onmtlite.io.storage import is_url, plain_path, scratch_folder
+from onmtlite.options import Config, Options
+from onmtlite.options.corpora import are_corpora
+from onmtlite.registry import transforms
+
+logger = logging.getLogger(__name__)
+
+REPORT_SAMPLE = 2000  # training pairs
+_FAR_BEYOND = 4  # times the longest of them
+_ALWAYS_QUICK = 200  # tokens
+
+
+class DataSourceOptions(Options):
+    """Data."""
+
+    data: str = Field(
+        "",
+        description="preprocess's -save_data, or a block of corpora. Or give -train_src instead.",
+    )
+
+
+class DumpOptions(SampleFolderOptions):
+    """Corpora."""
+
+    n_sample: int = Field(
+        0, ge=-1, description="Write this many transformed lines of each corpus, and do not train; -1 is all."
+    )
+
+
+OPTIONS = (
+    DataSourceOptions,
+    WeightOptions,
+    *CORPUS_OPTIONS,
+    ThreadOptions,
+    StreamingOptions,
+    DumpOptions,
+    transforms,
+)
+
+
+@dataclass(frozen=True)
+class OpenedData:
+    lexicon: Lexicon
+    train: Pools
+    valid: Dataset | None
+    is_block: bool = False
+    idle: set[str] = field(default_factory=set)  # the options that this data leaves without effect
+    lasting: Header = field(default_factory=dict)  # those that a resumed run needs, to keep the same pairs
+    vocabulary_owner: str | None = None  # none if the share of unknown tokens was logged on preparing
+
+    def report(self) -> None:
+        self.lexicon.log_sizes()
+        logger.info(" * %d training and %d validation pairs", len(self.train), len(self.valid or ()))
+        sample = self.train.sample(REPORT_SAMPLE)
+        for side in SIDES:
+            if self.vocabulary_owner and (side == "tgt" or self.lexicon.data_type == "text"):
+                unknown = sample.unknown_percentage(side, REPORT_SAMPLE)
+                logger.log(
+                    logging.WARNING if unknown >= 100 * LARGE_SHARE else logging.INFO,
+                    f" * {unknown:.1f}% of the {side} tokens are unknown to the {self.vocabulary_owner}",
+                )
+            if self.valid:
+                _warn_of_long_pairs(self.valid, sample, side)
+
+
+def open_training_data(
+    config: Config,
+    trained: Lexicon | None = None,
+    *,
+    extends: bool = False,
+    is_weighted: bool = True,
+    cache: str = "",
+    plugins: Sequence[str] = (),
+) -> OpenedData:
+    """Under its own lexicon, or that of a model that is already `trained`, which the data `extends` or not.
+
+    Raw files are prepared beside the path `cache`, unless transforms are to add noise to each pass.
+    """
+    corpora = _named_corpora(config)
+    if not corpora:
+        data = _open_prepared(config, trained, extends)
+        pools = _prepared_pools(data, config, is_weighted)
+        return OpenedData(data.lexicon, pools, data.valid, vocabulary_owner=trained and "checkpoint")
+
+    lexicon = trained.located(config) if trained else stored_lexicon(config)
+    if lexicon:
+        corpora, lexicon = _adapted(corpora, config, lexicon, extends, plugins)
+    train: Pools
+    if corpora.is_block:
+        config.read(DumpOptions)  # build_vocab's -save_data, in the same file
+    if corpora.is_block or corpora.train[0].transform_names:
+        if not lexicon:
+            builder = LexiconBuilder(corpora, config)
+            lexicon = builder.build(lambda: _count(builder.corpora, config, plugins))
+            corpora = builder.corpora
+        train = StreamedPools(
+            corpora.train,
+            lexicon,
+            is_weighted and corpora.is_block,
+            config.read(StreamingOptions).num_workers,
+            plugins,
+        )
+        valid, owner = _validation_set(corpora, lexicon), "vocabulary"
+    else:
+        data = cached(_cache_prefix(cache), corpora, config, lexicon, plugins)
+        lexicon, train, valid, owner = (
+            data.lexicon,
+            _prepared_pools(data, config, is_weighted),
+            data.valid,
+            None,
+        )
+    lasting = {} if corpora.is_block else length_values(config)
+    idle = idle_options(corpora, lexicon.data_type)
+    return OpenedData(
+        lexicon, train, valid, corpora.is_block, idle, lasting, "checkpoint" if trained else owner
+    )
+
+
+def write_samples(config: Config) -> bool:
+    """For `train -n_sample`. False if that is not asked for."""
+    if not config.values().get("n_sample") or not (corpora := _named_corpora(config)):
+        return False
+    options, seed = config.read(DumpOptions), config.values().get("seed", -1) + 1
+    corpora = with_new_tokenizers(corpora, config, config.read(VocabFileOptions).share_vocab)
+    deque(dumped(first_chunks(corpora, options.n_sample, seed), options.folder), maxlen=0)
+    logger.warning("Nothing was trained, as -n_sample is set; give -n_sample 0 to train.")
+    return True
+
+
+def _named_corpora(config: Config) -> Corpora | None:
+    """None for prepared data. A config file may name both, the raw files for preprocess's sake."""
+    data, data_source, raw_source = (
+        config.values().get("data"),
+        config.source("data"),
+        config.source("train_src"),
+    )
+    if (
+        raw_source
+        and config.values()["train_src"]
+        and not (data and data_source and data_source[0] >= raw_source[0])
+    ):
+        return read_corpora(config, None)
+    if not config.read(DataSourceOptions).data:
+        raise UserError("Missing -data or -train_src. Run with -h to see the options.")
+    return read_corpora(config, data) if data and are_corpora(data) else None
+
+
+def _open_prepared(config: Config, trained: Lexicon | None, extends: bool) -> PreparedData:
+    data = open_prepared(config.read(DataSourceOptions).data, config)
+    applied = (data.manifest.get("recipe") or {}).get("options", {}).get("transforms")
+    if (wanted := config.given.get("transforms")) and wanted != applied:
+        raise UserError("-transforms needs a `data:` block or -train_src; prepared data is already split.")
+    if not trained:
+        return data
+    lexicon = trained.located(config, data.manifest.get("src_dir") or ".")
+    if extends:
+        lexicon = lexicon.extended(
+            new_tokens(lexicon, config, data.train.token_counts, False) if data.is_reused else data.lexicon
+        )
+    return data.under(lexicon)
+
+
+def _adapted(
+    corpora: Corpora, config: Config, trained: Lexicon, extends: bool, plugins: Sequence[str]
+) -> tuple[Corpora, Lexicon]:
+    if corpora.is_block:  # a restarted command repeats them
+        config.read(VocabFileOptions), config.read(VocabSizeOptions)
+    corpora = with_trained_tokenizers(corpora, config, trained)
+    lexicon = retokenized(trained, corpora)
+    if extends:
+        lexicon = lexicon.extended(
+            new_tokens(lexicon, config, lambda: _count(corpora, config, plugins), corpora.is_block)
+        )
+    return corpora, lexicon
+
+
+def _count(corpora: Corpora, config: Config, plugins: Sequence[str]) -> Counts:
+    return counted(
+        read_in_order(corpora.train, config.read(ThreadOptions).num_threads, plugins)
+    ).token_counts()
+
+
+def _cache_prefix(beside: str) -> str:
+    """Shards are memory-mapped, so they must be on this machine."""
+    if beside and not is_url(beside := plain_path(beside)):
+        Path(beside).parent.mkdir(parents=True, exist_ok=True)
+        return f"{beside}.data"
+    scratch_folder().mkdir(0o700, exist_ok=True)
+    return str(scratch_folder() / "data")
+
+
+def _prepared_pools(data: PreparedData, config: Config, is_weighted: bool) -> PreparedPools:
+    """A `data:` block's weights hold unless -data_ids replaces them."""
+    options, weights = config.read(WeightOptions), data.manifest.get("weights", {})
+    if len(weights) > 1 and not options.data_ids:
+        options = WeightOptions(data_ids=list(weights), data_weights=list(weights.values()))
+    return PreparedPools(data.train, options, is_weighted)
+
+
+def _validation_set(corpora: Corpora, lexicon: Lexicon) -> Dataset | None:
+    if not corpora.valid:
+        return None
+    dataset = in_memory(read_in_order([corpora.valid]), lexicon, stats := CorpusStats("valid"))
+    log_notes(stats.pair_notes())
+    return dataset
+
+
+def _warn_of_long_pairs(valid: Dataset, train: Dataset, side: str) -> None:
+    """Attention's cost grows with the square of the length, so one such pair can stall a validation."""
+    usual = int(train.lengths(side, np.arange(0, len(train), len(train) // REPORT_SAMPLE + 1)).max())
+    lengths = valid.lengths(side, np.arange(len(valid)))
+    if long := int((lengths > max(_FAR_BEYOND * usual, _ALWAYS_QUICK)).sum()):
+        others = f" So are {long - 1} more." * (long > 1)
+        logger.warning(
+            f"{valid.place(int(lengths.argmax()))}: with a {side} of length {lengths.max()}, this validation "
+            f"pair is far beyond the training pairs, which reach about {usual}.{others} Validation may be "
+            "slow or run out of memory; remove such pairs, or see -filter_valid."
+        )
