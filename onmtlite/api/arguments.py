@@ -1,6 +1,5 @@
 """From a command's flags or a call's keywords, with any config file, to `Config`."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -9,14 +8,16 @@ from typing import Any
 from pydantic import Field
 
 from onmtlite.errors import UserError, suggestion
-from onmtlite.options import Config, Options, legacy
+from onmtlite.options import Config, Options, Origin, legacy
 from onmtlite.options.catalog import load_schema
 from onmtlite.options.config import explain_missing
 from onmtlite.options.config_file import read_config
 from onmtlite.options.corpora import are_corpora
 from onmtlite.options.legacy_tables import ALIASES
+from onmtlite.options.paths import check_outputs
 from onmtlite.options.presets import PresetOptions, preset_values
 from onmtlite.options.schema import Entry, Schema
+from onmtlite.options.unknown_keys import UnknownKeyOptions
 from onmtlite.registry import Registry, load_plugins
 
 COMMANDS = {
@@ -37,11 +38,13 @@ COMMANDS = {
 CATALOG = Path(__file__).with_name("catalog.json")
 
 
-class CommonOptions(Options):
+class CommonOptions(UnknownKeyOptions):
     """Configuration."""
 
     config: str | None = Field(None, description="A YAML file of options. Flags override it.")
-    save_config: str | None = Field(None, description="Write the given options to this YAML file, and exit.")
+    save_config: str | None = Field(
+        None, description="Write the options to this YAML file, each with where it came from, and exit."
+    )
     plugins: list[str] = Field([], description="Modules or .py files to import, for their components.")
 
 
@@ -70,28 +73,29 @@ class Arguments:
         self.name = name
         self._shared: list[Entry] = []  # a config file's top level, which may hold other commands' options
         self._own = list(entries)
-        if path := self._early_value("config"):
-            self._shared, section = read_config(path, name, COMMANDS)
+        self._unknown_keys = UnknownKeyOptions(unknown_keys=self._early_value("unknown_keys"))
+        self._file: str = self._early_value("config") or ""
+        if self._file:
+            self._shared, section = read_config(self._file, name, COMMANDS, self._unknown_keys)
             self._own = section + self._own
         has_plugins = load_plugins(self._early_value("plugins") or [])  # they add options, so they come first
         self._schema_of = cache(lambda command: schema_of(command, has_plugins))
         self.schema = self._schema_of(name)
 
     def resolve(self) -> Config:
-        given: dict[str, Any] = {}
+        """The preset, the file and the flags. Each command's module in `api` adds what a checkpoint sets."""
+        config = Config()
         shared = [entry for entry in self._shared if not self._is_for_another_command(entry)]
         for entry in (*legacy.without_dead_aliases(shared), *self._own):
             values = self._parse(entry)
-            for name in values:
-                given.pop(f"later_{name}", None)  # a flag replaces the file's whole list
-            given |= values
-        path, copy = given.pop("config", None), given.get("save_config")
-        if path and copy and os.path.realpath(path) == os.path.realpath(copy):
-            raise UserError(
-                f"-save_config would replace {path} with one command's options; name another file."
-            )
-        config = Config(given, preset_values(given, self.name, self.schema))
-        config.read(PresetOptions)
+            config = config.without([f"later_{name}" for name in values], *Origin)  # a list is replaced whole
+            source = (Origin.FILE, values, self._file) if entry.where else (Origin.FLAG, values, "")
+            config = config.with_values(*source)
+        check_outputs(self.name, self.schema, config.given)
+        config = config.without(["config", "unknown_keys"], Origin.FLAG)
+        given = config.given
+        preset = preset_values(given, self.name, self.schema)
+        config = config.with_values(Origin.PRESET, preset, config.read(PresetOptions).preset or "")
         if self.name != "preprocess" and shared and not are_corpora(given.get("data", "")):
             for_preprocess = {entry.name for entry in shared} & self._schema_of("preprocess").keys()
             config.mark_used(for_preprocess - {entry.name for entry in self._own})
@@ -109,6 +113,8 @@ class Arguments:
     def _parse(self, entry: Entry) -> dict[str, Any]:
         if entry.name == "config" and entry.where:
             raise entry.error("one config file cannot include another.")
+        if entry.name == "unknown_keys" and entry.where:
+            raise entry.error("give it as a flag, as it decides how this file is read.")
         entry = legacy.modernize(entry, self.name)
         if entry.name in self.schema:
             return {part.name: self.schema[part.name].parse(part) for part in legacy.stages(entry)}
@@ -118,7 +124,11 @@ class Arguments:
             hint = f" It belongs to {' and '.join(owners)}."
         else:
             hint = suggestion(entry.name, [*self.schema, *ALIASES])
-        raise UserError(f"{entry.where}{self.name} has no option {entry.name}.{hint}")
+        problem = f"{entry.where}{self.name} has no option {entry.name}.{hint}"
+        if not entry.where:
+            raise UserError(problem)
+        self._unknown_keys.report(problem)
+        return {}
 
     def _is_for_another_command(self, entry: Entry) -> bool:
         name = legacy.modern_name(entry)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from onmtlite.checkpoint.format import Checkpoint, Snapshot, require_one_lexicon, write_checkpoint
 from onmtlite.errors import UserError
-from onmtlite.io.storage import is_same_file
 from onmtlite.models.builder import ModelSpec
 from onmtlite.options import Config
 
@@ -12,8 +11,6 @@ from onmtlite.options import Config
 def average_checkpoints(paths: Sequence[str], output: str) -> None:
     """Options come from the first. The result has no optimiser, and the highest of the steps."""
     checkpoints = [Checkpoint.open(path) for path in paths]
-    if any(is_same_file(output, path) for path in paths):
-        raise UserError(f"{output} is one of the checkpoints to average; give another -output.")
     require_one_lexicon(checkpoints)
     first = checkpoints[0]
     spec = ModelSpec.read(Config(first.model_options))
@@ -32,4 +29,9 @@ def average_checkpoints(paths: Sequence[str], output: str) -> None:
             sums[name] += weight
     means = {name: (total / len(paths)).to(weights[name].dtype) for name, total in sums.items()}
     step, is_imported = max(each.step for each in checkpoints), any(each.is_imported for each in checkpoints)
-    write_checkpoint(output, spec, first.lexicon, Snapshot(step, means, is_imported=is_imported))
+    write_checkpoint(
+        output,
+        spec,
+        first.lexicon,
+        Snapshot(step, means, is_imported=is_imported, pretrained=first.pretrained),
+    )

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 
@@ -12,12 +13,18 @@ from onmtlite.checkpoint.opennmt.convert import read_opennmt
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.errors import UserError
 from onmtlite.io import container
-from onmtlite.io.container import Format, Header
+from onmtlite.io.container import Format, Framework, Header
 from onmtlite.models.builder import DataShape, ModelSpec
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Config
 
-CHECKPOINT = Format("checkpoint", 1)
+CHECKPOINT = Format("checkpoint", 2)
+TORCH = Framework(
+    "pt",
+    safetensors.torch.save_file,
+    lambda tensor: tensor.detach().cpu().contiguous(),
+    lambda tensor: tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8).numpy(),  # NumPy has no bf16
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,7 @@ class Snapshot:
     training: Header = field(default_factory=dict)  # with the tensors below, what only resuming needs
     training_tensors: Mapping[str, Tensor] = field(default_factory=dict)
     is_imported: bool = False
+    pretrained: Header = field(default_factory=dict)
 
 
 def write_checkpoint(path: str, spec: ModelSpec, lexicon: Lexicon, snapshot: Snapshot) -> None:
@@ -41,12 +49,14 @@ def write_checkpoint(path: str, spec: ModelSpec, lexicon: Lexicon, snapshot: Sna
     }
     if snapshot.is_imported:
         header["imported"] = True
+    if snapshot.pretrained:
+        header["pretrained"] = snapshot.pretrained
     arrays = {
-        f"{section}.{name}": tensor.detach().cpu().contiguous().numpy()
+        f"{section}.{name}": tensor
         for section, tensors in (("model", snapshot.weights), ("training", snapshot.training_tensors))
         for name, tensor in tensors.items()
     }
-    container.write(path, CHECKPOINT.stamp(header), arrays)
+    container.write(path, CHECKPOINT.stamp(header), arrays, TORCH)
 
 
 @dataclass(frozen=True)
@@ -59,6 +69,7 @@ class Checkpoint:
     lexicon: Lexicon
     training: Header
     is_imported: bool = False  # OpenNMT-py trained it, so its text may have been split before it got there
+    pretrained: Header = field(default_factory=dict)  # the hub model that it is, or that it started from
     _converted: Mapping[str, Tensor] | None = field(default=None, repr=False, compare=False)
 
     @classmethod
@@ -80,6 +91,7 @@ class Checkpoint:
                 Lexicon.from_header(header["lexicon"]),
                 dict(header["training"]),
                 bool(header.get("imported")),
+                dict(header.get("pretrained", {})),
                 converted,
             )
 
@@ -90,9 +102,7 @@ class Checkpoint:
                 for name, tensor in self._converted.items()
                 if name.startswith(prefix)
             }
-        return {
-            name: torch.from_numpy(array) for name, array in container.read_arrays(self.path, prefix).items()
-        }
+        return container.read_arrays(self.path, prefix, TORCH)
 
     def restore_model(self) -> Seq2Seq:
         spec = ModelSpec.read(Config(self.model_options))

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import torch
 
-from onmtlite.checkpoint.format import Checkpoint
+from onmtlite.checkpoint.format import TORCH, Checkpoint
 from onmtlite.data.lexicon import Side
 from onmtlite.errors import UserError
 from onmtlite.io import container
@@ -42,9 +43,11 @@ class Shortlist:
 
     def store(self, path: str) -> None:
         """Replace the checkpoint with one that also holds this, and no earlier shortlist."""
-        own = {_SECTION + name: array for name, array in vars(self).items()}
+        own = {_SECTION + name: torch.tensor(array) for name, array in vars(self).items()}
         real = path if is_url(path) else Path(path).resolve()
-        container.write(real, container.read_header(path), container.read_arrays(path, "") | own)
+        container.write(
+            real, container.read_header(path), container.read_arrays(path, "", TORCH) | own, TORCH
+        )
 
     @classmethod
     def stored_in(cls, checkpoint: Checkpoint) -> Self | None:

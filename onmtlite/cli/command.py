@@ -1,5 +1,6 @@
 """One command with its flags. Each is a module of this package with OPTIONS and run()."""
 
+import logging
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,10 +9,14 @@ from types import ModuleType
 
 from onmtlite.api.arguments import COMMANDS, Arguments, catalogued_schema, declared_schema
 from onmtlite.cli.logs import LogOptions
-from onmtlite.options import Config
+from onmtlite.errors import UserError
+from onmtlite.options import Config, Origin
+from onmtlite.options.config_file import write_config
 from onmtlite.options.flags import read_flags
 from onmtlite.options.reference import help_text
 from onmtlite.options.schema import Entry, Schema
+
+logger = logging.getLogger(__name__)
 
 _MODULES = {"import": "import_model", "inspect": "inspect_model"}  # a keyword, and a module of Python's
 _FIRST_WORD = {"inspect": "model", "score": "hyp", "serve": "model"}  # what a word before any flag means
@@ -48,6 +53,15 @@ class Command(Arguments):
         first = f" [{_FIRST_WORD[self.name].upper()}]" if self.name in _FIRST_WORD else ""
         usage = f"onmtlite {self.name}{first} [-config FILE] [options]"
         return help_text(usage, COMMANDS[self.name], self.schema)
+
+    def save_config(self, path: str, config: Config) -> None:
+        """With what a checkpoint sets, if the command has a `resolve` that reads one."""
+        if config.given.keys() & {"train_from", "model"}:
+            try:
+                config = getattr(_module(self.name), "resolve", lambda same: same)(config)
+            except UserError as error:  # a config may be written before the files that it names
+                logger.warning("The checkpoint's options are not shown: %s", error)
+        write_config(path, config.without(["save_config"], *Origin))
 
     def run(self, config: Config) -> None:
         self.require_all(config)

@@ -3,6 +3,7 @@
 import logging
 import sys
 import threading
+from contextlib import suppress
 from logging.handlers import BufferingHandler
 from typing import Literal, Self
 
@@ -11,6 +12,8 @@ from tqdm import tqdm
 
 from onmtlite.io.storage import local_only, without_secrets
 from onmtlite.options import Options
+
+logger = logging.getLogger(__name__)
 
 
 class LogOptions(Options):
@@ -38,6 +41,21 @@ class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if not getattr(record, "shown_in_bar", False):
             tqdm.write(self.format(record), file=sys.stderr)
+
+
+class _LogFile(logging.FileHandler):
+    """A log that cannot be written, as on a full disk, is given up; the run matters more."""
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        if not isinstance(error := sys.exception(), OSError):
+            super().handleError(record)
+            return
+        self.setLevel(logging.CRITICAL + 1)
+        with suppress(OSError):
+            self.close()
+        logger.warning(
+            "Cannot write -log_file %s: %s. Going on without it.", self.baseFilename, error.strerror
+        )
 
 
 class Logs:
@@ -69,9 +87,7 @@ class Logs:
         self._logger.removeHandler(self._early)
         if options.log_file:
             local_only(options.log_file, "-log_file").parent.mkdir(parents=True, exist_ok=True)
-            self._add(
-                handler := logging.FileHandler(options.log_file, encoding="utf-8"), options.log_file_level
-            )
+            self._add(handler := _LogFile(options.log_file, encoding="utf-8"), options.log_file_level)
             for record in self._early.buffer:
                 if record.levelno >= handler.level:
                     handler.handle(record)

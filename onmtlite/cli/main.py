@@ -12,7 +12,6 @@ from onmtlite.cli import nlu
 from onmtlite.cli.command import Command
 from onmtlite.cli.logs import LogOptions, Logs
 from onmtlite.errors import Stopped, UserError, WorkerCrash, explain_os_error, suggestion
-from onmtlite.options.config_file import write_config
 from onmtlite.options.flags import HELP_FLAGS
 
 logger = logging.getLogger(__name__)
@@ -82,7 +81,7 @@ def _dispatch(argv: list[str], logs: Logs) -> int | None:
     config = command.resolve()
     logs.configure(config.read(LogOptions))
     if path := config.read(CommonOptions).save_config:
-        write_config(path, {name: value for name, value in config.given.items() if name != "save_config"})
+        command.save_config(path, config)
         logger.info("Wrote the options to %s; use them with -config.", path)
         return None
     command.run(config)

@@ -1,15 +1,16 @@
-"""The file format of checkpoints and vocabularies: safetensors with a versioned JSON header."""
+"""The file format of checkpoints and vocabularies: safetensors with a versioned JSON header and checksums."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
+from xxhash import xxh3_64
 
 from onmtlite.errors import UserError
 from onmtlite.io.files import atomic_path
@@ -26,6 +27,19 @@ Header = dict[str, Any]
 
 class Damaged(UserError):
     """A file that is not whole."""
+
+
+@dataclass(frozen=True)
+class Framework:
+    """NumPy or torch. The caller brings torch's, so that vocabularies and NLU models open without it."""
+
+    name: str
+    save_file: Callable[[dict[str, Any], Path, dict[str, str]], None]
+    contiguous: Callable[[Any], Any]  # safetensors reads an array's memory as it lies, whatever its strides
+    buffer: Callable[[Any], Any] = lambda array: array
+
+
+NUMPY = Framework("numpy", safetensors.numpy.save_file, lambda array: np.asarray(array, order="C"))
 
 
 @dataclass(frozen=True)
@@ -58,17 +72,26 @@ def intact(path: str | Path) -> Iterator[None]:
         raise Damaged(f"{path} is cut short, damaged or not an onmtlite file ({error}).") from None
 
 
-def write(path: str | Path, header: Header, arrays: Mapping[str, np.ndarray]) -> None:
-    text = json.dumps(header, ensure_ascii=False)
+def checksum(*buffers: Any) -> str:
+    """Of bytes or contiguous arrays, end to end. XXH3 runs as fast as memory can be read."""
+    digest = xxh3_64()
+    for buffer in buffers:
+        digest.update(buffer)
+    return digest.hexdigest()
+
+
+def write(path: str | Path, header: Header, arrays: Mapping[str, Any], framework: Framework = NUMPY) -> None:
+    arrays = {name: framework.contiguous(array) for name, array in arrays.items()}
+    checksums = {name: checksum(framework.buffer(arrays[name])) for name in sorted(arrays)}
+    rest = json.dumps({"checksums": checksums, **header}, ensure_ascii=False).removeprefix("{")
+    text = f'{{"checksum": "{checksum(rest.encode())}", {rest}'
     if len(json.dumps(text, ensure_ascii=False).encode()) > _ROOM_FOR_OURS:
         raise UserError(
             f"Cannot write {path}: its header would be over {_ROOM_FOR_OURS} bytes. Use a smaller vocabulary."
         )
     try:
         with atomic_path(path) as temporary:
-            # safetensors reads an array's memory as it lies, whatever its strides.
-            in_order = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-            save_file(in_order, temporary, {_HEADER_KEY: text})
+            framework.save_file(arrays, temporary, {_HEADER_KEY: text})
     except (OSError, SafetensorError) as error:
         raise UserError(f"Cannot write {path}: {error}.") from None
 
@@ -89,13 +112,27 @@ def read_header(path: str | Path) -> Header:
             f"first run onmtlite import -model {path} -output NEW.pt."
         )
     with intact(path), safe_open(local_path(path), "numpy") as stored:
-        return dict(json.loads(stored.metadata()[_HEADER_KEY]))
+        return _checked_header(stored)[0]
 
 
-def read_arrays(path: str | Path, prefix: str) -> dict[str, np.ndarray]:
+def read_arrays(path: str | Path, prefix: str, framework: Framework = NUMPY) -> dict[str, Any]:
     """The arrays whose names start with `prefix`, without it. The others stay on disk."""
-    with intact(path), safe_open(local_path(path), "numpy") as stored:
-        names = stored.keys()
-        return {
-            name.removeprefix(prefix): stored.get_tensor(name) for name in names if name.startswith(prefix)
-        }
+    with intact(path), safe_open(local_path(path), framework.name) as stored:
+        names, (_, checksums) = stored.keys(), _checked_header(stored)
+        arrays = {name: stored.get_tensor(name) for name in names if name.startswith(prefix)}
+        for name, array in arrays.items():
+            if checksums is not None and checksum(framework.buffer(array)) != checksums[name]:
+                raise Damaged(f"{path} is damaged: {name} does not match its checksum. Use another copy.")
+        return {name.removeprefix(prefix): array for name, array in arrays.items()}
+
+
+def _checked_header(stored: Any) -> tuple[Header, dict[str, str] | None]:
+    """With the arrays' checksums, which the first release did not store."""
+    text = stored.metadata()[_HEADER_KEY]
+    header = dict(json.loads(text))
+    own, checksums = header.pop("checksum", None), header.pop("checksums", None)
+    if (own or checksums) and own != checksum(text.partition(", ")[2].encode()):
+        raise ValueError("its header does not match its checksum")
+    if own and set(checksums) != set(stored.keys()):
+        raise ValueError("it does not hold the tensors that its header lists")
+    return header, checksums

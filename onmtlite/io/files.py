@@ -3,20 +3,31 @@
 import bz2
 import codecs
 import gzip
+import logging
 import lzma
 import os
+import re
+import shutil
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from io import TextIOWrapper
+from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from typing import IO, Any
 
 from onmtlite.errors import UserError
-from onmtlite.io.storage import check_writable, file_name, is_url, local_path, plain_path, uploading
+from onmtlite.io.storage import check_writable, file_name, is_url, local_path, plain_path, upload, uploading
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+logger = logging.getLogger(__name__)
 
 STANDARD_STREAM = "-"
 MAX_LINE_BYTES = 1 << 20
@@ -28,7 +39,23 @@ _MARK_UNDECODABLE, _UNDECODABLE = "onmtlite.mark", "\udfff"
 codecs.register_error(_MARK_UNDECODABLE, lambda error: (_UNDECODABLE, error.end))
 _MISREAD_MARK = codecs.BOM_UTF8.decode("cp1252")
 
-_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_OPENERS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": zstd.open,
+}
+# What people give in place of text, by the bytes that such a file starts with.
+_NOT_TEXT = {
+    rb"PK\x03\x04": "a zip archive, or an office document; unpack it, or save it as plain text",
+    rb".{257}ustar[ \0]": "a tar archive; unpack it, and name the files inside",
+    rb"7z\xbc\xaf|Rar!\x1a": "an archive; unpack it, and name the files inside",
+    rb"\x1f\x8b": "compressed; unpack it, or end its name in .gz",
+    rb"BZh\d1AY&SY": "compressed; unpack it, or end its name in .bz2",
+    rb"\xfd7zXZ": "compressed; unpack it, or end its name in .xz",
+    rb"\(\xb5/\xfd": "compressed; unpack it, or end its name in .zst",
+    rb"%PDF-\d": "a PDF document; save its text in a plain file",
+}
 
 
 def _open(name: str, path: str | Path, mode: str) -> IO[bytes]:
@@ -48,12 +75,17 @@ def read_bytes(path: str, size: int) -> Iterator[bytes]:
 @contextmanager
 def _reading(path: str) -> Iterator[IO[bytes]]:
     try:
-        if path == STANDARD_STREAM:
-            yield sys.stdin.buffer
-        else:
-            with _open(path, local_path(path), "rb") as stream:
-                yield stream
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        with ExitStack() as stack:
+            is_piped = path == STANDARD_STREAM
+            stream: Any = (
+                sys.stdin.buffer if is_piped else stack.enter_context(_open(path, local_path(path), "rb"))
+            )
+            start = stream.peek(512) if hasattr(stream, "peek") else b""
+            for signature, kind in _NOT_TEXT.items():
+                if re.match(signature, start, re.DOTALL):
+                    raise UserError(f"{_name(path)} is {kind}.")
+            yield stream
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
         raise UserError(f"Cannot read {_name(path)}: {getattr(error, 'strerror', None) or error}.") from None
 
 
@@ -63,16 +95,53 @@ def _name(path: str) -> str:
 
 @contextmanager
 def open_output(path: str) -> Iterator[IO[bytes]]:
-    """Standard output, or a file that is compressed if its name says so."""
-    if path == STANDARD_STREAM:
-        yield sys.stdout.buffer
-        return
-    if is_url(path := plain_path(path)):
-        check_writable(path)
-    with uploading(path) if is_url(path) else nullcontext(Path(path)) as file:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with _open(path, file, "wb") as stream:
-            yield stream
+    """A stream, or a file that takes its name only once it is whole. It is compressed if its name says so."""
+    path = plain_path(path)
+    try:
+        if path == STANDARD_STREAM:
+            yield sys.stdout.buffer
+        else:
+            # /dev/stdout may lead to a plain file, which the shell has opened for appending.
+            is_direct = is_stream(path) or path.startswith(("/dev/std", "/dev/fd/", "/proc/"))
+            with (
+                nullcontext(Path(path)) if is_direct else _partial(path) as file,
+                _open(path, file, "wb") as stream,
+            ):
+                yield stream
+    except OSError as error:
+        if error.filename or isinstance(error, BrokenPipeError):
+            raise
+        raise UserError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+@contextmanager
+def _partial(path: str) -> Iterator[Path]:
+    """Unlike `atomic_path`'s, this file is worth keeping if the work stops."""
+    check_writable(path)
+    target = Path(gettempdir(), Path(file_name(path)).name) if is_url(path) else Path(os.path.realpath(path))
+    if target.is_dir() and not is_url(path):
+        raise UserError(f"Cannot write {path}: it is a folder.")
+    for number in count(1):  # an earlier run's stays
+        with suppress(FileExistsError):
+            file = target.with_stem(f"{target.stem}.partial{number if number > 1 else ''}")
+            file.touch(exist_ok=False)
+            break
+    logger.info("Writing to %s, which becomes %s once it is whole.", file, path)  # now, in case of a kill
+    try:
+        if target.is_file() and not is_url(path):
+            shutil.copymode(target, file)
+        yield file
+    except BaseException:
+        if file.stat().st_size:
+            logger.warning("%s is unchanged; the partial result is in %s.", path, file)
+        else:
+            file.unlink()
+        raise
+    if is_url(path):
+        upload(file, path)
+        file.unlink()
+    else:
+        _rename_durably(file, target)
 
 
 def read_lines(path: str, encoding: str | None = None) -> Iterator[str]:
@@ -80,7 +149,8 @@ def read_lines(path: str, encoding: str | None = None) -> Iterator[str]:
 
     Without an `encoding`, the file is of a kind that is always UTF-8.
     """
-    name, number = _name(path), 0
+    name, number, has_only_cr = _name(path), 0, False
+    only_cr = UserError(f"{name}:1: lines end in CR alone; save the file with LF or CRLF.")
     with _reading(path) as stream:
         text = TextIOWrapper(stream, encoding or UTF_8, _MARK_UNDECODABLE, newline="\n")
         try:
@@ -91,11 +161,15 @@ def read_lines(path: str, encoding: str | None = None) -> Iterator[str]:
                     raise UserError(
                         f"{name}:{number}: holds a NUL byte, as UTF-16 does; {_remedy(encoding)}."
                     )
-                if number == 1 and not line.endswith("\n") and "\r" in line.rstrip("\r"):
-                    raise UserError(f"{name}:1: lines end in CR alone; save the file with LF or CRLF.")
+                if number == 1 or (has_only_cr and line.strip()):  # an editor may have added a last LF
+                    has_only_cr = number == 1 and "\r" in line.strip()
+                if has_only_cr and not line.endswith("\n"):
+                    raise only_cr
                 if len(line) > MAX_LINE_BYTES // 4 and len(line.encode()) > MAX_LINE_BYTES:
                     raise UserError(f"{name}:{number}: the line is longer than {MAX_LINE_BYTES} bytes.")
                 yield line.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
+            if has_only_cr:
+                raise only_cr
         except UnicodeError:
             raise undecodable(f"{name}:{number or 1}", encoding) from None
         finally:
@@ -142,9 +216,13 @@ def _replacing(target: Path) -> Iterator[Path]:
         mode = temporary.stat().st_mode
         yield temporary
         temporary.chmod(mode)  # some writers replace the file with one that ignores the umask
-        with temporary.open("r+b") as written:
-            os.fsync(written.fileno())
-        temporary.replace(target)
+        _rename_durably(temporary, target)
+
+
+def _rename_durably(file: Path, target: Path) -> None:
+    with file.open("r+b") as written:
+        os.fsync(written.fileno())
+    file.replace(target)
     if os.name == "posix":  # the new name must be on disk too, before a caller deletes older files
         descriptor = os.open(target.parent, os.O_RDONLY)
         try:

@@ -1,13 +1,12 @@
-"""What is done to a path that may be an fsspec URL. A remote file is read from a copy on this machine."""
+"""Paths on this machine and URLs, both through fsspec. A remote file is read from a copy on this machine."""
 
 import atexit
-import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from glob import escape, glob
+from os.path import abspath, basename, isfile, samefile
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile, gettempdir, mkdtemp
 from threading import Lock
@@ -17,7 +16,9 @@ from urllib.parse import unquote, urlsplit
 from onmtlite.errors import UserError
 
 _URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
-_WITH_SECRETS = re.compile(r"(?<=\w://)(?:[^\s/@\"]*@)?([^\s?\"]*)(?:\?[^\s\"]*[^\s\".,:;])?")
+_WITH_SECRETS = re.compile(r"(?<=\w://)(?:[^\s/\"]*@)?([^\s?\"]*)(?:\?[^\s\"]*[^\s\"'\\}\].,:;])?")
+
+HTTP_SILENCE_SECONDS = 300
 
 _copies: dict[str, tuple[str, Path]] = {}  # by URL: the version that was fetched, and where it lies
 _fetching = Lock()
@@ -30,12 +31,21 @@ def is_url(path: str | Path) -> bool:
 
 def file_name(path: str) -> str:
     """Without the query that a signed address has."""
-    return urlsplit(path).path if path.lower().startswith(("http://", "https://")) else path
+    return urlsplit(path).path if _is_http(path) else path
 
 
 def without_secrets(text: str) -> str:
     """With no user, password or query in its URLs."""
     return _WITH_SECRETS.sub(r"\1", text)
+
+
+def redacted(value: Any) -> Any:
+    """A JSON-like value with no secrets in the URLs of its strings, for storing."""
+    if isinstance(value, Mapping):
+        return {key: redacted(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(redacted, value))
+    return without_secrets(value) if isinstance(value, str) else value
 
 
 def local_only(path: str, flag: str) -> Path:
@@ -48,7 +58,7 @@ def local_path(path: str | Path) -> str:
     """The path itself, or a copy that lasts as long as this process and is fetched again when it changes."""
     if not is_url(url := plain_path(str(path))):
         return url
-    with _fetching, _remote(url, "read") as (store, key):
+    with _fetching, _file_system(url, "read") as (store, key):
         version, (fetched, copy) = _version(store, key), _copies.get(url, ("", None))
         if copy is None or fetched != version:
             new = Path(mkdtemp(dir=_made_scratch()), "copy")
@@ -73,27 +83,22 @@ def drop_copies() -> None:
 
 def read_all(path: str) -> bytes:
     """A small file, of which no copy is kept."""
-    if is_url(path):
-        with _remote(path, "read") as (store, key):
-            return store.cat_file(key)
-    try:
-        return Path(path).read_bytes()
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    with _file_system(path, "read") as (store, key):
+        return store.cat_file(key)
 
 
 def version_of(path: str) -> str | list[int]:
-    """Something that changes when the file does."""
+    """Something that changes when the file does. Prepared data stores it."""
     if not is_url(path):
-        return [(status := os.stat(path)).st_size, status.st_mtime_ns]
-    with _remote(path, "read") as (store, key):
+        return [(status := Path(path).stat()).st_size, status.st_mtime_ns]
+    with _file_system(path, "read") as (store, key):
         return _version(store, key)
 
 
 def is_file(path: str) -> bool:
-    if not is_url(path):
+    if not is_url(path):  # called for each media file
         return Path(path).is_file()
-    with _remote(path, "read") as (store, key):
+    with _file_system(path, "read") as (store, key):
         try:
             return store.info(key)["type"] == "file"  # its `isfile` would hide a refusal
         except FileNotFoundError as error:
@@ -106,24 +111,22 @@ def is_same_file(path: str, other: str) -> bool:
     path, other = plain_path(path), plain_path(other)
     if is_url(path) or is_url(other):
         return path == other
-    return Path(path).is_file() and Path(other).is_file() and Path(path).samefile(other)
+    return isfile(path) and isfile(other) and samefile(path, other)
 
 
 def paths_starting(prefix: str) -> list[str]:
     """What lies in the prefix's folder under a name that starts as the prefix ends."""
-    if not is_url(prefix):
-        return glob(f"{escape(prefix)}*")
-    folder, _, start = prefix.rpartition("/")
-    with _remote(folder, "list") as (store, key), suppress(FileNotFoundError):
-        names = (path.rstrip("/").rpartition("/")[2] for path in store.ls(key, detail=False))
-        return [f"{folder}/{name}" for name in names if name.startswith(start)]
+    folder = prefix.removesuffix(start := basename(prefix))
+    with _file_system(folder or ".", "list") as (store, key), suppress(FileNotFoundError, NotADirectoryError):
+        names = (basename(path.rstrip("/")) for path in store.ls(key, detail=False))
+        return [folder + name for name in names if name.startswith(start)]
     return []
 
 
 def check_writable(path: str) -> None:
     """Find out now, and not when there is something to lose."""
     if is_url(path):
-        with _remote(path, "write") as (store, key):
+        with _file_system(path, "write") as (store, key):
             store.pipe_file(f"{key}.probe", b"")
             store.rm_file(f"{key}.probe")
         return
@@ -136,60 +139,72 @@ def check_writable(path: str) -> None:
 
 
 def remove(path: str) -> None:
-    if not is_url(path):
-        Path(path).unlink(missing_ok=True)
-        return
-    with _remote(path, "remove") as (store, key), suppress(FileNotFoundError):
+    with _file_system(path, "remove") as (store, key), suppress(FileNotFoundError):
         store.rm_file(key)
 
 
 def move_into(folder: str, path: str) -> None:
     """Both lie in the same store."""
-    if not is_url(path):
-        Path(folder).mkdir(exist_ok=True)
-        Path(path).rename(Path(folder, Path(path).name))
-        return
-    with _remote(folder, "write") as (_, target), _remote(path, "move") as (store, key):
-        store.cp_file(key, f"{target}/{key.rpartition('/')[2]}")
-        store.rm_file(key)
+    with _file_system(folder, "write") as (_, target), _file_system(path, "move") as (store, key):
+        store.mv(key, f"{target}/{basename(key)}")
+
+
+def upload(file: Path, url: str) -> None:
+    """If that fails, the file stays on this machine."""
+    try:
+        with _file_system(url, "write") as (store, key):
+            store.put_file(str(file), key)
+    except UserError as error:
+        kept = shutil.move(file, mkdtemp(prefix="onmtlite.unsent."))
+        raise UserError(f"{error} The file is kept as {kept}.") from None
 
 
 @contextmanager
 def uploading(url: str) -> Iterator[Path]:
-    """A file to fill, which is then sent. If that fails, it stays on this machine."""
+    """A file to fill, which is then sent."""
     with TemporaryDirectory(dir=_made_scratch()) as folder:
-        staged = Path(folder, url.rpartition("/")[2] or "new")
-        yield staged
-        try:
-            with _remote(url, "write") as (store, key):
-                store.put_file(str(staged), key)
-        except UserError as error:
-            kept = shutil.move(staged, mkdtemp(prefix="onmtlite.unsent."))
-            raise UserError(f"{error} The file is kept as {kept}.") from None
+        yield (staged := Path(folder, basename(url) or "new"))
+        upload(staged, url)
 
 
 @contextmanager
-def _remote(url: str, verb: str) -> Iterator[tuple[Any, str]]:
+def _file_system(path: str, verb: str) -> Iterator[tuple[Any, str]]:
     """Its file system, and its name there."""
-    from fsspec.core import url_to_fs  # slow to import, and few runs need it
+    import fsspec  # slow to import, and -h does without it
 
     try:
-        store, key = url_to_fs(url) if is_url(plain := plain_path(url)) else url_to_fs(plain, auto_mkdir=True)
+        if is_url(plain := plain_path(path)):
+            store, key = fsspec.core.url_to_fs(plain, **(_http_options() if _is_http(plain) else {}))
+        else:  # not parsed as a URL, since a file's name may hold ::
+            store, key = fsspec.filesystem("file", auto_mkdir=True), abspath(plain)
         store.invalidate_cache()
         yield store, key
     except UserError:
         raise
     except FileNotFoundError as error:
-        cause = _hidden_cause(url, error) or "there is no such file or bucket"
-        raise UserError(f"Cannot {verb} {url}: {cause}.") from None
+        absent = "there is no such file or bucket" if is_url(path) else error.strerror
+        raise UserError(f"Cannot {verb} {path}: {_hidden_cause(path, error) or absent}.") from None
     except Exception as error:  # each store's client has error classes of its own
-        raise UserError(f"Cannot {verb} {url}: {str(error).rstrip('.') or type(error).__name__}.") from None
+        cause = getattr(error, "strerror", None) or str(error).rstrip(".") or type(error).__name__
+        raise UserError(f"Cannot {verb} {path}: {cause}.") from None
+
+
+def _is_http(path: str) -> bool:
+    return path.lower().startswith(("http://", "https://"))
+
+
+def _http_options() -> dict[str, Any]:
+    """By default aiohttp ignores the environment's proxy, and gives a whole download five minutes."""
+    from aiohttp import ClientTimeout
+
+    timeout = ClientTimeout(total=None, sock_connect=HTTP_SILENCE_SECONDS, sock_read=HTTP_SILENCE_SECONDS)
+    return {"client_kwargs": {"timeout": timeout, "trust_env": True}}
 
 
 def _hidden_cause(url: str, error: FileNotFoundError) -> str:
     """fsspec turns every failure of an HTTP request into this error."""
     status = getattr(cause := error.__cause__, "status", None)
-    if not url.lower().startswith("http") or not cause or status == 404:
+    if not _is_http(url) or not cause or status == 404:
         return ""
     return f"the server answered {status}" if status else str(cause).rstrip(".")
 

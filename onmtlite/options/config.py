@@ -28,7 +28,7 @@ class Origin(IntEnum):
 
 class Setting(NamedTuple):
     value: Any
-    where: str = ""  # the preset's name, the checkpoint's path, or the file and line
+    where: str = ""  # the preset's name, the checkpoint's path, or the config file's
 
 
 class Config:
@@ -72,6 +72,13 @@ class Config:
         """Of the value that counts; none for a default."""
         found = ((origin, self._layers[origin].get(name)) for origin in reversed(Origin))
         return next(((origin, own.where) for origin, own in found if own), None)
+
+    def by_source(self) -> dict[tuple[Origin, str], list[str]]:
+        """The options that are set, the overriding sources first."""
+        names: dict[tuple[Origin, str], list[str]] = {}
+        for name in self.values():
+            names.setdefault(self.source(name) or (Origin.PRESET, ""), []).append(name)
+        return dict(sorted(names.items(), reverse=True))
 
     def read(self, group: type[Group], defaults: Mapping[str, Any] | None = None) -> Group:
         values, given = {**(defaults or {}), **self.values()}, self.given

@@ -10,6 +10,7 @@ from onmtlite.options import yaml_nodes
 from onmtlite.options.base import Options
 from onmtlite.options.legacy_tables import LANGUAGE_MODELS
 from onmtlite.options.schema import Entry, Schema
+from onmtlite.options.unknown_keys import UnknownKeyOptions
 from onmtlite.options.yaml_nodes import Node
 
 VALIDATION = "valid"
@@ -37,7 +38,8 @@ def read_block(data: str) -> dict[str, CorpusOptions]:
     return corpora_of(yaml_nodes.parse(data, "-data"))
 
 
-def corpora_of(block: Node) -> dict[str, CorpusOptions]:
+def corpora_of(block: Node, unknown: UnknownKeyOptions | None = None) -> dict[str, CorpusOptions]:
+    """Unknown keys that are only warned of are taken out of the block."""
     corpora: dict[str, CorpusOptions] = {}
     for name, node in block.given("data").items():
         name = VALIDATION if name.lower() == VALIDATION else name
@@ -45,7 +47,7 @@ def corpora_of(block: Node) -> dict[str, CorpusOptions]:
             raise node.error(f"two corpora are called {name}.")
         if not isinstance(node.content, dict):
             raise node.error("expected a corpus's name, with path_src and path_tgt indented below it.")
-        values = _values(node)
+        values = _values(node, unknown or UnknownKeyOptions())
         if "path_src" not in values:
             raise node.error(f"the corpus {name} has no path_src.")
         corpora[name] = CorpusOptions(**values)
@@ -54,7 +56,7 @@ def corpora_of(block: Node) -> dict[str, CorpusOptions]:
     return corpora
 
 
-def _values(corpus: Node) -> Mapping[str, Any]:
+def _values(corpus: Node, unknown: UnknownKeyOptions) -> Mapping[str, Any]:
     schema = Schema.of([CorpusOptions])
     own: dict[str, Any] = {}
     for key, node in corpus.given("a corpus").items():
@@ -62,7 +64,9 @@ def _values(corpus: Node) -> Mapping[str, Any]:
         if name == "path_txt":
             raise node.error(f"path_txt is not supported; {LANGUAGE_MODELS}.")
         if name not in schema:
-            raise node.error(f"a corpus has no key {key}.{suggestion(name, schema)}")
+            unknown.report(f"{node.place}: a corpus has no key {key}.{suggestion(name, schema)}")
+            del corpus.content[key]
+            continue
         if name in own:
             raise node.error(f"{name} is given twice; does a corpus lack its name?")
         if name == "src_feats":

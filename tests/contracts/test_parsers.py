@@ -22,6 +22,7 @@ from onmtlite.errors import UserError
 from onmtlite.inference.phrase_table import read_phrase_table
 from onmtlite.io import container
 from onmtlite.io.files import read_lines
+from onmtlite.options import Config
 from onmtlite.options.config_file import read_config, write_config
 from onmtlite.serving.model_config import read_model_config
 from onmtlite.vocab import Vocab
@@ -110,10 +111,10 @@ def test_tab_separated_pairs_read_back(pairs, encoding, end):
 @in_a_folder
 @given(st.dictionaries(st.sampled_from(["a", "b_c"]), st.text(LETTERS) | st.lists(WORDS)))
 def test_configs_read_back(values):
-    write_config("file", values)
+    write_config("file", Config(values))
     read = {entry.name: list(entry.words) for entry in read_config("file", "train", ())[0]}
     assert read == {name: value if isinstance(value, list) else [value] for name, value in values.items()}
-    assert yaml.safe_load(Path("file").read_bytes()) == values
+    assert yaml.safe_load(Path("file").read_bytes()) == (values or None)
 
 
 READERS = {

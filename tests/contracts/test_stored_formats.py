@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import stat
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -87,9 +88,8 @@ def test_a_failed_write_leaves_the_earlier_file_whole(monkeypatch):
         raise OSError("No space left on device")
 
     container.write("m.pt", {"step": 1}, {})
-    monkeypatch.setattr(container, "save_file", fill_the_disk)
     with pytest.raises(container.UserError, match="No space left"):
-        container.write("m.pt", {"step": 2}, {})
+        container.write("m.pt", {"step": 2}, {}, replace(container.NUMPY, save_file=fill_the_disk))
     assert container.read_header("m.pt") == {"step": 1}
     assert os.listdir() == ["m.pt"]
 

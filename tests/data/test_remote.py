@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from threading import Thread
 
+import aiohttp
 import pytest
 import s3fs
 import torch
@@ -178,3 +179,47 @@ def test_an_http_refusal_is_not_taken_for_a_missing_file():
             assert "answered 403" in refused(f"inspect http://127.0.0.1:{server.server_port}/m.pt")
         finally:
             server.shutdown()
+
+
+@pytest.fixture
+def http_server():
+    """Sends a file a byte at a time, and notes the paths that it is asked for."""
+
+    class Serving(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            server.asked.append(self.path)
+            self.send_response(200)
+            self.send_header("Content-Length", "3")
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            for byte in (b"a", b"b", b"c"):
+                self.wfile.write(byte)
+
+    with HTTPServer(("127.0.0.1", 0), Serving) as server:
+        server.asked = []
+        Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_download_has_no_time_limit_but_on_silence(http_server, monkeypatch):
+    limits, request = [], aiohttp.ClientSession._request
+
+    def noting(session, *arguments, **keywords):
+        limits.append((session.timeout.total, session.timeout.sock_read))
+        return request(session, *arguments, **keywords)
+
+    monkeypatch.setattr(aiohttp.ClientSession, "_request", noting)
+    assert Path(storage.local_path(f"http://127.0.0.1:{http_server.server_port}/f")).read_bytes() == b"abc"
+    assert set(limits) == {(None, storage.HTTP_SILENCE_SECONDS)}
+
+
+def test_the_environments_proxy_is_used(http_server, monkeypatch):
+    own = f"http://127.0.0.1:{http_server.server_port}"
+    for name in ("no_proxy", "NO_PROXY", "HTTP_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", own)
+    assert storage.read_all(f"{own}/f") == b"abc"
+    assert http_server.asked == [f"{own}/f"]  # a proxy is asked for the whole URL

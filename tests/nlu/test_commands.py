@@ -60,8 +60,8 @@ def test_help(name, capsys):
         ("train --finetune", "no NLU model at models"),
         ("test -f 1", "greater than or equal to 2"),
         ("test --cross-validation -f 9", "No intent has the 9 examples"),
-        ("convert --out data/nlu.yml", "one of the data files"),
-        ("parse --input config.yml --output ./config.yml", "would replace the input"),
+        ("convert --out data/nlu.yml", "would overwrite the -nlu file"),
+        ("parse --input config.yml --output ./config.yml", "would overwrite the -input file"),
     ],
 )
 def test_mistakes(command, cause):

@@ -8,6 +8,7 @@ from onmtlite.cli.logs import LogOptions, Logs
 from onmtlite.errors import UserError, suggestion
 from onmtlite.options import Config
 from onmtlite.options.flags import HELP_FLAGS, read_flags
+from onmtlite.options.paths import check_outputs
 from onmtlite.options.reference import help_text
 from onmtlite.options.schema import Schema
 
@@ -56,6 +57,7 @@ def dispatch(argv: list[str], logs: Logs) -> int | None:
         if (flag := command.ALIASES.get(entry.name, entry.name)) not in schema:
             raise UserError(f"nlu {name} has no option {entry.name}.{suggestion(entry.name, schema)}")
         given[flag] = schema[flag].parse(entry)
+    check_outputs(name, schema, given)
     config = Config(given)
     logs.configure(config.read(LogOptions))
     flags = config.read(command.Flags)
