@@ -37,12 +37,14 @@ def with_old_data(old: StoredModel, data: TrainingData) -> TrainingData:
     logger.info("Adding %d examples that %s has kept.", len(added), old.path)
     regexes = {regex["name"] for regex in data.regex_features}
     tables = {table["name"] for table in data.lookup_tables}
+    declared = kept.declared_synonyms | data.declared_synonyms
     return TrainingData(
         data.training_examples + added,
-        kept.entity_synonyms | data.entity_synonyms,
+        kept.entity_synonyms | data.entity_synonyms | declared,
         [regex for regex in kept.regex_features if regex["name"] not in regexes] + data.regex_features,
         [table for table in kept.lookup_tables if table["name"] not in tables] + data.lookup_tables,
         old.responses | data.responses,
+        (kept.inline_synonyms | data.inline_synonyms) - declared.keys(),
     )
 
 

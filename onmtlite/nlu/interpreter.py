@@ -3,19 +3,19 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from itertools import islice
 from typing import Any, Self
 
 from onmtlite.errors import UserError
 from onmtlite.nlu.component import Component
 from onmtlite.nlu.formats import json_tree
 from onmtlite.nlu.formats.reading import PathLike
-from onmtlite.nlu.message import Entity, Message
+from onmtlite.nlu.message import MAX_MESSAGE_LENGTH, Entity, Message, check_length
 from onmtlite.nlu.normalization import composed, respell
 from onmtlite.nlu.store.locations import find_model
 from onmtlite.nlu.store.model_file import StoredModel
 
 BATCH_SIZE = 256
+BATCH_CHARACTERS = 2 * MAX_MESSAGE_LENGTH
 
 _PAYLOAD = re.compile(
     r"\s*+/(?P<intent>[^\s{@/]++)(?P<key>/[^\s{@/]++)?(@(?P<confidence>[0-9]*\.?[0-9]++))?"
@@ -62,8 +62,7 @@ class Interpreter:
 
     def process(self, texts: Iterable[str], time: Any = None) -> Iterator[Message]:
         """The messages as the last component leaves them."""
-        rest = iter(texts)
-        while given := list(islice(rest, BATCH_SIZE)):
+        for given in _batches(texts):
             batch = [blank_message(composed(text), time) for text in given]
             if worded := [message for message in batch if message.text.strip() and not read_payload(message)]:
                 for component in self.pipeline:
@@ -75,8 +74,21 @@ class Interpreter:
             yield from batch
 
 
+def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
+    batch, characters = list[str](), 0
+    for text in texts:
+        check_length(text)
+        batch.append(text)
+        characters += len(text)
+        if len(batch) == BATCH_SIZE or characters >= BATCH_CHARACTERS:
+            yield batch
+            batch, characters = [], 0
+    if batch:
+        yield batch
+
+
 def read_payload(message: Message) -> bool:
-    """Set the intent and the entities, if the whole text is a payload."""
+    """Set the intent and the entities, if the whole text is what a button sends, such as `/book@0.8`."""
     if not (found := _PAYLOAD.fullmatch(message.text)):
         return False
     try:

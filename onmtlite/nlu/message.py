@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onmtlite.errors import UserError
+
 Entity = dict[str, Any]  # entity, start, end and value; maybe role and group; once extracted, more
 Span = tuple[int, int]  # of a text; the end is excluded
 Matrix = Any  # a float32 NumPy array, or a SciPy CSR matrix
 
+MAX_MESSAGE_LENGTH = 10_000  # characters; a message needs time and memory in proportion
 FALLBACK_INTENT = "nlu_fallback"
 TOKEN_PATTERNS = "token_patterns"  # the key that lists, for each token, the regexes and lookups that match it
 
@@ -87,3 +90,11 @@ class Message:
 
     def __repr__(self) -> str:
         return f"Message({self.data!r})"
+
+
+def check_length(text: str, place: str = "") -> None:
+    if len(text) > MAX_MESSAGE_LENGTH:
+        raise UserError(
+            f"{place}{': the' if place else 'The'} message has {len(text)} characters, and the limit is "
+            f"{MAX_MESSAGE_LENGTH}. Split it into shorter ones."
+        )

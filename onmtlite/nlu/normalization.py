@@ -44,6 +44,7 @@ def compose_data(data: TrainingData) -> TrainingData:
     return replace(
         data,
         entity_synonyms={composed(text): composed(value) for text, value in data.entity_synonyms.items()},
+        inline_synonyms=set(map(composed, data.inline_synonyms)),
         regex_features=[own | {"pattern": composed(own["pattern"])} for own in data.regex_features],
         lookup_tables=[
             own | {"elements": list(map(composed, own["elements"]))} for own in data.lookup_tables

@@ -11,6 +11,7 @@ from onmtlite.nlu.config.reading import ConfigLike
 from onmtlite.nlu.formats.domain import load_domain
 from onmtlite.nlu.formats.reading import PathLike, load_data
 from onmtlite.nlu.interpreter import Interpreter
+from onmtlite.nlu.message import check_length
 from onmtlite.nlu.store.locations import current_model, new_model_path, uploader
 from onmtlite.nlu.trainer import Trainer
 from onmtlite.nlu.training_data import TrainingData
@@ -127,5 +128,7 @@ def gather(
         data = load_data(data, encoding)
     if domain:
         data = load_domain(domain).added_to(data)
+    for example in data.training_examples:
+        check_length(example.text, example.place)
     data.print_stats()
     return data

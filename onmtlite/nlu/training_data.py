@@ -22,6 +22,15 @@ class TrainingData:
     lookup_tables: list[dict[str, Any]] = field(default_factory=list)
     # `utter_faq/hours` → its variants.
     responses: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    # The texts in `entity_synonyms` that only annotations give. Each holds for its annotation's type alone.
+    inline_synonyms: set[str] = field(default_factory=set)
+
+    @property
+    def declared_synonyms(self) -> dict[str, str]:
+        """Those of synonym blocks, which hold for every entity type."""
+        return {
+            text: value for text, value in self.entity_synonyms.items() if text not in self.inline_synonyms
+        }
 
     @property
     def intent_examples(self) -> list[Message]:

@@ -1,5 +1,6 @@
 """`onmtlite nlu`, and the scores that it reports."""
 
+import errno
 import io
 import json
 import random
@@ -8,8 +9,9 @@ from pathlib import Path
 import pytest
 from sklearn.metrics import classification_report
 
-from onmtlite.nlu import load_data
+from onmtlite.nlu import Interpreter, load_data
 from onmtlite.nlu.evaluation.outcomes import report
+from onmtlite.nlu.message import MAX_MESSAGE_LENGTH
 from onmtlite.nlu.splitting import folds
 from tests.helpers import call, read_lines, refused, run
 from tests.nlu.assistant import (
@@ -20,6 +22,7 @@ from tests.nlu.assistant import (
     config,
     contents,
     edit,
+    error_of,
     read_json,
     write,
     write_project,
@@ -74,7 +77,7 @@ def test_mistakes(command, cause):
     ("name", "text", "cause"),
     [
         ("nlu.md", "## intents:a\n- x\n", "nlu.md:1: "),
-        ("nlu.yml", DATA.replace("(city)", '{"entity": "city")'), "nlu.yml:11: "),
+        ("nlu.yml", DATA.replace("- intent: book", "- intnet: book"), "nlu.yml:9: "),
         ("nlu.yml", "stories: []\n", "no NLU data"),
         ("nlu.yml", DATA.partition("- intent: book")[0], "fewer than two intents"),
         ("nlu.md", "## synonym:a\n- b\n", "no examples"),
@@ -84,6 +87,42 @@ def test_training_nothing_is_a_failure(name, text, cause):
     write_project()
     assert cause in refused(f"nlu train -u {write(name, text)}")
     assert not list(Path().glob("models/*"))
+
+
+def test_a_broken_annotation_stops_only_the_commands_that_check_or_rewrite_the_data():
+    write_project()
+    edit("data/nlu.yml", "[Oslo](city)", "[Oslo](city")
+    assert "data/nlu.yml:11: the annotation of [Oslo]" in run("nlu train")
+    assert list(Path("models").iterdir())
+    for command in ("validate", "convert", "split"):
+        assert "data/nlu.yml:11: the annotation of [Oslo]" in refused(f"nlu {command}")
+
+
+def test_a_message_past_the_limit_is_refused_with_its_line():
+    write_project()
+    run("nlu train")
+    longest = "a " * (MAX_MESSAGE_LENGTH // 2)
+    run(f"nlu parse --input {write('in.txt', (longest + chr(10)) * 3)} --output out")
+    before = read_lines("out")
+    write("in.txt", f"hello\n{longest}a\n")
+    assert "in.txt:2: the message has 10001 characters" in refused("nlu parse --input in.txt --output out")
+    assert (read_lines("out"), len(before)) == (before, 3)
+    assert "the limit is 10000" in error_of(Interpreter.load("models").parse, f"{longest}a")
+    edit("data/nlu.yml", "hi there", f"{longest}a")
+    assert "data/nlu.yml:7: the message has" in refused("nlu train")
+
+
+def test_a_failed_plot_leaves_the_earlier_one(monkeypatch):
+    def fail(self, path, **_):
+        Path(path).write_bytes(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    write_project()
+    run("nlu train")
+    write("results/intent_confusion_matrix.png", "earlier")
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", fail)
+    assert "No space left" in refused("nlu test")
+    assert Path("results/intent_confusion_matrix.png").read_text() == "earlier"
 
 
 def test_parse_and_shell(capsys, monkeypatch):

@@ -41,9 +41,11 @@ def test_every_old_name_comes_to_components_that_exist(name):
             "ConveRTTokenizer",
             {"name": "ConveRTFeaturizer", "alias": "dense"},
             "CountVectorsFeaturizer",
-            {"name": "DIETClassifier", "featurizers": ["dense"], "entity_recognition": False},
+            {"name": "DIETClassifier", "featurizers": ["dense"], "entity_recognition": False, "epochs": 1},
         ),
-        config("intent_featurizer_count_vectors", "intent_classifier_tensorflow_embedding"),
+        config(
+            "intent_featurizer_count_vectors", {"name": "intent_classifier_tensorflow_embedding", "epochs": 1}
+        ),
         {"pipeline": "keyword"},
     ],
 )

@@ -49,16 +49,13 @@ def training_data(draw, plain):
     collector = Collector(quiet=True)
     for text, entities in draw(st.lists(annotated(plain), min_size=1, max_size=3)):
         collector.add_example("", text, draw(NAMES), entities)
-        for entity in entities:  # as reading the annotation would
-            if entity["value"] != (covered := text[entity["start"] : entity["end"]]):
-                collector.add_synonym("", covered, entity["value"])
     collector.add_lookup("", draw(NAMES), draw(st.lists(plain, max_size=3)))
     collector.add_regex("", draw(NAMES), draw(st.sampled_from([r"\d+", "[a](b)", "^- #$"])))
     return collector.data()
 
 
 def read(format, text):
-    READERS[format](text, "file", collector := Collector(opens_files=False, quiet=True))
+    READERS[format](text, "file", collector := Collector(strict=True, opens_files=False, quiet=True))
     return collector.data()
 
 
@@ -76,8 +73,12 @@ def test_data_reads_back(format, data):
 @pytest.mark.parametrize("format", READERS)
 @given(data=training_data(ANY_TEXT))
 def test_any_text_reads_back_or_is_refused(format, data):
-    with suppress(*([] if format == "json" else [UserError])):
-        assert contents(read(format, render(data, format))) == contents(data)
+    try:
+        text = render(data, format)
+    except UserError as error:
+        assert format != "json" and "JSON can hold it" in str(error)
+    else:
+        assert contents(read(format, text)) == contents(data)
 
 
 @given(VALUES)

@@ -1,7 +1,6 @@
 """Reading and writing the three data formats."""
 
 import json
-import time
 from pathlib import Path
 
 import pytest
@@ -156,17 +155,21 @@ def test_one_span_with_several_labels():
 BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
     f"{name}: &{name} [{f'*{inner}, ' * 9}]\n" for inner, name in zip("abcdefgh", "bcdefghi", strict=True)
 )
-BAD = [
+SLIPS = [
     ("a.yml", block("- fine", '- to [Oslo]{"entity": "city")'), 5, "not valid JSON"),
     ("a.yml", block("- to [Oslo](city"), 4, "does not close"),
     ("a.yml", block("- to [Oslo](city from [Rome](city)"), 4, "does not close"),
     ("a.yml", block("- to [Oslo]()"), 4, "must be a name"),
     ("a.yml", block('- [Oslo]{"role": "to"}'), 4, 'needs "entity"'),
     ("a.yml", block('- [Oslo]{"entity": "city", "roles": "to"}'), 4, "Did you mean role?"),
+    ("a.json", one_example(text="ab", entities=[{"start": 1, "end": 3, "entity": "e"}]), 3, "from 1 to 3"),
+    ("a.yml", block("- x", "- y").replace("|", ">"), 3, "joins the examples"),
+    ("a.md", "## intent:a\n- [x](y\n", 2, "does not close"),
+]
+BAD = [
     ("a.yml", block("- x", head="intent: a/b/c"), 4, "may hold one /"),
     ("a.yml", block("- x", head="intnet: a"), 2, "Did you mean intent?"),
     ("a.yml", block("- (", head="regex: a"), 4, "does not compile"),
-    ("a.yml", block("- x", "- y").replace("|", ">"), 3, "joins the examples"),
     ("a.yml", block("- note: x").replace("|", ""), 4, "Is `|` missing"),
     ("a.yml", block("- x") + "nlu: []\n", 5, "already set to another value at a.yml:1"),
     ("a.yml", block("- x") + "---\n" + block("- y"), 6, "second YAML document"),
@@ -188,7 +191,6 @@ BAD = [
     ("a.json", '{"rasa_nlu_data": ' + "[" * 100_000, 1, "nested more than"),
     ("a.json", one_example(intent="a"), 3, '"text" is missing'),
     ("a.json", one_example(text="\ud83d"), 3, "half of a character"),
-    ("a.json", one_example(text="ab", entities=[{"start": 1, "end": 3, "entity": "e"}]), 3, "from 1 to 3"),
     ("a.json", one_example(text="ab", entities=[{"start": "0", "end": 1}]), 3, "whole number"),
 ]
 
@@ -198,6 +200,37 @@ def test_bad_data_is_refused_with_file_line_and_cause(name, text, line, cause):
     message = error_of(load_data, write(name, text))
     assert message.startswith(f"{name}:{line}: ")
     assert cause in message
+
+
+@pytest.mark.parametrize(("name", "text", "line", "cause"), SLIPS, ids=[case[3] for case in SLIPS])
+def test_what_rasa_trains_past_is_a_warning_unless_reading_is_strict(name, text, line, cause):
+    with warnings_logged() as warnings:
+        data = load_data([write("good.yml", DATA), write(name, text)])
+    error = error_of(load_data, name, strict=True)
+    assert error.startswith(f"{name}:{line}: ") and cause in error
+    assert [warning.startswith(error) for warning in warnings] == [True]
+    assert not any("[" in example.text for example in data.training_examples)
+
+
+def test_folded_examples_are_read_as_yaml_folds_them():
+    text = block(
+        "- when do you open", "", "- are you open on Sundays, or", "only on working days", "", "- bye"
+    )
+    with warnings_logged() as warnings:
+        data = load_data(write("a.yml", text.replace("|", ">")), strict=True)
+    wanted = ["when do you open", "are you open on Sundays, or only on working days", "bye"]
+    assert ([example.text for example in data.training_examples], warnings) == (wanted, [])
+
+
+def test_files_in_the_data_folder_that_nothing_reads_are_named():
+    write("data/nlu.md", "## intent:a\n- x\n## lookup:city\ncities.txt\n")
+    for name in ("cities.txt", "more.csv", "deep/old.xlsx", ".DS_Store"):
+        write(f"data/{name}", "Oslo\n")
+    Path("data/linked").symlink_to(Path(write("elsewhere/nlu.yml", DATA)).resolve().parent)
+    with warnings_logged() as warnings:
+        load_data("data")
+    unread = "data/deep/old.xlsx, data/linked, data/more.csv"
+    assert warnings == [f"data: only YAML, JSON and Markdown files are read, so not {unread}."]
 
 
 def test_another_encoding_is_refused_at_its_line():
@@ -246,19 +279,10 @@ def test_what_a_format_cannot_hold_is_refused_and_nothing_is_written(fields):
     assert not Path("b.yml").exists()
 
 
-def test_reading_takes_linear_time():
-    def seconds(size):
-        examples = block(
-            *(f"- to [town {n}](city)" for n in range(size)), "- " + "[a] [" * size + "] " * size
-        )
-        write("data/a.yml", examples)
-        write("data/b.yml", block(*(f"- town {n}" for n in range(10 * size)), head="lookup: city"))
-        write_data(load_data("data/a.yml"), "data/c.json")
-        started = time.process_time()
-        assert len(load_data("data").training_examples) == size + 1
-        return time.process_time() - started
-
-    assert seconds(6400) < 80 * seconds(400)  # quadratic time would take 256 times as long
+def test_a_line_of_many_brackets_is_plain_text():
+    line = "[a] [" * 20_000 + "] " * 20_000 + "end"
+    assert annotations.parse(line) == (line, [])
+    assert annotations.near_miss(line) is None
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Training, parsing, saving and loading."""
 
 import json
-import subprocess
 import sys
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
@@ -159,6 +158,28 @@ def test_components_share_a_context_and_leave_the_callers_data_alone():
     assert interpreter.parse("hi", only_output_properties=False)["private"] == 1
 
 
+def test_defaults_are_options_whatever_their_keys():
+    class Child(Counter):
+        class Options(Counter.Options):
+            size: int = 1
+
+        defaults: ClassVar = {"key": "other", "model_config": [], "_hidden": None, "schema": 2}
+
+    child = Child({"size": "3", "schema": "any", "undeclared": 4})
+    wanted = Child.defaults | {"size": 3, "schema": "any", "undeclared": 4}
+    assert (child.component_config, child.options.size) == (wanted, 3)
+    assert Counter().component_config == {"key": "count"}
+
+
+def test_a_model_of_format_1_drops_signs_as_it_did_and_is_trained_again():
+    stored = ROOT / "tests/fixtures/format_1/nlu.pt"
+    assert Interpreter.load(stored).parse("to -18")["text_tokens"] == [[0, 2], [4, 6]]
+    model, _ = nlu.train_project(config(), write("a.yml", DATA))
+    assert Interpreter.load(model).parse("to -18")["text_tokens"] == [[0, 2], [3, 6]]
+    container.write(model, container.read_header(model) | {"version": 1}, container.read_arrays(model, ""))
+    assert nlu.train_project(config(), "a.yml", dry_run=True).code == 2
+
+
 def test_a_users_component_loads_only_when_its_module_is_allowed():
     write("my_parts/__init__.py", "from pathlib import Path\nPath('imported').touch()\n")
     write("my_parts/counting.py", f"from {__name__} import Counter\n")
@@ -208,17 +229,6 @@ def test_files_that_are_no_usable_model(trained):
     }
     for path, cause in causes.items():
         assert cause in error_of(Interpreter.load, path)
-
-
-def test_parsing_needs_no_heavy_library(trained):
-    script = (
-        "import sys; from onmtlite.nlu import Interpreter; Interpreter.load(sys.argv[1]).parse('to Rome');"
-        "print(sorted({'torch', 'sklearn', 'matplotlib', 'jieba', 'fsspec'} & set(sys.modules)))"
-    )
-    done = subprocess.run(
-        [sys.executable, "-c", script, trained[2]], cwd=ROOT, capture_output=True, text=True
-    )
-    assert done.stdout == "[]\n", done.stderr
 
 
 def test_nothing_keeps_the_package_from_a_current_python():

@@ -30,5 +30,5 @@ def run(flags: Flags) -> None:
     if os.path.isdir(path) or not Path(path).suffix:
         path = os.path.join(path, f"nlu{SUFFIXES[flags.format or 'yaml']}")
     refuse_to_replace(flags.nlu, path)
-    write_data(data := load_data(flags.nlu, flags.encoding), path, flags.format)
+    write_data(data := load_data(flags.nlu, flags.encoding, strict=True), path, flags.format)
     logger.info("Wrote %d examples to %s.", len(data.training_examples), path)

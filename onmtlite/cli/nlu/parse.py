@@ -10,6 +10,7 @@ from onmtlite.data.aligned import EncodingOptions
 from onmtlite.errors import UserError
 from onmtlite.io.files import STANDARD_STREAM, is_stream, open_output, read_lines
 from onmtlite.io.storage import is_same_file
+from onmtlite.nlu.message import check_length
 
 ALIASES = {"m": "model"}
 
@@ -31,11 +32,18 @@ def run(flags: Flags) -> None:
     if is_same_file(flags.input, flags.output):
         raise UserError(f"--output would replace the input {flags.input}; name another file.")
     interpreter = flags.interpreter()
+    texts = flags.text or _messages(flags)
     if not flags.text and is_stream(flags.input):  # a program at the other end may wait for each answer
-        results: Iterator[object] = map(interpreter.parse, read_lines(flags.input, flags.encoding))
-    else:  # read first, so that a bad input leaves the output alone
-        results = interpreter.parse_many(flags.text or list(read_lines(flags.input, flags.encoding)))
+        results: Iterator[object] = map(interpreter.parse, texts)
+    else:  # a bad line is found before any work
+        results = interpreter.parse_many(list(texts))
     with open_output(flags.output) as output:
         for result in results:
             output.write(f"{json.dumps(result, ensure_ascii=False)}\n".encode(errors="backslashreplace"))
             output.flush()
+
+
+def _messages(flags: Flags) -> Iterator[str]:
+    for number, line in enumerate(read_lines(flags.input, flags.encoding), 1):
+        check_length(line, f"{'standard input' if flags.input == STANDARD_STREAM else flags.input}:{number}")
+        yield line

@@ -24,7 +24,7 @@ class Flags(DataFlags):
 
 
 def run(flags: Flags) -> None:
-    data = load_data(flags.nlu, flags.encoding)
+    data = load_data(flags.nlu, flags.encoding, strict=True)
     suffixes = {Path(example.place.rpartition(":")[0]).suffix.lower() for example in data.training_examples}
     suffix = ".json" if suffixes == {".json"} else ".yml"
     paths = [os.path.join(flags.out, name + suffix) for name in ("training_data", "test_data")]

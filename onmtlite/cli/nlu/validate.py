@@ -26,7 +26,7 @@ class Flags(DomainFlags, DataFlags):
 
 
 def run(flags: Flags) -> None:
-    library, warnings = logging.getLogger("onmtlite.nlu"), BufferingHandler(sys.maxsize)
+    library, warnings = logging.getLogger("onmtlite"), BufferingHandler(sys.maxsize)
     warnings.setLevel(logging.WARNING)
     library.addHandler(warnings)
     try:
@@ -42,7 +42,7 @@ def run(flags: Flags) -> None:
 
 
 def _errors(flags: Flags) -> list[str]:
-    data = load_data(flags.nlu, flags.encoding)
+    data = load_data(flags.nlu, flags.encoding, strict=True)
     errors = list(_conflicts(data))
     if path := flags.domain_path():
         domain = load_domain(path)

@@ -3,24 +3,30 @@
 import json
 import logging
 import os
+import re
 from datetime import datetime
+from functools import cached_property
 from time import time
 from typing import Any
 from urllib.parse import urlencode
+from zoneinfo import available_timezones
 
 from pydantic import Field, field_validator
 
 from onmtlite.errors import UserError
+from onmtlite.io.storage import without_secrets
 from onmtlite.nlu import kinds
+from onmtlite.nlu.config.building import spelling
 from onmtlite.nlu.kinds import add_entities
 from onmtlite.nlu.message import Entity, Message
-from onmtlite.nlu.pipeline_config import language_code
 from onmtlite.registry import nlu_components
 
 logger = logging.getLogger(__name__)
 
 URL_VARIABLE = "RASA_DUCKLING_HTTP_URL"
+DEFAULT_ZONE = "America/Los_Angeles"  # Duckling's, wherever its server stands
 _SCHEMES = ("http://", "https://")
+_LOCALE = re.compile(r"(?P<language>[a-z]{2})(?:[-_][a-z]{4})?(?:[-_](?P<region>[a-z]{2}))?\b", re.IGNORECASE)
 
 
 @nlu_components.register("DucklingEntityExtractor")
@@ -29,7 +35,7 @@ class DucklingEntityExtractor(kinds.EntityExtractor):
         url: str | None = Field(None, description=f"The server; ${URL_VARIABLE} overrides it.")
         dimensions: list[str] | None = Field(None, description="What to find, such as time; None is all.")
         locale: str | None = Field(None, description="Such as en_GB; None goes by the language.")
-        timezone: str | None = Field(None, description="Such as Europe/Oslo; None is the server's.")
+        timezone: str | None = Field(None, description=f"Such as Europe/Oslo; None is {DEFAULT_ZONE}.")
         timeout: float = Field(3, gt=0, description="Seconds to wait for the server.")
 
         @field_validator("url")
@@ -40,8 +46,32 @@ class DucklingEntityExtractor(kinds.EntityExtractor):
             return url
 
     def provide_context(self) -> None:
-        """Runs before training and after loading, so that a missing URL is noticed before any message."""
+        """Runs before training and after loading, so that mistakes are noticed before any message.
+
+        Duckling reports none: it reads an unknown locale as English, and an unknown zone as UTC.
+        """
         self._url()
+        options = self.options
+        if not self._locale:
+            given = options.locale or self.language
+            logger.warning("%s reads English, as %s is not a locale such as de or en_GB.", self.name, given)
+        if options.timezone and options.timezone not in (zones := available_timezones()):
+            logger.warning(
+                "%s: %s is not a known time zone, so times will be in UTC.%s",
+                *(self.name, options.timezone, spelling(options.timezone, zones)),
+            )
+        if not options.timezone and "time" in (options.dimensions or ["time"]):
+            logger.warning("%s gives times in %s; set `timezone` for another zone.", self.name, DEFAULT_ZONE)
+
+    @cached_property
+    def _locale(self) -> dict[str, str]:
+        """Duckling takes a language and region only as `locale=xx_YY`, and a language alone as `lang=XX`."""
+        if not (found := _LOCALE.match(self.options.locale or self.language)):
+            return {}
+        language = found["language"].lower()
+        language = "nb" if language == "no" else language  # its code for Norwegian
+        region = found["region"]
+        return {"locale": f"{language}_{region.upper()}"} if region else {"lang": language.upper()}
 
     def _url(self) -> str:
         url = os.environ.get(URL_VARIABLE) or self.options.url or ""
@@ -64,7 +94,9 @@ class DucklingEntityExtractor(kinds.EntityExtractor):
         except (OSError, HTTPException, ValueError, KeyError, TypeError, AttributeError) as error:
             # The intent and the other entities are still worth an answer.
             logger.error(
-                "Duckling at %s gave no usable answer (%r), so its entities are missing.", url, error
+                "Duckling at %s gave no usable answer (%r), so its entities are missing.",
+                without_secrets(url),
+                error,
             )
             found = []
         add_entities(message, found, self.name)
@@ -73,8 +105,7 @@ class DucklingEntityExtractor(kinds.EntityExtractor):
         options = self.options
         form = {
             "text": message.text,
-            "locale": options.locale,
-            "lang": None if options.locale else language_code(self.language).upper(),
+            **self._locale,
             "tz": options.timezone,
             "dims": json.dumps(options.dimensions) if options.dimensions else None,
             "reftime": _milliseconds(message.time),

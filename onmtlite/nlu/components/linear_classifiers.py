@@ -53,24 +53,25 @@ class _FittedClassifier(kinds.IntentClassifier):
 
     def train(self, training_data: TrainingData, config: PipelineConfig, **context: Any) -> None:
         examples, intents = training_data.intent_examples, sorted(training_data.intents)
-        self._intents: list[str] = []
+        self._intents = intents
         self._arrays: Arrays = {}
         self._confidence = ConfidenceModel.of(list(map(_SPLITTER.split, examples)))
         if len(intents) < 2:
-            logger.error("%s learns no intents, as it needs at least 2 to choose from.", self.name)
             return
         numbers = {intent: number for number, intent in enumerate(intents)}
         labels = np.array([numbers[example.get("intent")] for example in examples])
         with warnings.catch_warnings(record=True, action="always") as caught:
             try:
-                self._intents, self._arrays = intents, self.fit(self._features(examples), labels)
+                self._arrays = self.fit(self._features(examples), labels)
             except ValueError as error:
                 raise UserError(f"{self.name} cannot be trained: {' '.join(str(error).split())}") from None
         for text in dict.fromkeys(str(own.message).splitlines()[0] for own in caught):
             logger.warning("%s: %s", self.name, text)
 
     def process(self, message: Message, **context: Any) -> None:
-        confidences = self.probabilities(self._features([message]))[0] if self._intents else np.zeros(0)
+        confidences = np.ones(len(self._intents))  # one intent needs no model
+        if self._arrays:
+            confidences = self.probabilities(self._features([message]))[0]
         confidences = confidences * self._confidence.familiarity(message, _SPLITTER.split(message))
         set_intent(message, ranked(self._intents, confidences, self.options.ranking_length))
 
@@ -146,5 +147,5 @@ class SklearnIntentClassifier(_FittedClassifier):
 
     def restore(self, state: Json, arrays: Arrays) -> None:
         super().restore(state, arrays)
-        if self._intents:
+        if arrays:
             self._svm = KernelSvm(arrays)

@@ -1,6 +1,5 @@
 """DIETClassifier and ResponseSelector, which both train a `JointModel`."""
 
-import logging
 from collections.abc import Iterable
 from copy import deepcopy
 from typing import Any, ClassVar
@@ -18,8 +17,6 @@ from onmtlite.nlu.pipeline_config import PipelineConfig
 from onmtlite.nlu.training_data import TrainingData
 from onmtlite.options import Config
 from onmtlite.registry import encoders, nlu_components
-
-logger = logging.getLogger(__name__)
 
 _USUAL_RATE = 0.001
 _INPUT_SIZE = 128
@@ -129,9 +126,7 @@ class DIETClassifier(NeuralComponent, kinds.IntentClassifier, kinds.EntityExtrac
     def train(self, training_data: TrainingData, config: PipelineConfig, **context: Any) -> None:
         options = self.options
         finds_entities = options.entity_recognition and bool(training_data.entity_examples)
-        finds_intents = options.intent_classification and len(training_data.intents) > 1
-        if options.intent_classification and not finds_intents:
-            logger.error("%s learns no intents, as it needs at least 2 to choose from.", self.name)
+        finds_intents = options.intent_classification and bool(training_data.intents)
         if finds_entities or finds_intents:
             examples = training_data.training_examples if finds_entities else training_data.intent_examples
             labels = [example.get("intent") if finds_intents else None for example in examples]

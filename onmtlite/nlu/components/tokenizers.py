@@ -14,7 +14,7 @@ from onmtlite.errors import UserError
 from onmtlite.nlu import kinds
 from onmtlite.nlu.component import Arrays, Json
 from onmtlite.nlu.components.patterns import compiled, spans_in_time
-from onmtlite.nlu.learning.scripts import UNSPACED
+from onmtlite.nlu.learning.scripts import UNSPACED, number_signs
 from onmtlite.nlu.message import Message, Span, Token
 from onmtlite.nlu.pipeline_config import PipelineConfig
 from onmtlite.nlu.training_data import TrainingData
@@ -22,7 +22,7 @@ from onmtlite.registry import nlu_components
 
 
 def _words_of(letter: str) -> str:
-    """Runs of `letter`, joined by what stands inside addresses and URLs, or by any sign between digits."""
+    """Runs of `letter`, joined by what stands inside addresses and URLs, or by any symbol between digits."""
     joint = r"[-._~:/?\[\]()!$*+,;=%]++|(?<=\d)[^\s\w](?=\d)"
     return rf"{letter}++(?:(?:{joint}){letter}++)*+"
 
@@ -58,6 +58,8 @@ class SpanTokenizer(kinds.WordTokenizer):
         "prefix_separator_symbol",
     )
 
+    _keeps_signs = True  # False in models of format 1
+
     def spans(self, text: str) -> Iterable[Span]:
         raise NotImplementedError
 
@@ -69,6 +71,8 @@ class SpanTokenizer(kinds.WordTokenizer):
         spans = list(self.spans(text)) or [(0, len(text))]
         if self.options.token_pattern:
             spans = list(self._split(text, spans))
+        if self._keeps_signs:
+            spans = _with_signs(text, spans)
         message.set("text_tokens", [Token(text[start:end], start, end) for start, end in spans])
 
     def _split(self, text: str, spans: list[Span]) -> Iterator[Span]:
@@ -76,6 +80,24 @@ class SpanTokenizer(kinds.WordTokenizer):
         matches = spans_in_time(compiled(self.options.token_pattern), words, by_group=True)
         for (start, end), parts in zip(spans, matches, strict=True):
             yield from [(start + first, start + last) for first, last in parts] or [(start, end)]
+
+    def state(self) -> tuple[Json, Arrays]:
+        return {"keeps_signs": self._keeps_signs}, {}
+
+    def restore(self, state: Json, arrays: Arrays) -> None:
+        self._keeps_signs = state.get("keeps_signs", False)
+
+
+def _with_signs(text: str, spans: list[Span]) -> list[Span]:
+    """A token that starts at a number's first digit takes in the sign, which may have been a token."""
+    sign_starts = {end: start for start, end in number_signs(text).items()}
+    kept: list[Span] = []
+    for start, end in spans:
+        start = sign_starts.get(start, start)
+        while kept and kept[-1][1] > start:
+            start = min(start, kept.pop()[0])
+        kept.append((start, end))
+    return kept
 
 
 def _matches(pattern: regex.Pattern, text: str) -> Iterator[Span]:
@@ -122,9 +144,10 @@ class JiebaTokenizer(SpanTokenizer):
         return ((start, end) for _, start, end in self._segmenter.tokenize(text))
 
     def state(self) -> tuple[Json, Arrays]:
-        return {"entries": list(self._entries)}, {}
+        return super().state()[0] | {"entries": list(self._entries)}, {}
 
     def restore(self, state: Json, arrays: Arrays) -> None:
+        super().restore(state, arrays)
         self._use(state["entries"])
 
     def _use(self, entries: Iterable[str]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from onmtlite.io.files import atomic_path
 from onmtlite.nlu.evaluation.outcomes import Outcome
 
 logger = logging.getLogger(__name__)
@@ -65,9 +66,10 @@ def _axes(width: float, height: float) -> Any:
 
 
 def _save(axes: Any, path: Path) -> None:
-    with warnings.catch_warnings(record=True) as caught:  # there is one for each missing character
+    # There is a warning for each missing character.
+    with warnings.catch_warnings(record=True) as caught, atomic_path(path) as temporary:
         warnings.filterwarnings("always", "Glyph|Matplotlib currently does not support")
-        axes.figure.savefig(path, bbox_inches="tight")
+        axes.figure.savefig(temporary, format=path.suffix[1:], bbox_inches="tight")
     if any("Glyph" in str(warning.message) for warning in caught):
         logger.warning(
             "The font lacks characters of the labels in %s; set font.family in matplotlibrc.", path

@@ -18,7 +18,6 @@ class DataBlock:
 
 
 def blocks_of(data: TrainingData) -> list[DataBlock]:
-    """Synonyms follow the examples, so that they win over annotations when read again."""
     blocks: dict[tuple[str, str, str], DataBlock] = {}
 
     def block(kind: str, name: str, metadata: Any = None) -> DataBlock:
@@ -31,7 +30,7 @@ def blocks_of(data: TrainingData) -> list[DataBlock]:
         if metadata.get("example"):
             own.item_metadata[len(own.items)] = metadata["example"]
         own.items.append(annotations.write(example.text, example.get("entities", [])))
-    for text, value in data.entity_synonyms.items():
+    for text, value in data.declared_synonyms.items():
         block("synonym", value).items.append(text)
     for regex in data.regex_features:
         block("regex", regex["name"]).items.append(regex["pattern"])

@@ -22,26 +22,43 @@ _SURROGATE = re.compile("[\ud800-\udfff]")  # JSON's escapes can spell half a ch
 class Collector:
     """A `place` is `file:line`. Exact repeats are dropped."""
 
-    def __init__(self, *, opens_files: bool = True, quiet: bool = False, encoding: str | None = None) -> None:
-        self._opens_files, self._quiet, self._encoding = opens_files, quiet, encoding
+    def __init__(
+        self,
+        *,
+        strict: bool = False,
+        opens_files: bool = True,
+        quiet: bool = False,
+        encoding: str | None = None,
+    ) -> None:
+        self._strict, self._opens_files, self._quiet, self._encoding = strict, opens_files, quiet, encoding
+        self.lookup_files: set[Path] = set()
         self._examples: dict[str, Message] = {}
         self._synonyms: dict[str, str] = {}
+        self._inline: dict[tuple[str, str], str] = {}  # by entity type and text
         self._regexes: dict[tuple[str, str], None] = {}
         self._lookups: dict[str, dict[str, None]] = {}
         self._responses: dict[str, list[dict[str, Any]]] = {}
 
     def data(self) -> TrainingData:
+        inline = {text: value for (_, text), value in self._inline.items()}
         return TrainingData(
             list(self._examples.values()),
-            self._synonyms,
+            inline | self._synonyms,
             [{"name": name, "pattern": pattern} for name, pattern in self._regexes],
             [{"name": name, "elements": list(entries)} for name, entries in self._lookups.items() if entries],
             self._responses,
+            inline.keys() - self._synonyms.keys(),
         )
 
     def warn(self, place: str, problem: str) -> None:
         if not self._quiet:
             logger.warning("%s: %s", place, problem)
+
+    def slip(self, place: str, problem: str, outcome: str = "The example is left out.") -> None:
+        """A mistake that Rasa trains past. It must not stop a project's training here either."""
+        if self._strict:
+            raise UserError(f"{place}: {problem}")
+        self.warn(place, f"{problem} {outcome}")
 
     def add_item(self, place: str, kind: str, name: str, item: str, metadata: Any = None) -> None:
         """One line of a block in YAML or Markdown."""
@@ -55,14 +72,11 @@ class Collector:
             try:
                 text, entities = annotations.parse(item)
             except BadLine as problem:
-                raise problem.at(place) from None
+                self.slip(place, str(problem))
+                return
             if excerpt := annotations.near_miss(text):
                 self.warn(place, f"`{excerpt}` is read as plain text; an annotation is [text](entity).")
             self.add_example(place, text, name, entities, metadata)
-            for entity in entities:
-                covered, value = text[entity["start"] : entity["end"]].strip(), entity["value"]
-                if isinstance(value, str) and value.strip() not in (covered, ""):
-                    self.add_synonym(place, covered, value.strip())
 
     def add_example(
         self, place: str, text: str, intent: str | None, entities: Iterable[Entity], metadata: Any = None
@@ -71,17 +85,29 @@ class Collector:
             self.warn(place, "the example has no text, and is skipped.")
             return
         data: dict[str, Any] = {"text": text.strip(), **(_intent(place, intent) if intent else {})}
-        if checked := [self._entity(place, text, entity) for entity in entities]:
+        try:
+            checked = [self._entity(place, text, entity) for entity in entities]
+        except BadLine as problem:
+            self.slip(place, str(problem))
+            return
+        if checked:
             data["entities"] = sorted(checked, key=lambda entity: (entity["start"], entity["end"]))
         if metadata:
             data["metadata"] = metadata
         key = _whole(place, json.dumps(data, ensure_ascii=False, sort_keys=True))
         self._examples.setdefault(key, Message(data, place=place))
+        for entity in checked:
+            covered, value = data["text"][entity["start"] : entity["end"]], entity["value"]
+            if isinstance(value, str) and value.strip() not in (covered, ""):
+                self._remember(place, self._inline, (entity["entity"], covered), covered, value.strip())
 
     def add_synonym(self, place: str, text: str, value: str) -> None:
-        if (earlier := self._synonyms.get(text, value)) != value:
+        self._remember(place, self._synonyms, _whole(place, text), text, _whole(place, value))
+
+    def _remember(self, place: str, synonyms: dict[Any, str], key: Any, text: str, value: str) -> None:
+        if (earlier := synonyms.get(key, value)) != value:
             self.warn(place, f"{text} now stands for {value}, and no longer for {earlier}.")
-        self._synonyms[_whole(place, text)] = _whole(place, value)
+        synonyms[key] = value
 
     def add_regex(self, place: str, name: str, pattern: str) -> None:
         try:
@@ -103,6 +129,7 @@ class Collector:
         found = next((choice for choice in choices if choice.is_file()), None)
         if not found:
             raise UserError(f"{place}: there is no lookup file {path}. An entry would need `- ` before it.")
+        self.lookup_files.add(found.resolve())
         self.add_lookup(place, name, read_text(str(found), self._encoding).split("\n"))
 
     def add_responses(self, responses: Mapping[str, list[dict[str, Any]]]) -> None:
@@ -112,15 +139,13 @@ class Collector:
         """Offsets become those of the trimmed text, and leave out white space at the span's edges."""
         start, end = given["start"], given["end"]
         if not 0 <= start < end <= len(text) or not text[start:end].strip():
-            raise UserError(
-                f"{place}: the entity from {start} to {end} covers none of the text, or too much."
-            )
+            raise BadLine(f"the entity from {start} to {end} covers none of the text, or too much.")
         span = text[start:end]
         covered = span.strip()
         start += len(span) - len(span.lstrip()) - (len(text) - len(text.lstrip()))
         value = covered if given.get("value") in (None, "", span) else given["value"]
         if isinstance(value, list | dict):
-            raise UserError(f"{place}: the value of {covered} must be text or a number.")
+            raise BadLine(f"the value of {covered} must be text or a number.")
         entity = {"start": start, "end": start + len(covered), "value": value}
         for key in ("entity", "role", "group"):
             if key == "entity" or given.get(key) not in (None, ""):
@@ -129,7 +154,7 @@ class Collector:
 
     def _label(self, place: str, key: str, label: Any) -> str:
         if type(label) not in (str, int) or not (name := str(label).strip()):
-            raise UserError(f"{place}: an annotation's {key} must be a name.")
+            raise BadLine(f"an annotation's {key} must be a name.")
         if name != str(label):
             self.warn(place, f'the {key} "{label}" is read as "{name}".')
         return name

@@ -70,7 +70,7 @@ def example_as_json(example: Message) -> dict[str, Any]:
 def as_json(data: TrainingData) -> dict[str, list[Any]]:
     """All but the responses, which the format has no place for."""
     spellings: dict[str, list[str]] = {}
-    for text, value in data.entity_synonyms.items():
+    for text, value in data.declared_synonyms.items():
         spellings.setdefault(value, []).append(text)
     return {
         "common_examples": [example_as_json(example) for example in data.training_examples],

@@ -10,7 +10,7 @@ from onmtlite.errors import UserError
 from onmtlite.nlu.formats import json_format, markdown_format, yaml_format
 from onmtlite.nlu.formats.collector import Collector
 from onmtlite.nlu.formats.text import read_text
-from onmtlite.nlu.training_data import TrainingData
+from onmtlite.nlu.training_data import TrainingData, listed
 from onmtlite.options import Config
 
 PathLike = str | os.PathLike[str]
@@ -25,13 +25,22 @@ _YAML_SECTION = re.compile(r"^[\"']?(nlu|responses|stories|rules)[\"']? *:", re.
 _JSON_START = re.compile(r"\s*[{\[]")
 
 
-def load_data(paths: PathLike | Iterable[PathLike], encoding: str = "utf-8") -> TrainingData:
-    """Merge files, and the YAML, JSON and Markdown files at any depth of folders."""
+def load_data(
+    paths: PathLike | Iterable[PathLike], encoding: str = "utf-8", *, strict: bool = False
+) -> TrainingData:
+    """Merge files, and the YAML, JSON and Markdown files at any depth of folders.
+
+    An example with a broken annotation is left out with a warning. With `strict` it is an error.
+    """
     names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     encoding = Config({"encoding": encoding}).read(EncodingOptions).encoding
-    collector = Collector(encoding=encoding)
-    for file in files_in(names):
+    collector = Collector(strict=strict, encoding=encoding)
+    for file in (files := list(files_in(names))):
         read_into(collector, read_text(file, encoding), file)
+    used = collector.lookup_files | {Path(file).resolve() for file in (*files, *names)}
+    for folder in names:
+        if unread := [str(file) for file in _visible_in(folder) if file.resolve() not in used]:
+            collector.warn(folder, f"only YAML, JSON and Markdown files are read, so not {listed(unread)}.")
     return not_empty(collector.data(), " or ".join(names))
 
 
@@ -46,13 +55,18 @@ def not_empty(data: TrainingData, source: str) -> TrainingData:
 
 def files_in(paths: Iterable[str]) -> Iterator[str]:
     for path in paths:
-        if not os.path.isdir(path):
+        if os.path.isdir(path):
+            yield from (str(file) for file in _visible_in(path) if file.suffix.lower() in FORMAT_OF_SUFFIX)
+        else:
             yield path
-            continue
-        for file in sorted(Path(path).rglob("*")):
-            is_hidden = any(part.startswith(".") for part in file.relative_to(path).parts)
-            if file.suffix.lower() in FORMAT_OF_SUFFIX and file.is_file() and not is_hidden:
-                yield str(file)
+
+
+def _visible_in(folder: str) -> Iterator[Path]:
+    """Its files at any depth, and its links to folders, which are not followed."""
+    for file in sorted(Path(folder).rglob("*")):
+        is_hidden = any(part.startswith((".", "__pycache__")) for part in file.relative_to(folder).parts)
+        if not is_hidden and (file.is_file() or file.is_symlink()):
+            yield file
 
 
 def read_into(collector: Collector, text: str, name: str) -> None:

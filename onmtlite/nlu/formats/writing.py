@@ -37,7 +37,7 @@ def render(data: TrainingData, format: str) -> str:
     if format == "json":
         return text
     # Annotations have no escapes and cannot overlap, so some examples have no spelling.
-    collector = Collector(opens_files=False, quiet=True)
+    collector = Collector(strict=True, opens_files=False, quiet=True)
     advice = f"cannot be written in the format {format}; JSON can hold it"
     try:
         READERS[format](text, "line", collector)
@@ -57,7 +57,7 @@ def _contents(data: TrainingData) -> dict[tuple[str, ...], str]:
         fields = json_format.example_as_json(example)
         fields.pop("metadata", None)
         found["the example", json.dumps(fields, ensure_ascii=False, sort_keys=True)] = example.place
-    found |= {("the synonym", text, "of", value): "" for text, value in data.entity_synonyms.items()}
+    found |= {("the synonym", text, "of", value): "" for text, value in data.declared_synonyms.items()}
     found |= {("the regex", regex["pattern"], "of", regex["name"]): "" for regex in data.regex_features}
     for table in data.lookup_tables:
         found |= {("the entry", entry, "of", table["name"]): "" for entry in table["elements"]}

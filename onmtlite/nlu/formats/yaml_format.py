@@ -91,9 +91,15 @@ def _items(examples: Node, collector: Collector) -> Iterator[tuple[str, str, dic
             if text := keys["text"].text("an example").strip():
                 yield item.place, text, _metadata("example", keys)
         return
-    if examples.style == ">":
-        raise examples.error("`>` joins the examples into one line; write `examples: |`.")
-    for offset, line in enumerate(examples.text("examples").split("\n"), 1):
+    lines = examples.text("examples").rstrip("\n").split("\n")
+    # Writers of YAML fold long examples with `>`, and then put an empty line between two of them.
+    if examples.style == ">" and (joined := next((line for line in lines if " - " in line.strip()), None)):
+        problem = f"`>` joins the examples `{joined:.60}` into one; write `examples: |` if they are several."
+        if len(lines) == 1:
+            collector.slip(examples.place, problem, "They are read as one.")
+        else:
+            collector.warn(examples.place, problem)
+    for offset, line in enumerate(lines, 1):
         place = f"{examples.file}:{examples.line + offset}" if examples.style == "|" else examples.place
         if (line := line.strip()) and not line.startswith("-"):
             collector.warn(place, "the line is skipped, as it does not start with `- `.")

@@ -1,7 +1,8 @@
 """The wide and deep model of labels and entities behind DIETClassifier and ResponseSelector."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -49,7 +50,7 @@ class JointModel:
         numbers = {name: number for number, name in enumerate(names)}
         labels = np.array([numbers[label] if label else NO_TARGET for label in task.labels])
         annotated = task.examples if task.finds_entities else ()
-        splitter = SubtokenSplitter.from_json(previous.splitter.to_json()) if previous else SubtokenSplitter()
+        splitter = replace(deepcopy(previous.splitter), keeps_signs=True) if previous else SubtokenSplitter()
         splitter.learn(annotated)
         sentences = [splitter.split(example) for example in task.examples]
 

@@ -7,14 +7,16 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
-from onmtlite.nlu.learning.scripts import kind_of
+from onmtlite.nlu.learning.scripts import kind_of, number_signs
 from onmtlite.nlu.message import Message, Token
+
+Signs = dict[int, int]  # for each offset in the sign of a number, that of its first digit
 
 _FARTHEST_PAIR = 3
 
 
 class Subtoken(NamedTuple):
-    text: str
+    text: str  # without the sign of a number, so that a model that has seen 18 also tags -18
     start: int
     end: int
     token: int  # the number of the token that it lies in, or -1 for a symbol that the tokenizer dropped
@@ -27,6 +29,7 @@ class SubtokenSplitter:
     boundaries: set[str] = field(default_factory=set)  # `digit letter` after seeing `[5](hour)pm`
     words: dict[str, list[int]] = field(default_factory=dict)  # `pizzas`: [5] after `[pizza](food)s`
     symbols: set[str] = field(default_factory=set)  # `+` after `[c++](language)`
+    keeps_signs: bool = True  # False in models of format 1
 
     def learn(self, examples: Iterable[Message]) -> None:
         for example in examples:
@@ -41,45 +44,58 @@ class SubtokenSplitter:
                         self._learn_cut(example.text, example.tokens[number], edge)
 
     def _learn_cut(self, text: str, token: Token, edge: int) -> None:
-        if edge in (token.start, token.end) or self._is_boundary(text[edge - 1], text[edge]):
+        if edge in (token.start, token.end) or self._is_cut(text, edge, signs := self._signs(text)):
             return
         if kind_of(text[edge - 1]) == kind_of(text[edge]) != "symbol":
             word = text[token.start : token.end].lower()
             self.words[word] = sorted({*self.words.get(word, ()), edge - token.start})
         else:
-            self.boundaries.add(_boundary(text[edge - 1], text[edge]))
+            self.boundaries.add(_boundary(text, edge, signs))
 
     def split(self, message: Message) -> list[Subtoken]:
         """At least one."""
         text, subtokens, done = message.text, list[Subtoken](), 0
+        signs = self._signs(text)
         for number, token in enumerate(message.tokens):
             subtokens += self._dropped_symbols(text, done, token.start)
-            edges = [token.start, *self._cuts(text, token), token.end]
-            subtokens += (Subtoken(text[start:end], start, end, number) for start, end in pairwise(edges))
+            for start, end in pairwise([token.start, *self._cuts(text, token, signs), token.end]):
+                unsigned = text[signs.get(start, start) : end] or text[start:end]
+                subtokens.append(Subtoken(unsigned, start, end, number))
             done = token.end
         subtokens += self._dropped_symbols(text, done, len(text))
         return [own for own in subtokens if own.text.strip()] or [Subtoken(text, 0, len(text), -1)]
 
-    def _cuts(self, text: str, token: Token) -> list[int]:
+    def _signs(self, text: str) -> Signs:
+        signs = number_signs(text).items() if self.keeps_signs else ()
+        return {at: end for start, end in signs for at in range(start, end)}
+
+    def _cuts(self, text: str, token: Token, signs: Signs) -> list[int]:
         word = text[token.start : token.end]
         known = self.words.get(word.lower(), ())
         if not known and word.isascii() and word.isalpha():
             return []
-        inner = range(1, len(word))
-        return [token.start + at for at in inner if at in known or self._is_boundary(word[at - 1], word[at])]
+        inner = range(token.start + 1, token.end)
+        return [at for at in inner if at - token.start in known or self._is_cut(text, at, signs)]
 
-    def _is_boundary(self, left: str, right: str) -> bool:
-        return "unspaced" in (kind_of(left), kind_of(right)) or _boundary(left, right) in self.boundaries
+    def _is_cut(self, text: str, at: int, signs: Signs) -> bool:
+        is_unspaced = "unspaced" in (kind_of(text[at - 1]), kind_of(text[at]))
+        return is_unspaced or _boundary(text, at, signs) in self.boundaries
 
     def _dropped_symbols(self, text: str, start: int, end: int) -> Iterator[Subtoken]:
         return (Subtoken(text[at], at, at + 1, -1) for at in range(start, end) if text[at] in self.symbols)
 
     def to_json(self) -> dict[str, Any]:
-        return {"seams": sorted(self.boundaries), "words": dict(self.words), "symbols": sorted(self.symbols)}
+        learned = {
+            "seams": sorted(self.boundaries),
+            "words": dict(self.words),
+            "symbols": sorted(self.symbols),
+        }
+        return learned | {"keeps_signs": self.keeps_signs}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(set(stored["seams"]), dict(stored["words"]), set(stored["symbols"]))
+        keeps_signs = stored.get("keeps_signs", False)
+        return cls(set(stored["seams"]), dict(stored["words"]), set(stored["symbols"]), keeps_signs)
 
 
 def trimmed(text: str, start: int, end: int) -> tuple[int, int]:
@@ -88,8 +104,10 @@ def trimmed(text: str, start: int, end: int) -> tuple[int, int]:
     return end - len(covered.lstrip()), start + len(covered.rstrip())
 
 
-def _boundary(left: str, right: str) -> str:
-    return " ".join(side if kind_of(side) == "symbol" else kind_of(side) for side in (left, right))
+def _boundary(text: str, at: int, signs: Signs) -> str:
+    """What meets there. A sign is told apart, or `[3](low)-[5](high)` would teach to cut the sign off -5."""
+    sides = (side if kind_of(side) == "symbol" else kind_of(side) for side in text[at - 1 : at + 1])
+    return ("sign " if at - 1 in signs else "") + " ".join(sides)
 
 
 def word(subtoken: Subtoken) -> str:

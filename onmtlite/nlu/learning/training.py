@@ -138,7 +138,6 @@ def fit(
     batch_size = batch_size_for(len(examples))
     batches = math.ceil(len(examples) / batch_size)
     epochs = math.ceil(min(enough_epochs(len(examples)), settings.max_epochs) * settings.epoch_fraction)
-    logger.info("%s: %d epochs over %d examples.", settings.title, epochs, len(examples))
     limit_kernel_caches()
     with _repeatable(settings):
         widths = examples.sparse.shape[1], examples.dense.shape[1]
@@ -146,11 +145,18 @@ def fit(
         weights = {name: weight.numpy() for name, weight in network.state_dict().items()}
         for name, old in start.items():
             np.copyto(weights[name], old, where=~np.isnan(old))
+        if examples.intent_count < 2 and not examples.scheme.types:
+            return weights  # there is nothing to tell apart
+        logger.info("%s: %d epochs over %d examples.", settings.title, epochs, len(examples))
         rng, steps = np.random.default_rng(settings.seed), epochs * batches
         updater = _updater(network, steps, settings)
         all_batches = (batch for _ in range(epochs) for batch in examples.epoch(batch_size, rng))
         with np.errstate(all="ignore"):  # the loop deals with what is not finite
-            _NetworkLoop(network, updater).run(with_progress(all_batches, settings.title, steps), updater)
+            loop = _NetworkLoop(network, updater)
+            loop.run(with_progress(all_batches, settings.title, steps), updater)
+            # The loop skips a few such steps before it gives up, and a short run may end sooner.
+            if not network.loss(next(examples.epoch(batch_size, rng))).isfinite():
+                raise loop.diverged("the loss is not finite")
     return weights
 
 

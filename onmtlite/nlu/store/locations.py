@@ -60,10 +60,14 @@ def _newest(folder: PathLike) -> str | None:
 
 
 def current_model(folder: PathLike, fixed_name: str | None) -> StoredModel | None:
-    """The model that a training would follow or replace. A damaged one is as good as none."""
+    """The model that a training would follow or replace. A damaged or outdated one is as good as none."""
     try:
         path = _newest(folder) if fixed_name is None else new_model_path(folder, fixed_name)
-        return StoredModel.open(path) if path and os.path.exists(path) else None
+        if not path or not os.path.exists(path):
+            return None
+        model = StoredModel.open(path)
+        container.read_arrays(path, "")  # which verifies their checksums
+        return model if container.read_header(path)["version"] == NLU_MODEL.version else None
     except container.Damaged:
         return None
 

@@ -20,7 +20,7 @@ from onmtlite.nlu.pipeline_config import PipelineConfig, Step
 from onmtlite.nlu.store.fingerprint import Fingerprint
 from onmtlite.nlu.training_data import TrainingData
 
-NLU_MODEL = container.Format("pipeline", 1)
+NLU_MODEL = container.Format("pipeline", 2)
 
 
 def labels_of(data: TrainingData) -> dict[str, dict[str, int]]:

@@ -38,8 +38,8 @@ CHARACTERS = {"name": "CountVectorsFeaturizer", "analyzer": "char_wb", "max_ngra
 
 
 def small(name="DIETClassifier", **parameters):
-    """A network that trains in a moment."""
-    return {"name": name, "epochs": 25, "encoder_options": {"enc_hid_size": 32}, **parameters}
+    """A network that trains in a moment. The linear halves know such data without it."""
+    return {"name": name, "epochs": 3, "encoder_options": {"enc_hid_size": 32}, **parameters}
 
 
 def data_of(intents, **blocks):

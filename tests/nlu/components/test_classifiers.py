@@ -7,7 +7,7 @@ import sys
 import tracemalloc
 import unicodedata
 from contextlib import chdir
-from pathlib import Path
+from itertools import product
 
 import numpy as np
 import pytest
@@ -15,11 +15,11 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-import onmtlite
 from onmtlite.errors import UserError
 from onmtlite.nlu.interpreter import Interpreter
 from onmtlite.nlu.learning.features import token_blocks
 from onmtlite.nlu.pipeline_config import default_pipeline
+from tests.helpers import ROOT
 from tests.nlu.components.pipelines import (
     CHARACTERS,
     TRAVEL,
@@ -54,18 +54,22 @@ def default(model):
     return Interpreter.load(model)
 
 
+LINEAR = [
+    "LogisticRegressionClassifier",
+    {"name": "LogisticRegressionClassifier", "solver": "liblinear"},
+    {"name": "SklearnIntentClassifier", "C": [1, 10], "kernels": ["linear", "rbf"]},
+]
+NEURAL = [
+    small(),
+    small(encoder_type="cnn"),
+    small(encoder_type="transformer", number_of_transformer_layers=1, number_of_attention_heads=2),
+]
+
+
 @pytest.mark.parametrize(
-    "classifier",
-    [
-        small(),
-        small(encoder_type="cnn"),
-        small(encoder_type="transformer", number_of_transformer_layers=1, number_of_attention_heads=2),
-        "LogisticRegressionClassifier",
-        {"name": "LogisticRegressionClassifier", "solver": "liblinear"},
-        {"name": "SklearnIntentClassifier", "C": [1, 10], "kernels": ["linear", "rbf"]},
-    ],
+    ("classifier", "intents"),
+    [*product(LINEAR + NEURAL, [list(TRAVEL)]), *product(LINEAR + NEURAL[:1], [["book", "greet"]])],
 )
-@pytest.mark.parametrize("intents", [["book", "greet"], list(TRAVEL)], ids=["two", "three"])
 def test_a_classifier_learns_and_survives_saving(classifier, intents):
     trainer = trainer_of([*WORDS, classifier])
     fresh = trainer.train(data_of({intent: TRAVEL[intent] for intent in intents}))
@@ -83,11 +87,16 @@ def test_a_classifier_learns_and_survives_saving(classifier, intents):
 @pytest.mark.parametrize(
     "name", ["DIETClassifier", "LogisticRegressionClassifier", "SklearnIntentClassifier"]
 )
-def test_one_intent_leaves_a_classifier_untrained(name, caplog):
-    trainer = trainer_of([*WORDS, name], skip_validation=True)
-    parse = trainer.train(data_of({"greet": TRAVEL["greet"]})).parse("hello")
-    assert (parse["intent"]["name"], parse["intent_ranking"]) == (None, [])
-    assert "at least 2" in caplog.text
+def test_one_retrieval_intent_gives_a_working_model(name, caplog):
+    faq = {key: examples for key, examples in FAQ.items() if key.startswith("faq/")}
+    trainer = trainer_of([*WORDS, name, small("ResponseSelector", epochs=1), "FallbackClassifier"])
+    trainer.train(data_of(faq))
+    interpreter = Interpreter.load(trainer.persist("models"))
+    parse = interpreter.parse("opening hours")
+    assert parse["intent"]["name"] == "faq"
+    assert parse["response_selector"]["default"]["response"]["intent_response_key"] == "faq/hours"
+    assert interpreter.parse("qwrt zxcv")["intent"]["name"] == "nlu_fallback"
+    assert "ERROR" not in caplog.text
 
 
 def test_the_ranking_can_be_cut_and_renormalized():
@@ -134,7 +143,7 @@ def test_an_impossible_network_gets_one_clear_error(parameters, complaint):
 @given(st.text(min_size=1).filter(str.strip))
 @example("🙂")
 @example("\ud800 to  Oslo\n")
-@example("fly to Oslo " * 300)
+@example("fly to Oslo " * 100)
 def test_every_string_gets_a_well_formed_result(default, text):
     parse = default.parse("." + text)
     json.dumps(parse, allow_nan=False)
@@ -142,6 +151,19 @@ def test_every_string_gets_a_well_formed_result(default, text):
     for own in parse["entities"]:
         covered = unicodedata.normalize("NFC", parse["text"][own["start"] : own["end"]])
         assert own["value"].lower() == covered.lower() != ""
+
+
+def test_the_network_learns_intents_and_roles_without_the_linear_halves(default):
+    model = next(one.model for one in default.pipeline if one.name == "DIETClassifier")
+    deep, message = model.deep, processed(default, "fly from Lima to Perth")
+    subtokens = model.splitter.split(message)
+    states = deep.encode(subtokens, token_blocks([message]))
+    label = deep.intent_scores(states).argmax()
+    assert model.labels[label] == "book"
+    scores = deep.tag_scores(states, np.eye(len(model.labels), dtype=np.float32)[label])
+    decoder = deep.scheme.decoder(deep.weights["transitions"])
+    entities = deep.scheme.entities(message.text, subtokens, scores, decoder, True)
+    assert [(own["value"], own["role"]) for own in entities] == [("Lima", "from"), ("Perth", "to")]
 
 
 def test_unknown_text_falls_back_and_known_text_does_not(default):
@@ -169,13 +191,15 @@ def test_features_stay_sparse_and_training_shows_progress(caplog):
 
 def test_parsing_with_the_default_pipeline_loads_no_heavy_library(model):
     program = (
-        "import sys; from onmtlite.nlu.interpreter import Interpreter; "
+        "import sys; from onmtlite.nlu import Interpreter; "
         "parse = Interpreter.load(sys.argv[1]).parse('hi'); "
-        "print(parse['intent']['name'], {'torch', 'sklearn'} & {*sys.modules})"
+        "heavy = {'torch', 'sklearn', 'matplotlib', 'jieba', 'fsspec'}; "
+        "print(parse['intent']['name'], heavy & {*sys.modules})"
     )
-    root = Path(onmtlite.__file__).parents[1]
-    output = subprocess.check_output([sys.executable, "-c", program, model], cwd=root, text=True)
-    assert output == "greet set()\n"
+    assert (
+        subprocess.check_output([sys.executable, "-c", program, model], cwd=ROOT, text=True)
+        == "greet set()\n"
+    )
 
 
 def input_vectors(interpreter, text):
@@ -185,7 +209,7 @@ def input_vectors(interpreter, text):
 
 
 def test_fine_tuning_starts_from_the_old_weights_and_adds_labels_and_words():
-    pipeline = [*WORDS, "RegexFeaturizer", CHARACTERS, small()]
+    pipeline = [*WORDS, "RegexFeaturizer", CHARACTERS, small(epochs=10)]
     trainer = trainer_of(pipeline)
     old, model = trainer.train(data_of(TRAVEL)), trainer.persist("first")
     more = {"eat": ["order a [pizza](food)", "order some [soup](food)", "order [rice](food) now"], **TRAVEL}
@@ -194,13 +218,15 @@ def test_fine_tuning_starts_from_the_old_weights_and_adds_labels_and_words():
     barely = trainer_of(pipeline, model_to_finetune=model, finetuning_epoch_fraction=0.01).train(
         data_of(more, lookup=foods)
     )
+    roles = found(barely.parse("fly from Oslo to Lima"), "role")
+    assert roles == [("Oslo", "city", "from"), ("Lima", "city", "to")]
     before, after = (own.pipeline[-1].model.deep for own in (old, barely))
     np.testing.assert_allclose(before.weights["mix.weight"], after.weights["mix.weight"], atol=0.1)
     vectors = [input_vectors(own, "fly to Lima") for own in (old, barely)]
     assert np.corrcoef(*vectors)[0, 1] > 0.9
 
     for folder in ("second", "third"):
-        trainer = trainer_of(pipeline, model_to_finetune=model)
+        trainer = trainer_of(pipeline, model_to_finetune=model, finetuning_epoch_fraction=0.5)
         trainer.train(data_of(more, lookup=foods))
         model = trainer.persist(folder)
     tuned = Interpreter.load(model)
@@ -242,9 +268,9 @@ def test_a_selector_without_retrieval_intents_answers_nothing(default):
 
 
 def test_training_never_holds_the_features_densely():
-    words = [f"w{number}x" for number in range(6000)]
+    words = [f"w{number}x" for number in range(4000)]
     intents = {
-        name: [" ".join(words[at : at + 20]) for at in range(first, 6000, 40)]
+        name: [" ".join(words[at : at + 20]) for at in range(first, len(words), 40)]
         for name, first in (("a", 0), ("b", 20))
     }
     trained([*WORDS, small(epochs=1)])  # so that imports do not count

@@ -44,8 +44,8 @@ def server(monkeypatch):
         own.shutdown()
 
 
-def client(**parameters):
-    return trained([{"name": "DucklingEntityExtractor", **parameters}])
+def client(language="en", **parameters):
+    return trained([{"name": "DucklingEntityExtractor", **parameters}], language=language)
 
 
 def test_the_request_and_the_entities(server):
@@ -55,6 +55,37 @@ def test_the_request_and_the_entities(server):
     assert server.requests == [("/parse", form)]
     wanted = ("from 3 to 5", "time", {"from": "03:00", "to": "05:00"}, INTERVAL, "DucklingEntityExtractor")
     assert found(parse, "value", "additional_info", "extractor") == [wanted]
+
+
+@pytest.mark.parametrize(
+    ("language", "locale", "sent"),
+    [
+        ("en", "en-gb", {"locale": "en_GB"}),
+        ("en", "de", {"lang": "DE"}),
+        ("en", "de_DE.UTF-8", {"locale": "de_DE"}),
+        ("zh-Hant-TW", None, {"locale": "zh_TW"}),
+        ("no", None, {"lang": "NB"}),
+    ],
+)
+def test_locales_are_sent_in_the_forms_that_duckling_knows(server, language, locale, sent):
+    client(language, url=server.url, locale=locale).parse(TEXT)
+    [(_, form)] = server.requests
+    assert {key: form[key] for key in form.keys() & {"lang", "locale"}} == sent
+
+
+@pytest.mark.parametrize(
+    ("parameters", "wanted"),
+    [
+        ({}, ["gives times in America/Los_Angeles"]),
+        ({"dimensions": ["number"]}, []),
+        ({"timezone": "Europe/Olso"}, ["Europe/Olso is not a known time zone"]),
+        ({"dimensions": ["number"], "locale": "German"}, ["reads English"]),
+    ],
+)
+def test_what_duckling_would_silently_assume_is_said(server, caplog, parameters, wanted):
+    client(url=server.url, **parameters)
+    said = [line for line in caplog.messages if line.startswith("DucklingEntityExtractor")]
+    assert all(part in line for part, line in zip(wanted, said, strict=True))
 
 
 def test_the_url_may_come_from_the_environment(server, monkeypatch):

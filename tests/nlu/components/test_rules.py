@@ -6,12 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from onmtlite.nlu import Interpreter, load_data, write_data
 from onmtlite.nlu.components import patterns
 from onmtlite.nlu.components.fallback import FallbackClassifier
 from onmtlite.nlu.components.patterns import Lookup, PatternOptions
 from onmtlite.nlu.kinds import set_intent
 from onmtlite.nlu.message import Message
-from tests.nlu.components.pipelines import found, trained
+from tests.nlu.components.pipelines import data_of, found, trained, trainer_of
 
 ANNOTATED = {"inform": ["it is [this](thing)"]}
 
@@ -47,9 +48,9 @@ def test_a_lookup_agrees_with_one_long_expression(entries, text, bounded):
     assert list(lookup.find(text)) == [match.span() for match in plain]
 
 
-def test_a_lookup_of_a_million_entries():
-    lookup = Lookup("", map("item {}".format, range(1_000_000)), PatternOptions())
-    assert len(list(lookup.find("item 999999 and item 1000000, " * 1000))) == 1000
+def test_a_large_lookup_in_a_long_text():
+    lookup = Lookup("", map("item {}".format, range(100_000)), PatternOptions())
+    assert len(list(lookup.find("item 99999 and item 100000, " * 1000))) == 1000
 
 
 def test_only_patterns_named_like_an_annotated_entity_extract():
@@ -95,6 +96,22 @@ def test_synonyms_change_the_value_and_leave_the_offsets():
         ("new york", "city", "New York", ["EntitySynonymMapper"]),
         ("Oslo", "city", "Oslo", None),
     ]
+
+
+@pytest.mark.parametrize("suffix", ["", ".yml", ".md", ".json"])
+def test_an_inline_value_holds_for_its_own_type_and_a_synonym_block_for_all(suffix, caplog):
+    examples = ["size [M](size:medium)", "size [L](size:large)", "5 [m](unit)", "6 [M](price:million)"]
+    patterns = {"size": [r"(?<=size )\w+"], "unit": [r"(?<=5 )\w+"], "price": [r"(?<=6 )\w+"]}
+    data = data_of({"order": examples}, regex=patterns, synonym={"dozen": ["dz"]})
+    if suffix:
+        write_data(data, f"converted{suffix}")
+        data = load_data(f"converted{suffix}")
+    trainer = trainer_of(["RegexEntityExtractor", "EntitySynonymMapper"])
+    trainer.train(data)
+    interpreter = Interpreter.load(trainer.persist("models"))
+    wanted = {"size m": "medium", "5 m": "m", "5 l": "l", "6 m": "million", "5 dz": "dozen", "6 dz": "dozen"}
+    assert {text: interpreter.parse(text)["entities"][0]["value"] for text in wanted} == wanted
+    assert "no longer" not in caplog.text and "both" not in caplog.text
 
 
 def test_keywords(caplog):

@@ -5,13 +5,22 @@ import json
 import pytest
 
 from onmtlite.nlu.interpreter import Interpreter
-from tests.nlu.components.pipelines import TRAVEL, WORDS, data_of, found, small, trained, trainer_of
+from tests.nlu.components.pipelines import (
+    CHARACTERS,
+    TRAVEL,
+    WORDS,
+    data_of,
+    found,
+    small,
+    trained,
+    trainer_of,
+)
 
 NAMES = ["DIETClassifier", "CRFEntityExtractor"]
 
 
 def tagger_of(name, **parameters):
-    return small(epochs=100, **parameters) if name == "DIETClassifier" else {"name": name, **parameters}
+    return small(epochs=12, **parameters) if name == "DIETClassifier" else {"name": name, **parameters}
 
 
 @pytest.fixture(params=NAMES)
@@ -21,7 +30,7 @@ def tagger(request):
 
 @pytest.mark.parametrize("bilou", [True, False])
 def test_roles_are_learned_and_survive_saving(tagger, bilou):
-    trainer = trainer_of([*WORDS, tagger | {"BILOU_flag": bilou, "epochs": 30}])
+    trainer = trainer_of([*WORDS, tagger | {"BILOU_flag": bilou}])
     fresh, text = trainer.train(data_of(TRAVEL)), "a ticket to Perth from New York please"
     parse = Interpreter.load(trainer.persist("models")).parse(text)
     assert parse == fresh.parse(text)
@@ -65,6 +74,25 @@ def test_entities_inside_and_beyond_tokens_are_learned(tagger, caplog):
     wanted = [[("7", "hour")], [("pizza", "food")], [("c++", "language")]]
     assert [found(interpreter.parse(text)) for text in texts] == wanted
     assert "not learned" not in caplog.text
+
+
+def test_signs_stay_on_numbers_though_training_saw_none_and_cut_ranges_at_the_dash(tagger):
+    examples = [
+        *(f"set it to [{number}](degrees) degrees" for number in (4, 19, 21.5, 7, 23)),
+        *(f"keep [{low}](degrees)-[{low + 2}](degrees) degrees" for low in (3, 5, 16)),
+    ]
+    interpreter = trained([*WORDS, "LexicalSyntacticFeaturizer", CHARACTERS, tagger], {"set": examples})
+    for number in ["-18", ".5", "+3", "－１８", "6"]:
+        assert found(interpreter.parse(f"set it to {number} degrees"), "value") == [
+            (number, "degrees", number)
+        ]
+    assert [text for text, _ in found(interpreter.parse("keep 6-8 degrees"))] == ["6", "8"]
+
+
+def test_annotations_may_leave_the_sign_out():
+    examples = [f"take -[{number}](amount) off" for number in (4, 19, 7)]
+    interpreter = trained([WORDS[0], "CRFEntityExtractor"], {"take": examples})
+    assert found(interpreter.parse("take -12 off")) == [("12", "amount")]
 
 
 def test_an_annotation_that_cannot_be_learned_is_reported_with_its_line(tagger, caplog):

@@ -61,6 +61,16 @@ def test_characters_are_tokens_only_in_scripts_without_spaces():
     assert words(interpreter, "東京のiPhone15、ok") == ["東", "京", "の", "iPhone15", "ok"]
 
 
+@pytest.mark.parametrize("tokenizer", ["WhitespaceTokenizer", "CharacterTokenizer", "JiebaTokenizer"])
+def test_numbers_keep_their_signs(tokenizer):
+    interpreter = trained([tokenizer], language="zh" if tokenizer == "JiebaTokenizer" else "en")
+    for number in ["-18", ".5", "+3", "-.5", "−2", "－８", "-$4"]:
+        for text in (number, f"to {number} now", f"({number})"):
+            assert number in words(interpreter, text)
+    for text in ["a - 5", "--5", "wait ...5", "(a)-5", "3点-5点"]:
+        assert not any(word.startswith(("-5", ".5")) for word in words(interpreter, text))
+
+
 def test_a_user_dictionary_travels_in_the_model_and_touches_no_other():
     Path("words").mkdir()
     Path("words/shop.txt").write_text("\ufeff喵星套餐 1000 n\n\n", "utf-8")

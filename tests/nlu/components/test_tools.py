@@ -7,7 +7,9 @@ import pytest
 
 from onmtlite.nlu.message import Message
 from tests.helpers import ROOT
-from tests.nlu.components.pipelines import TRAVEL, data_of
+from tests.nlu.components.pipelines import CHARACTERS, TRAVEL, WORDS, data_of, small
+
+PIPELINE = [*WORDS, CHARACTERS, small(), "FallbackClassifier"]
 
 
 @pytest.fixture
@@ -25,7 +27,9 @@ def test_a_partly_found_entity_counts_for_tokens_but_not_for_spans(tool):
     assert (tool.span_f1([test], [parse]), tool.token_f1([test], [parse])) == (0.5, 0.8)
 
 
-def test_a_set_is_trained_and_scored(tool):
+def test_a_set_is_trained_and_scored(tool, monkeypatch):
+    monkeypatch.setattr(tool, "PROBES", 40)
+    monkeypatch.setattr(tool, "default_pipeline", lambda _: PIPELINE)
     Path("toy").mkdir()
     for name, intents in {
         "train": TRAVEL,
