@@ -21,9 +21,10 @@ def check_config(old: StoredModel, config: PipelineConfig, components: Sequence[
     if (names := [step.name for step in old.config.pipeline]) != [step.name for step in config.pipeline]:
         raise UserError(f"{refusal}: its pipeline is {', '.join(names)}.")
     for before, now, component in zip(old.config.pipeline, config.pipeline, components, strict=True):
-        for key, value in before.parameters.items():
-            if key != "epochs" and now.parameters.get(key) != value:
-                change = f"{component.name}'s {key} was {value}, and is now {now.parameters.get(key)}"
+        given = now.stored_parameters
+        for key, value in before.stored_parameters.items():
+            if key != "epochs" and given.get(key) != value:
+                change = f"{component.name}'s {key} was {value}, and is now {given.get(key)}"
                 raise UserError(f"{now.where}{refusal}: {change}.")
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from onmtlite.io.storage import redacted
+
 _WITHOUT_SPACES = ("ja", "th", "lo", "km", "my")
 
 
@@ -18,6 +20,13 @@ class Step:
     def where(self) -> str:
         """The start of a message about this step."""
         return f"{self.place}: " if self.place else ""
+
+    @property
+    def stored_parameters(self) -> dict[str, Any]:
+        """Without the passwords and queries of URLs. A regular expression may only look like one."""
+        return {
+            key: own if key.endswith("pattern") else redacted(own) for key, own in self.parameters.items()
+        }
 
 
 @dataclass(frozen=True)

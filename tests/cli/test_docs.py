@@ -93,7 +93,7 @@ def test_a_pages_flags_scripts_and_links_exist(page):
             module = import_module(f"onmtlite.cli.nlu.{words[0]}")
             assert {flag.name for flag in read_flags(words[1:])} <= {
                 *module.ALIASES,
-                *module.Flags.model_fields,
+                *module.OPTIONS.model_fields,
             }, line
         elif name and "-plugins" not in words:  # the plug-ins' own test runs that one
             known = Command(name, []).schema.keys()

@@ -71,9 +71,9 @@ def _flags():
             yield from (f"{command} -{name} {choice}" for choice in built_in)
     for command in pkgutil.iter_modules(nlu.__path__):
         module = importlib.import_module(f"{nlu.__name__}.{command.name}")
-        if hasattr(module, "Flags"):
+        if hasattr(module, "OPTIONS"):
             yield from (
-                f"nlu {command.name} -{name}" for name in (*module.Flags.model_fields, *module.ALIASES)
+                f"nlu {command.name} -{name}" for name in (*module.OPTIONS.model_fields, *module.ALIASES)
             )
     components = registry.nlu_components
     yield from (f"nlu component {name}" for name in components.names() if _is_built_in(components.flag, name))

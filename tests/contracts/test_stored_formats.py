@@ -14,7 +14,10 @@ from onmtlite.io import container
 from onmtlite.nlu import Interpreter, train
 from tests.helpers import ROOT, read_lines, refused, run
 
-STORED = sorted((ROOT / "tests" / "fixtures").glob("format_*"))
+STORED, STORED_NLU = (
+    sorted(file.parent for file in (ROOT / "tests" / "fixtures").glob(f"format_*/{name}.pt"))
+    for name in ("rnn", "nlu")
+)
 TRANSLATE = "translate -src /dev/null -model"
 
 
@@ -30,7 +33,7 @@ def test_stored_checkpoints_translate_as_they_did_and_resume_on_stored_data(fold
     assert "afresh" not in log
 
 
-@pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", STORED_NLU, ids=lambda folder: folder.name)
 def test_stored_nlu_models_parse_as_they_did_and_can_be_fine_tuned(folder):
     interpreter = Interpreter.load(folder / "nlu.pt")
     for line in read_lines(folder / "nlu.expected"):

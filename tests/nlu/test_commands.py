@@ -64,6 +64,7 @@ def test_help(name, capsys):
         ("test -f 1", "greater than or equal to 2"),
         ("test --cross-validation -f 9", "No intent has the 9 examples"),
         ("convert --out data/nlu.yml", "would overwrite the -nlu file"),
+        ("convert --out data", "would overwrite the -nlu file"),
         ("parse --input config.yml --output ./config.yml", "would overwrite the -input file"),
     ],
 )
@@ -110,6 +111,30 @@ def test_a_message_past_the_limit_is_refused_with_its_line():
     assert "the limit is 10000" in error_of(Interpreter.load("models").parse, f"{longest}a")
     edit("data/nlu.yml", "hi there", f"{longest}a")
     assert "data/nlu.yml:7: the message has" in refused("nlu train")
+
+
+def test_parse_spares_a_model_named_without_its_suffix_and_an_output_that_it_cannot_finish(monkeypatch):
+    def interrupted(self, texts):
+        yield {"text": texts[0]}
+        raise KeyboardInterrupt
+
+    write_project()
+    run("nlu train --fixed-model-name m")
+    assert "would overwrite the -model file" in refused(
+        "nlu parse -m models/m --text hi --output models/m.pt"
+    )
+    monkeypatch.setattr(Interpreter, "parse_many", interrupted)
+    assert call(f"nlu parse --text hi there --output {write('out', 'earlier')}")[0] != 0
+    assert Path("out").read_text() == "earlier"
+
+
+def test_an_unknown_key_of_a_generated_config_can_be_made_a_warning(monkeypatch):
+    write_project()
+    edit("config.yml", '"language": "en"', '"language": "en", "recipes": "default.v1"')
+    assert "ONMTLITE_UNKNOWN_KEYS=warn" in refused("nlu train")
+    assert "config.yml:2: a config has no key recipes" in run("nlu train --unknown-keys warn")
+    monkeypatch.setenv("ONMTLITE_UNKNOWN_KEYS", "warn")
+    assert "up to date" in run("nlu train")
 
 
 def test_a_failed_plot_leaves_the_earlier_one(monkeypatch):

@@ -231,10 +231,37 @@ def test_files_that_are_no_usable_model(trained):
         assert cause in error_of(Interpreter.load, path)
 
 
+def test_a_flipped_bit_is_noticed_and_the_model_is_trained_again():
+    model, _ = nlu.train_project(config(), write("a.yml", DATA))
+    content = bytearray(Path(model).read_bytes())
+    content[8 + int.from_bytes(content[:8], "little")] ^= 1  # the first weight's lowest bit
+    Path(model).write_bytes(content)
+    assert "damaged" in error_of(Interpreter.load, model)
+    assert nlu.train_project(config(), "a.yml", dry_run=True).code == 2
+
+
+def test_a_model_keeps_no_secret_of_a_url(monkeypatch):
+    monkeypatch.setenv("SERVICE", "https://me:hunter2@example.org/x?sig=s3cret")
+    pattern = r"ftp://\w+(?:\.\w+)*"
+    source = config(
+        {"name": "WhitespaceTokenizer", "token_pattern": pattern}, {"name": OWN, "at": ["${SERVICE}"]}
+    )
+    with warnings_logged() as warnings:
+        _, _, path = train(source, write("a.yml", DATA), "models")
+    assert not any(secret in Path(path).read_bytes() for secret in (b"hunter2", b"s3cret"))
+    assert any("no password or query of the URL in at" in warning for warning in warnings)
+    tokenizer, counter = Interpreter.load(path, [__name__]).pipeline
+    assert (tokenizer.options.token_pattern, counter.component_config["at"]) == (
+        pattern,
+        ["https://example.org/x"],
+    )
+    Trainer(source, model_to_finetune=path)
+
+
 def test_nothing_keeps_the_package_from_a_current_python():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     for requirement in [project["requires-python"], *project["dependencies"]]:
-        assert not any(pin in requirement for pin in ("<", "==", "~=", "tensorflow"))
+        assert not any(pin in requirement.partition(";")[0] for pin in ("<", "==", "~=", "tensorflow"))
 
 
 def test_the_public_names_are_documented():

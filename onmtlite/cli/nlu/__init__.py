@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 SUMMARY = "Train, test and use intent and entity pipelines from Rasa's files."
 
-# Each is a module of this package with Flags, ALIASES and run().
+# Each is a module of this package with OPTIONS, ALIASES and run().
 _COMMANDS = {
     "train": "Train a pipeline, unless its model is up to date.",
     "test": "Score a model, cross-validate a config, or compare configs.",
@@ -40,7 +40,7 @@ def dispatch(argv: list[str], logs: Logs) -> int | None:
     if name not in _COMMANDS:
         raise UserError(f"There is no command nlu {name}.{suggestion(name, _COMMANDS)} Run onmtlite nlu -h.")
     command = import_module(f"{__name__}.{name}")
-    schema = Schema.of([command.Flags, LogOptions])
+    schema = Schema.of([command.OPTIONS, LogOptions])
     if set(HELP_FLAGS) & set(words):
         aliases = ", ".join(f"-{alias} for -{flag}" for alias, flag in command.ALIASES.items())
         note = f"\n\nRasa's spellings work too: two dashes, - for _, {aliases}. --quiet shows only warnings."
@@ -60,6 +60,6 @@ def dispatch(argv: list[str], logs: Logs) -> int | None:
     check_outputs(name, schema, given)
     config = Config(given)
     logs.configure(config.read(LogOptions))
-    flags = config.read(command.Flags)
+    flags = config.read(command.OPTIONS)
     config.note_unread()
     return command.run(flags)

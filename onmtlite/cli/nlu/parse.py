@@ -7,15 +7,14 @@ from pydantic import Field
 
 from onmtlite.cli.nlu.shared import ModelFlags
 from onmtlite.data.aligned import EncodingOptions
-from onmtlite.errors import UserError
 from onmtlite.io.files import STANDARD_STREAM, is_stream, open_output, read_lines
-from onmtlite.io.storage import is_same_file
 from onmtlite.nlu.message import check_length
+from onmtlite.options.paths import refuse_overwriting
 
 ALIASES = {"m": "model"}
 
 
-class Flags(ModelFlags, EncodingOptions):
+class NluParseFlags(ModelFlags, EncodingOptions):
     """Parsing."""
 
     text: list[str] = Field([], min_length=1, description="Messages, each in quotes, in place of -input.")
@@ -28,10 +27,12 @@ class Flags(ModelFlags, EncodingOptions):
         return {"input", "encoding"} if self.text else set()
 
 
-def run(flags: Flags) -> None:
-    if is_same_file(flags.input, flags.output):
-        raise UserError(f"--output would replace the input {flags.input}; name another file.")
+OPTIONS = NluParseFlags
+
+
+def run(flags: NluParseFlags) -> None:
     interpreter = flags.interpreter()
+    refuse_overwriting("output", flags.output, {"model": [interpreter.path or ""]})  # -m may lack the suffix
     texts = flags.text or _messages(flags)
     if not flags.text and is_stream(flags.input):  # a program at the other end may wait for each answer
         results: Iterator[object] = map(interpreter.parse, texts)
@@ -43,7 +44,7 @@ def run(flags: Flags) -> None:
             output.flush()
 
 
-def _messages(flags: Flags) -> Iterator[str]:
+def _messages(flags: NluParseFlags) -> Iterator[str]:
     for number, line in enumerate(read_lines(flags.input, flags.encoding), 1):
         check_length(line, f"{'standard input' if flags.input == STANDARD_STREAM else flags.input}:{number}")
         yield line

@@ -7,10 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from onmtlite.data.aligned import EncodingOptions
-from onmtlite.errors import UserError
-from onmtlite.io.storage import is_same_file
 from onmtlite.nlu import Interpreter
-from onmtlite.nlu.formats.reading import files_in
 from onmtlite.options import Options
 
 logger = logging.getLogger(__name__)
@@ -49,8 +46,3 @@ class ModelFlags(Options):
         interpreter = Interpreter.load("" if is_root else self.model, self.allow, self.remote_storage)
         logger.info("Loaded %s.", interpreter.path)
         return interpreter
-
-
-def refuse_to_replace(data: list[str], output: str) -> None:
-    if any(is_same_file(file, output) for file in files_in(data)):
-        raise UserError(f"{output} is one of the data files; give --out another path.")

@@ -5,15 +5,16 @@ import logging
 import sys
 from contextlib import suppress
 
-from onmtlite.cli.nlu.shared import ModelFlags as Flags
+from onmtlite.cli.nlu.shared import ModelFlags
 from onmtlite.io.files import STANDARD_STREAM, read_lines
 
 logger = logging.getLogger(__name__)
 
 ALIASES = {"m": "model"}
+OPTIONS = ModelFlags
 
 
-def run(flags: Flags) -> None:
+def run(flags: ModelFlags) -> None:
     interpreter = flags.interpreter()
     logger.info("Type a message and press Enter. Ctrl-D or Ctrl-C ends.")
     with suppress(KeyboardInterrupt):

@@ -6,16 +6,18 @@ from pathlib import Path
 
 from pydantic import Field
 
-from onmtlite.cli.nlu.shared import DATA_ALIASES, DataFlags, refuse_to_replace
+from onmtlite.cli.nlu.shared import DATA_ALIASES, DataFlags
 from onmtlite.nlu import load_data, write_data
+from onmtlite.nlu.formats.reading import files_in
 from onmtlite.nlu.splitting import split
+from onmtlite.options.paths import refuse_overwriting
 
 logger = logging.getLogger(__name__)
 
 ALIASES = DATA_ALIASES
 
 
-class Flags(DataFlags):
+class NluSplitFlags(DataFlags):
     """Splitting."""
 
     training_fraction: float = Field(0.8, gt=0, lt=1, description="Each intent's share for training.")
@@ -23,13 +25,16 @@ class Flags(DataFlags):
     out: str = Field("train_test_split", description="The folder for training_data and test_data.")
 
 
-def run(flags: Flags) -> None:
+OPTIONS = NluSplitFlags
+
+
+def run(flags: NluSplitFlags) -> None:
     data = load_data(flags.nlu, flags.encoding, strict=True)
     suffixes = {Path(example.place.rpartition(":")[0]).suffix.lower() for example in data.training_examples}
     suffix = ".json" if suffixes == {".json"} else ".yml"
     paths = [os.path.join(flags.out, name + suffix) for name in ("training_data", "test_data")]
     for path in paths:
-        refuse_to_replace(flags.nlu, path)
+        refuse_overwriting("out", path, {"nlu": files_in(flags.nlu)})
     for path, part in zip(paths, split(data, flags.training_fraction, flags.random_seed), strict=True):
         write_data(part, path)
         logger.info("Wrote %d examples to %s.", len(part.training_examples), path)

@@ -15,6 +15,7 @@ from onmtlite.nlu.evaluation.experiments import compare, cross_validate
 from onmtlite.nlu.evaluation.outcomes import evaluate
 from onmtlite.nlu.evaluation.reports import log_scores, write_json, write_reports
 from onmtlite.nlu.runs import gather
+from onmtlite.options.unknown_keys import UnknownKeyOptions
 
 ALIASES = {
     "m": "model",
@@ -27,7 +28,7 @@ ALIASES = {
 }
 
 
-class Flags(DomainFlags, DataFlags, ModelFlags):
+class NluTestFlags(UnknownKeyOptions, DomainFlags, DataFlags, ModelFlags):
     """Testing."""
 
     out: str = Field("results", description="The folder for reports and plots.")
@@ -55,10 +56,13 @@ class Flags(DomainFlags, DataFlags, ModelFlags):
             return {*ModelFlags.model_fields, "folds", "successes", "no_errors"}
         if self.cross_validation:
             return {*ModelFlags.model_fields, "runs", "percentages"}
-        return {"config", "folds", "runs", "percentages", "random_seed", "num_threads"}
+        return {"config", "folds", "runs", "percentages", "random_seed", "num_threads", "unknown_keys"}
 
 
-def run(flags: Flags) -> None:
+OPTIONS = NluTestFlags
+
+
+def run(flags: NluTestFlags) -> None:
     if flags.compares and flags.cross_validation:
         raise UserError("Cross-validation takes one config; leave out --cross-validation to compare several.")
     if not flags.no_plot:
@@ -70,7 +74,7 @@ def run(flags: Flags) -> None:
         _compare(flags, data, folder)
         return
     if flags.cross_validation:
-        config = load_config(flags.config[0])
+        config = load_config(flags.config[0], flags.unknown_keys)
         evaluation = cross_validate(
             config, data, flags.folds, flags.random_seed, num_threads=flags.num_threads
         )
@@ -82,7 +86,7 @@ def run(flags: Flags) -> None:
     )
 
 
-def _compare(flags: Flags, data: TrainingData, folder: Path) -> None:
+def _compare(flags: NluTestFlags, data: TrainingData, folder: Path) -> None:
     files = [
         file
         for path in map(Path, flags.config)
@@ -91,7 +95,9 @@ def _compare(flags: Flags, data: TrainingData, folder: Path) -> None:
     if not files:
         raise UserError(f"There is no config in {flags.config[0]}.")
     have_own_names = len({file.stem for file in files}) == len(files)
-    configs = {file.stem if have_own_names else str(file): load_config(file) for file in files}
+    configs = {
+        file.stem if have_own_names else str(file): load_config(file, flags.unknown_keys) for file in files
+    }
     comparison = compare(
         configs, data, flags.runs, flags.percentages, flags.random_seed, num_threads=flags.num_threads
     )

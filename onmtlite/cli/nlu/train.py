@@ -3,12 +3,13 @@
 from pydantic import Field
 
 from onmtlite.cli.nlu.shared import DATA_ALIASES, DEFAULT_CONFIG, DataFlags, DomainFlags, Threads
-from onmtlite.nlu import train_project
+from onmtlite.nlu import load_config, train_project
+from onmtlite.options.unknown_keys import UnknownKeyOptions
 
 ALIASES = {"c": "config", "d": "domain", **DATA_ALIASES}
 
 
-class Flags(DomainFlags, DataFlags):
+class NluTrainFlags(UnknownKeyOptions, DomainFlags, DataFlags):
     """Training."""
 
     config: str = Field(DEFAULT_CONFIG, description="The language and the pipeline.")
@@ -36,9 +37,12 @@ class Flags(DomainFlags, DataFlags):
         return {"nlu"} if self.training_data_endpoint else set()
 
 
-def run(flags: Flags) -> int:
+OPTIONS = NluTrainFlags
+
+
+def run(flags: NluTrainFlags) -> int:
     result = train_project(
-        flags.config,
+        load_config(flags.config, flags.unknown_keys),
         flags.nlu,
         flags.out,
         domain=flags.domain_path(),

@@ -19,13 +19,16 @@ ALIASES = {"d": "domain", **DATA_ALIASES}
 _IN_EVERY_DOMAIN = {"restart", "back", "out_of_scope", "session_start", FALLBACK_INTENT}
 
 
-class Flags(DomainFlags, DataFlags):
+class NluValidateFlags(DomainFlags, DataFlags):
     """Validation."""
 
     fail_on_warnings: bool = Field(False, description="Exit with 1 after warnings too.")
 
 
-def run(flags: Flags) -> None:
+OPTIONS = NluValidateFlags
+
+
+def run(flags: NluValidateFlags) -> None:
     library, warnings = logging.getLogger("onmtlite"), BufferingHandler(sys.maxsize)
     warnings.setLevel(logging.WARNING)
     library.addHandler(warnings)
@@ -41,7 +44,7 @@ def run(flags: Flags) -> None:
     logger.info("The data is valid. %s", tally)
 
 
-def _errors(flags: Flags) -> list[str]:
+def _errors(flags: NluValidateFlags) -> list[str]:
     data = load_data(flags.nlu, flags.encoding, strict=True)
     errors = list(_conflicts(data))
     if path := flags.domain_path():

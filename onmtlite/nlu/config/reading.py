@@ -4,7 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from onmtlite.errors import suggestion
 from onmtlite.nlu.config import legacy
@@ -12,6 +12,7 @@ from onmtlite.nlu.formats.reading import PathLike
 from onmtlite.nlu.formats.text import read_text
 from onmtlite.nlu.pipeline_config import PipelineConfig, Step
 from onmtlite.options import yaml_nodes
+from onmtlite.options.unknown_keys import UnknownKeyOptions
 from onmtlite.options.yaml_nodes import Node
 
 logger = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ _BARE_NAME = re.compile(r"[\w.]+")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
-def load_config(source: ConfigLike) -> PipelineConfig:
+def load_config(source: ConfigLike, unknown_keys: Literal["error", "warn"] | None = None) -> PipelineConfig:
     """From a file or a dict, with today's components in place of older and missing ones."""
     if isinstance(source, PipelineConfig):
         return source
@@ -38,12 +39,12 @@ def load_config(source: ConfigLike) -> PipelineConfig:
             f"the recipe {recipe} is not supported. List the components under `pipeline`, in order, "
             "with `recipe: default.v1`."
         )
-    _report_unused(keys)
+    _report_unused(keys, UnknownKeyOptions(unknown_keys=unknown_keys))
     language = _filled(keys["language"], keys["language"].text("language")) if "language" in keys else "en"
     return PipelineConfig(language.lower(), tuple(_steps(keys.get("pipeline"), language.lower())))
 
 
-def _report_unused(keys: dict[str, Node]) -> None:
+def _report_unused(keys: dict[str, Node], unknown: UnknownKeyOptions) -> None:
     for key, node in keys.items():
         if key == "nlu":
             raise node.error("this is a data file, but a config is needed here.")
@@ -51,8 +52,9 @@ def _report_unused(keys: dict[str, Node]) -> None:
             logger.info("%s: %s is for dialogue, and has no effect here.", node.place, key)
         elif key not in _KEYS:
             if hint := suggestion(key, set(_KEYS) - keys.keys()):
-                raise node.error(f"a config has no key {key}.{hint}")
-            logger.warning("%s: %s has no effect.", node.place, key)
+                unknown.report(f"{node.place}: a config has no key {key}.{hint}")
+            else:
+                logger.warning("%s: %s has no effect.", node.place, key)
 
 
 def _steps(pipeline: Node | None, language: str) -> list[Step]:

@@ -1,6 +1,7 @@
 """A whole pipeline as one file in the format of `container`."""
 
 import json
+import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
@@ -19,6 +20,8 @@ from onmtlite.nlu.formats.collector import Collector
 from onmtlite.nlu.pipeline_config import PipelineConfig, Step
 from onmtlite.nlu.store.fingerprint import Fingerprint
 from onmtlite.nlu.training_data import TrainingData
+
+logger = logging.getLogger(__name__)
 
 NLU_MODEL = container.Format("pipeline", 2)
 
@@ -43,9 +46,15 @@ def write(
         state, own = _persisted_files(component) if _has_persist(component) else component.state()
         arrays[f"{position}.json"] = _bytes(json.dumps(state, separators=(",", ":")))
         arrays |= prefixed(f"{position}.arrays", own)
+    for step in config.pipeline:
+        if secret := [key for key, value in step.stored_parameters.items() if value != step.parameters[key]]:
+            logger.warning(
+                "%sthe model keeps no password or query of the URL in %s. Let %s use the environment.",
+                *(step.where, " and ".join(secret), step.name),
+            )
     header = {
         "language": config.language,
-        "pipeline": [{"name": step.name, "parameters": step.parameters} for step in config.pipeline],
+        "pipeline": [{"name": step.name, "parameters": step.stored_parameters} for step in config.pipeline],
         "labels": labels_of(data),
         "responses": data.responses,
         "fingerprint": asdict(fingerprint),

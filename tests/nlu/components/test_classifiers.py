@@ -22,6 +22,7 @@ from onmtlite.nlu.pipeline_config import default_pipeline
 from tests.helpers import ROOT
 from tests.nlu.components.pipelines import (
     CHARACTERS,
+    CITIES,
     TRAVEL,
     WORDS,
     assert_same_states,
@@ -150,7 +151,8 @@ def test_every_string_gets_a_well_formed_result(default, text):
     assert all(0 <= own["confidence"] <= 1 for own in parse["intent_ranking"])
     for own in parse["entities"]:
         covered = unicodedata.normalize("NFC", parse["text"][own["start"] : own["end"]])
-        assert own["value"].lower() == covered.lower() != ""
+        spelt = {city.lower(): city for city in CITIES}.get(covered.lower(), covered)  # by the synonym mapper
+        assert own["value"] == spelt != ""
 
 
 def test_the_network_learns_intents_and_roles_without_the_linear_halves(default):
