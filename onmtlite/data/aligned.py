@@ -1,19 +1,24 @@
 """Text that matches line by line: separate files, or columns of one tab-separated file."""
 
 import codecs
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from onmtlite.errors import UserError
 from onmtlite.io.files import UTF_8, is_stream, read_lines
+from onmtlite.io.storage import is_same_file
 from onmtlite.options import Options
 
-_TABLE_NAME = re.compile(r"\.tsv(\.gz|\.bz2|\.xz)?$", re.IGNORECASE)
+logger = logging.getLogger(__name__)
+
+_LINES_LOOKED_AT, _TABBED_SHARE = 100, 0.5
+_TABLE_NAME = re.compile(r"\.tsv(\.gz|\.bz2|\.xz|\.zst)?($|\?)", re.IGNORECASE)
 _QUOTED = re.compile(r'"[^"]*(""[^"]*)*"')
 
 
@@ -55,16 +60,33 @@ class TextOptions(EncodingOptions):
         return TextFile(path, self)
 
     def pair(self, src: str, tgt: str | None) -> tuple["TextFile", "TextFile"]:
-        """Without a target's file, the source's holds both."""
-        if tgt and not (tgt == src and (self.tsv_columns or _TABLE_NAME.search(src))):
+        """Without a target's file, or if both name one table, the source's holds both."""
+        is_one_file = not tgt or tgt == src or is_same_file(src, tgt)
+        if tgt and not (is_one_file and (self.tsv_columns or _TABLE_NAME.search(src) or self._has_tabs(src))):
             return self.side(src, 0), self.side(tgt, 1)
         if is_stream(src):
             raise UserError(f"Tab-separated pairs are read twice, so {src} must be a file and not a pipe.")
         return TextFile(src, self, 0, is_shared=True), TextFile(src, self, 1, is_shared=True)
 
     def side(self, path: str, side: int) -> "TextFile":
-        """The sources (0) or the targets (1): the whole lines, unless the name ends in .tsv."""
-        return TextFile(path, self, side if _TABLE_NAME.search(path) else None)
+        """The sources (0) or the targets (1): the whole lines, unless the file is known to be a table."""
+        if _TABLE_NAME.search(path):
+            return TextFile(path, self, side)
+        if self._has_tabs(path):
+            if self.tsv_columns:
+                return TextFile(path, self, side)
+            logger.warning(
+                f"The lines of {path} hold tabs, but each is read whole, as one {('source', 'target')[side]}. "
+                "If they are pairs, end the file's name in .tsv, or give -tsv_columns 1 2."
+            )
+        return TextFile(path, self)
+
+    def _has_tabs(self, path: str) -> bool:
+        """Whether most of its first lines have text on both sides of one. A pipe cannot be looked into."""
+        if is_stream(path):
+            return False
+        lines = list(filter(None, map(str.strip, islice(read_lines(path, self.encoding), _LINES_LOOKED_AT))))
+        return sum("\t" in line for line in lines) > _TABBED_SHARE * len(lines)
 
 
 @dataclass(frozen=True)

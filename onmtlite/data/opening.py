@@ -4,6 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -80,19 +81,27 @@ class OpenedData:
     lasting: Header = field(default_factory=dict)  # those that a resumed run needs, to keep the same pairs
     vocabulary_owner: str | None = None  # none if the share of unknown tokens was logged on preparing
 
+    @cached_property
+    def _sample(self) -> Dataset:
+        return self.train.sample(REPORT_SAMPLE)
+
+    @property
+    def longest_source(self) -> int:
+        """In a sample of the training pairs."""
+        return self._sample.longest("src", REPORT_SAMPLE)
+
     def report(self) -> None:
         self.lexicon.log_sizes()
         logger.info(" * %d training and %d validation pairs", len(self.train), len(self.valid or ()))
-        sample = self.train.sample(REPORT_SAMPLE)
         for side in SIDES:
             if self.vocabulary_owner and (side == "tgt" or self.lexicon.data_type == "text"):
-                unknown = sample.unknown_percentage(side, REPORT_SAMPLE)
+                unknown = self._sample.unknown_percentage(side, REPORT_SAMPLE)
                 logger.log(
                     logging.WARNING if unknown >= 100 * LARGE_SHARE else logging.INFO,
                     f" * {unknown:.1f}% of the {side} tokens are unknown to the {self.vocabulary_owner}",
                 )
             if self.valid:
-                _warn_of_long_pairs(self.valid, sample, side)
+                _warn_of_long_pairs(self.valid, self._sample, side)
 
 
 def open_training_data(
@@ -239,7 +248,7 @@ def _validation_set(corpora: Corpora, lexicon: Lexicon) -> Dataset | None:
 
 def _warn_of_long_pairs(valid: Dataset, train: Dataset, side: str) -> None:
     """Attention's cost grows with the square of the length, so one such pair can stall a validation."""
-    usual = int(train.lengths(side, np.arange(0, len(train), len(train) // REPORT_SAMPLE + 1)).max())
+    usual = train.longest(side, REPORT_SAMPLE)
     lengths = valid.lengths(side, np.arange(len(valid)))
     if long := int((lengths > max(_FAR_BEYOND * usual, _ALWAYS_QUICK)).sum()):
         others = f" So are {long - 1} more." * (long > 1)

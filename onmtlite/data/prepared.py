@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from pathlib import Path
 from typing import Self
 
@@ -13,8 +13,8 @@ import numpy as np
 from onmtlite.data.lexicon import Example, Lexicon
 from onmtlite.data.shards import SIDES, Sequences, Shard, count_into, counted_tokens
 from onmtlite.errors import BadLine, UserError
-from onmtlite.io.container import Format, Header, intact
-from onmtlite.io.storage import is_file, paths_starting, read_all
+from onmtlite.io.container import Damaged, Format, Header, checksum, intact
+from onmtlite.io.storage import is_file, local_path, paths_starting, read_all, redacted
 from onmtlite.options import Config
 
 PREPARED_DATA = Format("prepared data", 1)
@@ -29,8 +29,24 @@ def shards_folder(prefix: str) -> str:
     return f"{prefix}.shards"
 
 
-def write_manifest(folder: Path, manifest: Header) -> None:
-    (folder / MANIFEST).write_text(json.dumps(PREPARED_DATA.stamp(manifest), ensure_ascii=False), "utf-8")
+def write_manifest(folder: Path, manifest: Header, tokens: list[str]) -> None:
+    """Last, as it holds the checksums of the folder's other files. The tokens are text, so URLs stay whole."""
+    checksums = {path.name: _file_checksum(path) for path in sorted(folder.iterdir())}
+    text = json.dumps(
+        PREPARED_DATA.stamp(redacted(manifest) | {"checksums": checksums, "tokens": tokens}), ensure_ascii=False
+    )
+    rest = text.removeprefix("{").encode()
+    (folder / MANIFEST).write_bytes(f'{{"checksum": "{checksum(rest)}", '.encode() + rest)
+
+
+def _file_checksum(path: str | Path) -> str:
+    """Read in blocks, since a memory map would make the whole file resident."""
+    with open(path, "rb") as stream:
+        return checksum(*(checksum(block).encode() for block in iter(partial(stream.read, 1 << 18), b"")))
+
+
+def _damaged(path: str) -> Damaged:
+    return Damaged(f"{path} is damaged: its checksum differs. Run preprocess again with -overwrite.")
 
 
 def read_manifest(prefix: str) -> Header:
@@ -43,8 +59,10 @@ def read_manifest(prefix: str) -> Header:
             f"-save_data {prefix} or with the same -config."
         )
     with intact(path):
-        manifest = json.loads(read_all(path))
+        manifest = json.loads(content := read_all(path))
     PREPARED_DATA.check(path, manifest)
+    if {"checksum", "checksums"} & manifest.keys() and manifest.get("checksum") != checksum(content.partition(b", ")[2]):
+        raise _damaged(path)
     return manifest
 
 
@@ -66,6 +84,10 @@ class Dataset:
 
     def under(self, lexicon: Lexicon) -> Self:
         return type(self)(self._shards, self._tokens, lexicon)
+
+    def longest(self, side: str, sample: int) -> int:
+        """Among evenly spaced examples."""
+        return int(self.lengths(side, np.arange(0, len(self), len(self) // sample + 1)).max())
 
     def token_counts(self) -> dict[str, Counter[str]]:
         def count(side: str) -> np.ndarray:
@@ -205,5 +227,8 @@ def open_prepared(prefix: str, config: Config | None = None) -> PreparedData:
             else None
             for split in ("train", "valid")
         )
+    for name, expected in manifest.get("checksums", {}).items():  # older data has none
+        if _file_checksum(local_path(f"{folder}/{name}")) != expected:
+            raise _damaged(f"{folder}/{name}")
     assert train, "preprocess writes nothing when no pair is left"
     return PreparedData(prefix, manifest, lexicon, train, valid)

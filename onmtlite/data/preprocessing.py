@@ -31,7 +31,7 @@ from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.io.container import Header
 from onmtlite.io.files import is_stream
 from onmtlite.io.locks import locked
-from onmtlite.io.storage import is_file, local_only, version_of
+from onmtlite.io.storage import is_file, local_only, redacted, version_of
 from onmtlite.options import Config, Options
 from onmtlite.options.config import explain_missing
 from onmtlite.options.corpora import are_corpora
@@ -157,7 +157,7 @@ def _recipe(corpora: Corpora, config: Config, more: Header) -> Header | None:
     if any(map(is_stream, paths + others)):
         return None
     paths += filter(is_file, map(find_checkpoint, others))
-    return {"options": options | more, "inputs": {path: version_of(path) for path in paths}}
+    return redacted({"options": options | more, "inputs": {redacted(path): version_of(path) for path in paths}})
 
 
 def _warn_of_lost_noise(corpora: Corpora) -> None:

@@ -61,7 +61,7 @@ class CacheWriter:
             manifest["weights"] = {own.name: own.corpus.weight for own in corpora.train if own.name in kept}
         if media := corpora.train[0].media:
             manifest["src_dir"] = media.folder if is_url(media.folder) else os.path.abspath(media.folder)
-        write_manifest(folder, manifest | {"tokens": list(train.table)})
+        write_manifest(folder, manifest, list(train.table))
         return lexicon
 
     def _write_shards(self, folder: Path, pipelines: Sequence[Pipeline], stats: CorpusStats) -> list[Header]:
