@@ -1,12 +1,13 @@
 """Files that list tokens, one a line, with or without counts."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from onmtlite.errors import UserError
-from onmtlite.io.files import read_lines
+from onmtlite.io.files import atomic_path, read_lines
 from onmtlite.vocab import SPECIALS, UNK
 
+_BYTE_ORDER_MARK = "\ufeff"
 _NUMBER = re.compile(r"-?\d[\d.,e+-]*")
 _IN_QUOTES = re.compile('".+"')
 _WITH_COUNT = re.compile(r".+[,;]\d+")
@@ -27,6 +28,13 @@ def read_word_list(path: str, floor: int = 0, encoding: str | None = None) -> li
     if not words:
         raise UserError(f"{path} lists no token{f' with a count of {floor} or more' if floor else 's'}.")
     return words
+
+
+def write_word_list(path: str, counts: Mapping[str, int]) -> None:
+    """A space keeps a token's leading U+FEFF from being read as a byte-order mark."""
+    lines = (f"{' ' * word.startswith(_BYTE_ORDER_MARK)}{word}\t{count}\n" for word, count in counts.items())
+    with atomic_path(path) as temporary:
+        temporary.write_text("".join(lines), "utf-8")
 
 
 def _refuse_spreadsheet(path: str, rows: Sequence[tuple[int, list[str]]]) -> None:

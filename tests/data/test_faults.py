@@ -10,6 +10,7 @@ import pytest
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.opening import open_training_data
 from onmtlite.data.prepared import open_prepared
+from onmtlite.data.word_lists import read_word_list
 from onmtlite.errors import UserError
 from onmtlite.io.locks import locked
 from onmtlite.options import Config
@@ -158,3 +159,20 @@ def test_a_new_tag_gets_an_id_when_fine_tuning(base):
     log = run(f"train {data} -train_from base -train_steps 2 -save_model new")
     assert Checkpoint.open("new_step_2.pt").lexicon.src.vocab.words == [*base.src.vocab.words, "<bt>"]
     assert "<bt>" in log
+
+
+def test_a_token_that_starts_with_a_byte_order_mark_reads_back():
+    write_lines("t", ["a \ufeffb \ufeffb"])
+    run(f"build_vocab {block(a={})} -src_vocab v -share_vocab")
+    assert read_word_list("v") == ["\ufeffb", "a"]
+
+
+def test_wrong_features_beyond_the_first_pool_are_found_before_training(monkeypatch):
+    monkeypatch.setattr("onmtlite.data.corpora.mixture.POOL_LINES", 32)
+    write_lines("src", [*["a￨X"] * 99, "a"])
+    write_lines("t", ["a"] * 100)
+    for path in ("v", "v_feat0"):
+        write_lines(path, "aX")
+    data = json.dumps({"a": {"path_src": "src", "path_tgt": "t"}})
+    with pytest.raises(UserError, match="src:100: the token a should be a word and 1 feature"):
+        open_training_data(Config({"data": data, "src_vocab": "v", "share_vocab": True, "n_src_feats": 1}))

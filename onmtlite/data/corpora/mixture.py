@@ -1,6 +1,7 @@
 """The training examples of an epoch, mixed by weight and shuffled into pools."""
 
 import logging
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
@@ -14,7 +15,7 @@ from pydantic import Field, model_validator
 from onmtlite.data.corpora.chunks import Chunk
 from onmtlite.data.corpora.index import BLOCK_LINES, IndexedCorpus
 from onmtlite.data.corpora.pipeline import Pipeline
-from onmtlite.data.corpora.reader import SEEDED_LINES, ChunkEncoder, ChunkJob, in_memory, job_seeds
+from onmtlite.data.corpora.reader import SEEDED_LINES, ChunkEncoder, ChunkJob, in_memory, job_seeds, read_in_order
 from onmtlite.data.corpora.stats import CorpusStats, log_notes
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.prepared import Dataset, Examples
@@ -137,6 +138,7 @@ class StreamedPools:
         self.pools = -(-len(self) // POOL_LINES)
         if self.pools > 1:  # one pool reports on all its lines
             self._warn_of_empty_lines()
+            self._check_annotations(workers or 1, plugins)
         words = {side: own.vocab.words for side in SIDES if isinstance(own := getattr(lexicon, side), Side)}
         self._encoder = ChunkEncoder(pipelines, words)
         self._worker_count, self._plugins = workers, plugins
@@ -175,6 +177,11 @@ class StreamedPools:
             for path, count in own.empty_lines.items():
                 if pipeline.options.skip_empty_level != "silent":
                     logger.warning(f"{pipeline.name}: {count} of the {own.lines} lines of {path} are empty.")
+
+    def _check_annotations(self, workers: int, plugins: Sequence[str]) -> None:
+        """A line with wrong features or alignments would otherwise stop the run hours later."""
+        plain = [own.without_steps() for own in self._pipelines if own.src.features or own.has_links]
+        deque(read_in_order(plain, workers, plugins), maxlen=0)
 
     @cached_property
     def _workers(self) -> Workers[Chunk]:

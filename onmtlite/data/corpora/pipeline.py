@@ -3,9 +3,9 @@
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -72,6 +72,11 @@ class Pipeline:
     @property
     def files(self) -> list[str]:
         return [text.path for text in self.texts]
+
+    def without_steps(self) -> Self:
+        """It still reads features, and the alignments that the steps leave valid."""
+        corpus = self.corpus if self.has_links else self.corpus.model_copy(update={"path_align": None})
+        return replace(self, corpus=corpus, src=self.src.with_steps([]), tgt=self.tgt.with_steps([]))
 
     def encode(self, rows: Iterable[Row], seed: int | None, words: Mapping[str, Sequence[str]]) -> Chunk:
         """With a seed, the transforms add their noise, and it decides all of that."""

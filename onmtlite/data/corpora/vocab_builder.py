@@ -19,8 +19,9 @@ from onmtlite.data.corpora.subword_learning import LearnOptions, learn_subwords,
 from onmtlite.data.corpora.tokenizers import split_into_words, with_transforms
 from onmtlite.data.corpora.vocabularies import VocabFileOptions, by_frequency, field_counts
 from onmtlite.data.shards import SIDES
+from onmtlite.data.word_lists import write_word_list
 from onmtlite.errors import UserError
-from onmtlite.io.files import atomic_path, is_stream
+from onmtlite.io.files import is_stream
 from onmtlite.io.storage import is_file, local_only
 from onmtlite.options import Config, Options
 from onmtlite.options.corpora import are_corpora
@@ -71,10 +72,7 @@ def build_vocab(config: Config, plugins: Sequence[str]) -> None:
     log_notes([*stats.pair_notes(), *stats.leak_notes()])
     words, features = field_counts(stats.token_counts(), corpora.train[0].src.features, files.share_vocab)
     for path, counts in zip(paths, [*words.values(), *features], strict=True):
-        with atomic_path(path) as temporary:
-            temporary.write_text(
-                "".join(f"{word}\t{counts[word]}\n" for word in by_frequency(counts)), "utf-8"
-            )
+        write_word_list(path, {word: counts[word] for word in by_frequency(counts)})
         logger.info("Wrote %d tokens to %s.", len(counts), path)
 
 
