@@ -76,7 +76,7 @@ class TextOptions(EncodingOptions):
             if self.tsv_columns:
                 return TextFile(path, self, side)
             logger.warning(
-                f"The lines of {path} hold tabs, but each is read whole, as one {('source', 'target')[side]}. "
+                f"The lines of {path} hold tabs, but each is read as one {('source', 'target')[side]}. "
                 "If they are pairs, end the file's name in .tsv, or give -tsv_columns 1 2."
             )
         return TextFile(path, self)

@@ -30,10 +30,11 @@ def shards_folder(prefix: str) -> str:
 
 
 def write_manifest(folder: Path, manifest: Header, tokens: list[str]) -> None:
-    """Last, as it holds the checksums of the folder's other files. The tokens are text, so URLs stay whole."""
+    """Last, as it holds the other files' checksums. The tokens are text, so URLs stay whole."""
     checksums = {path.name: _file_checksum(path) for path in sorted(folder.iterdir())}
     text = json.dumps(
-        PREPARED_DATA.stamp(redacted(manifest) | {"checksums": checksums, "tokens": tokens}), ensure_ascii=False
+        PREPARED_DATA.stamp(redacted(manifest) | {"checksums": checksums, "tokens": tokens}),
+        ensure_ascii=False,
     )
     rest = text.removeprefix("{").encode()
     (folder / MANIFEST).write_bytes(f'{{"checksum": "{checksum(rest)}", '.encode() + rest)
@@ -61,7 +62,9 @@ def read_manifest(prefix: str) -> Header:
     with intact(path):
         manifest = json.loads(content := read_all(path))
     PREPARED_DATA.check(path, manifest)
-    if {"checksum", "checksums"} & manifest.keys() and manifest.get("checksum") != checksum(content.partition(b", ")[2]):
+    if {"checksum", "checksums"} & manifest.keys() and manifest.get("checksum") != checksum(
+        content.partition(b", ")[2]
+    ):
         raise _damaged(path)
     return manifest
 

@@ -157,7 +157,9 @@ def _recipe(corpora: Corpora, config: Config, more: Header) -> Header | None:
     if any(map(is_stream, paths + others)):
         return None
     paths += filter(is_file, map(find_checkpoint, others))
-    return redacted({"options": options | more, "inputs": {redacted(path): version_of(path) for path in paths}})
+    return redacted(
+        {"options": options | more, "inputs": {redacted(path): version_of(path) for path in paths}}
+    )
 
 
 def _warn_of_lost_noise(corpora: Corpora) -> None:

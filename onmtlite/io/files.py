@@ -162,7 +162,7 @@ def read_lines(path: str, encoding: str | None = None) -> Iterator[str]:
                         f"{name}:{number}: holds a NUL byte, as UTF-16 does; {_remedy(encoding)}."
                     )
                 if number == 1 or (has_only_cr and line.strip()):  # an editor may have added a last LF
-                    has_only_cr = number == 1 and "\r" in line.strip()
+                    has_only_cr = number == 1 and "\r" in line.removeprefix("\ufeff").strip()
                 if has_only_cr and not line.endswith("\n"):
                     raise only_cr
                 if len(line) > MAX_LINE_BYTES // 4 and len(line.encode()) > MAX_LINE_BYTES:

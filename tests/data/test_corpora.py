@@ -60,9 +60,15 @@ def test_the_index_finds_the_lines_of_the_plain_reader(lines, ends_in_newline, p
     Path("text").write_bytes(("\ufeff" + "\n".join(lines) + "\n" * ends_in_newline).encode())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(index, "MAX_LINE_BYTES", part_size)
+        try:
+            expected = list(enumerate(read_lines("text"), 1))
+        except UserError:
+            with pytest.raises(UserError, match="lines end in CR alone"):
+                IndexedCorpus([TextOptions().file("text")])
+            return
         corpus = IndexedCorpus([TextOptions().file("text")])
     rows = sorted(row for block in corpus.shuffled([1], corpus.lines, 2 * corpus.lines) for row in block)
-    assert [(n, line) for n, (line,) in rows] == list(enumerate(read_lines("text"), 1))
+    assert [(n, line) for n, (line,) in rows] == expected
 
 
 def test_a_pass_holds_every_line_once_and_each_pool_draws_on_the_whole_file():

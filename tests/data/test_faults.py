@@ -134,7 +134,10 @@ def test_lines_that_end_in_cr_are_named_in_a_streamed_corpus():
 @pytest.fixture
 def base():
     """The prefix of a model with subwords, beside new text that has characters which it lacks."""
-    run(f"{TRAIN} -train_src t -train_tgt t -subword bpe -subword_vocab_size 30 -train_steps 1 -save_model base")
+    run(
+        f"{TRAIN} -train_src t -train_tgt t -subword bpe -subword_vocab_size 30 "
+        "-train_steps 1 -save_model base"
+    )
     write_lines("t", (f"{line} {{ ka }}" for line in made_up_sentences(10)))
     return Checkpoint.open("base_step_1.pt").lexicon
 

@@ -88,8 +88,7 @@ class _IndexedFile:
             decoder.decode(b"", final=True)
         except UnicodeDecodeError:
             _explain(self.text)
-        if self.lines <= 1:
-            deque(self.text.lines(), maxlen=0)  # its lines may end in CR
+        next(filter(str.strip, islice(self.text.lines(), 1, None)), None)  # fails if its lines end in CR
         self.lines += int(size > line_start)
         yield np.array([size])
 

@@ -15,7 +15,14 @@ from pydantic import Field, model_validator
 from onmtlite.data.corpora.chunks import Chunk
 from onmtlite.data.corpora.index import BLOCK_LINES, IndexedCorpus
 from onmtlite.data.corpora.pipeline import Pipeline
-from onmtlite.data.corpora.reader import SEEDED_LINES, ChunkEncoder, ChunkJob, in_memory, job_seeds, read_in_order
+from onmtlite.data.corpora.reader import (
+    SEEDED_LINES,
+    ChunkEncoder,
+    ChunkJob,
+    in_memory,
+    job_seeds,
+    read_in_order,
+)
 from onmtlite.data.corpora.stats import CorpusStats, log_notes
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.prepared import Dataset, Examples
