@@ -27,3 +27,19 @@ jobs:
       - run: .ci/run
       - run: make check-install
         if: matrix.python == '3.11'
+
+  other-systems:  # one process, without the optional programs
+    runs-on: ${{ matrix.system }}
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        system: [windows-latest, macos-latest]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: python -m pip install ".[demo]"
+      - run: onmtlite examples -output examples
+      - run: onmtlite demo -train_steps 150

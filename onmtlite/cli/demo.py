@@ -13,7 +13,11 @@ from onmtlite.cli.examples import EXAMPLES
 from onmtlite.io.checkpoint_names import find_checkpoint
 
 CONFIG = EXAMPLES / "demo.yaml"
-TESTED_WORDS, SHOWN_WORDS = 2500, 15
+TESTED_WORDS = 2500
+SHOWN_WORDS = (  # of those; the dictionary also has words that nobody wants to be shown
+    *("pointing", "balloon", "whatsoever", "songbook", "express", "negotiations", "sparkly", "igloo"),
+    *("excursions", "politeness", "bookshop", "punctuation", "tapestries", "campfires", "chestnut"),
+)
 
 
 def run(train_flags: Sequence[str]) -> None:
@@ -40,8 +44,9 @@ def _run(name: str, *flags: str) -> dict[str, Any]:
 
 def _show(test: Dictionary, outputs: list[str]) -> None:
     print(f"\n{'unseen word':<18}{'the model says':<34}the dictionary says")
-    answers = list(zip(test, outputs, strict=True))
-    for word, output in answers[:SHOWN_WORDS]:
+    answers = dict(zip(test, outputs, strict=True))
+    for word in filter(answers.__contains__, SHOWN_WORDS):
+        output = answers[word]
         print(f"{word:<18}{output:<34}{'the same' if output in test[word] else test[word][0]}")
-    right = sum(output in test[word] for word, output in answers)
+    right = sum(output in test[word] for word, output in answers.items())
     print(f"\nWholly right: {right} of {len(test)} unseen words ({right / len(test):.1%})")

@@ -12,7 +12,8 @@ from onmtlite.options import Config, Options
 
 logger = logging.getLogger(__name__)
 
-EXAMPLES = Path(__file__).parent.with_name("examples")  # in a clone, a link to configs/
+_INSTALLED = Path(__file__).parents[1] / "examples"
+EXAMPLES = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[2] / "configs"  # a clone's
 
 
 class ExampleOptions(Options):
@@ -26,7 +27,7 @@ OPTIONS = (ExampleOptions,)
 
 def run(config: Config) -> None:
     folder = local_only(config.read(ExampleOptions).output, "-output")
-    if folder.resolve() == Path("onmtlite", EXAMPLES.name).resolve():
+    if folder.name == "configs" and folder.is_dir() and folder.with_name("onmtlite").is_dir():
         logger.info("This is a clone, so %s has the example configs already.", folder)
         return
     if folder.exists():
