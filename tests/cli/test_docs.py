@@ -113,3 +113,9 @@ def test_a_pages_flags_scripts_and_links_exist(page):
 def test_the_examples_are_there_already_in_a_clone(monkeypatch):
     monkeypatch.chdir(ROOT)
     assert "already" in run("examples")
+
+
+def test_the_package_has_no_symbolic_link_for_windows_to_break():
+    assert not [path for path in (ROOT / "onmtlite").rglob("*") if path.is_symlink()]
+    run("examples")
+    assert Path("configs/demo.yaml").read_text() == (ROOT / "configs/demo.yaml").read_text()

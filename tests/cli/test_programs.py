@@ -9,6 +9,7 @@ import termios
 from contextlib import suppress
 from pathlib import Path
 
+from onmtlite.cli.demo import SHOWN_WORDS
 from tests.helpers import ROOT, read_lines, write_reversal
 
 ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
@@ -122,6 +123,7 @@ def test_the_documented_transform_runs_in_workers_and_travels_in_the_checkpoint(
 def test_the_demo_learns_something_visible_even_when_cut_short():
     shown = call("-m onmtlite demo -train_steps 150 -batch_size 512").stdout
     assert float(re.search(r"Wholly right: .* \(([\d.]+)%\)", shown)[1]) > 10
+    assert re.findall(r"^([a-z]+)  ", shown, re.MULTILINE) == list(SHOWN_WORDS)
 
 
 def test_the_option_reference_is_current():
