@@ -10,6 +10,7 @@ from types import ModuleType
 MODULES = {
     "aligned": "data.aligned",
     "container": "io.container",
+    "data.media.base": "data.media.source",
     "devices": "runtime.devices",
     "files": "io.files",
     "memory": "runtime.memory",

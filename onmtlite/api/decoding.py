@@ -9,7 +9,8 @@ from pydantic import Field
 from onmtlite import registry
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.aligned import TextFile
-from onmtlite.data.media.source import MEDIA, DataTypeOptions, FolderOptions
+from onmtlite.data.media import MEDIA_OPTIONS
+from onmtlite.data.transforms.pretrained import PromptOptions
 from onmtlite.data.transforms.reuse import GivenTransformOptions
 from onmtlite.errors import UserError
 from onmtlite.inference.engine import EngineOptions
@@ -59,9 +60,8 @@ OPTIONS: tuple[type[Options] | registry.Registry, ...] = (
     DecodingBatchOptions,
     GivenTransformOptions,
     registry.transforms,
-    DataTypeOptions,
-    FolderOptions,
-    *MEDIA.values(),
+    PromptOptions,
+    *MEDIA_OPTIONS,
 )
 
 
@@ -137,7 +137,7 @@ class LoadedModel:
             model.decoder.require_attention(flag)
 
     def _check(self, job: TranslationJob) -> None:
-        if job.replacements is not None and self.lines.lexicon.data_type != "text":
+        if job.replacements is not None and not self.lines.lexicon.src.is_text:
             raise UserError("-replace_unk needs a text source.")
         uses = {
             "-replace_unk": job.replacements is not None,

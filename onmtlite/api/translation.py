@@ -69,7 +69,7 @@ class Translator:
         return scores
 
     def _sources(self, lines: Iterable[Input]) -> list[Line]:
-        is_text, sources = self._model.lines.lexicon.data_type == "text", []
+        is_text, sources = self._model.lines.lexicon.src.is_text, []
         for number, line in _numbered(lines, "lines"):
             if isinstance(line, bytes) and not is_text:
                 sources.append(Line("the file", content=line))

@@ -49,8 +49,8 @@ def write_folder(
     src, tgt = checkpoint.lexicon.src, checkpoint.lexicon.tgt
     assert isinstance(src, Side)
     for name, side in (("source", src), ("target", tgt)):
-        if side.tokenizer.subword_model:
-            (folder / f"{name}.spm").write_bytes(side.tokenizer.subword_model)
+        if side.tokenizer.sentencepiece:
+            (folder / f"{name}.spm").write_bytes(side.tokenizer.sentencepiece)
     if shortlist:
         (folder / "vmap.txt").write_bytes("".join(shortlist.vmap_lines(src, tgt)).encode())
 

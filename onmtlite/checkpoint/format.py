@@ -123,15 +123,8 @@ class Checkpoint:
 
 
 def data_shape(lexicon: Lexicon) -> DataShape:
-    src, tgt = lexicon.src, lexicon.tgt
-    if not isinstance(src, Side):
-        return DataShape(src.options.shape, len(tgt.vocab), False, tgt.vocab.specials)
-    return DataShape(
-        tuple(map(len, (src.vocab, *src.feature_vocabs))),
-        len(tgt.vocab),
-        src.vocab == tgt.vocab,
-        tgt.vocab.specials,
-    )
+    vocab = lexicon.tgt.vocab
+    return DataShape(lexicon.src.shape, len(vocab), lexicon.shares_vocab, vocab.specials)
 
 
 def require_one_lexicon(checkpoints: Sequence[Checkpoint]) -> None:

@@ -5,11 +5,8 @@ from typing import Any
 
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.checkpoint.shortlist import Shortlist
-from onmtlite.data.lexicon import Lexicon, Side
-from onmtlite.data.media.source import MediaSource
+from onmtlite.data.lexicon import Lexicon
 from onmtlite.io.container import intact
-
-_WORDS_SHOWN = 10
 
 
 def summarise(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -37,24 +34,7 @@ def summarise(checkpoint: Checkpoint) -> dict[str, Any]:
 
 def summarise_lexicon(lexicon: Lexicon) -> dict[str, Any]:
     return {
-        "source": _side(lexicon.src),
-        "target": _side(lexicon.tgt),
-        "shared_vocabulary": _is_shared(lexicon),
-    }
-
-
-def _is_shared(lexicon: Lexicon) -> bool:
-    return isinstance(lexicon.src, Side) and lexicon.src.vocab == lexicon.tgt.vocab
-
-
-def _side(side: Side | MediaSource) -> dict[str, Any]:
-    if isinstance(side, MediaSource):
-        return {"data_type": side.data_type, **side.options.model_dump()}
-    return {
-        "data_type": "text",
-        "vocabulary_size": len(side.vocab),
-        "first_tokens": list(side.vocab.words[:_WORDS_SHOWN]),
-        "feature_sizes": [len(vocab) for vocab in side.feature_vocabs],
-        "lower": side.tokenizer.lower,
-        "transforms": [step.name for step in side.tokenizer.steps],
+        "source": lexicon.src.describe(),
+        "target": lexicon.tgt.describe(),
+        "shared_vocabulary": lexicon.shares_vocab,
     }

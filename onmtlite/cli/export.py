@@ -34,8 +34,8 @@ def run(config: Config) -> None:
     logger.info("Wrote %s to %s in %s.", checkpoint.path, options.output, options.quantization)
     if checkpoint.lexicon.tgt.tokenizer.lower:
         logger.warning("This model was trained with -lower, so give CTranslate2 lower-case text.")
-    sides = checkpoint.lexicon.src_tokenizer, checkpoint.lexicon.tgt.tokenizer
-    if names := {transform.name for side in sides for transform in getattr(side, "transforms", ())}:
+    sides = checkpoint.lexicon.src.tokenizer, checkpoint.lexicon.tgt.tokenizer
+    if names := {step.name for side in sides for step in side.steps[bool(side.sentencepiece) :]}:
         logger.warning("The folder lacks the transforms %s; apply them yourself.", ", ".join(sorted(names)))
     if checkpoint.model_options.get("lambda_ctc"):
         logger.warning("The CTC output is left out, so the folder translates as with -ctc_weight 0.")

@@ -35,7 +35,7 @@ def run(config: Config) -> None:
         raise UserError(
             f"{checkpoint.path} is OpenNMT-py's; run onmtlite import -model {checkpoint.path} first."
         )
-    if checkpoint.lexicon.data_type != "text":
+    if not checkpoint.lexicon.src.is_text:
         raise UserError(f"A shortlist needs a text source, which {checkpoint.path} does not have.")
     data = open_training_data(config, checkpoint.lexicon)
     config.note_unread()

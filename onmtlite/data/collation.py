@@ -8,7 +8,6 @@ import torch
 from onmtlite.batch import Batch, Images, Layout, Source, Text
 from onmtlite.data.lexicon import Example, Lexicon
 from onmtlite.data.prepared import Dataset
-from onmtlite.vocab import UNK
 
 
 def collate_sources(examples: Sequence[Example], device: torch.device) -> Source:
@@ -27,7 +26,7 @@ def collate(examples: Sequence[Example], lexicon: Lexicon, device: torch.device)
 def load_batch(dataset: Dataset, examples: np.ndarray, device: torch.device) -> Batch:
     """As `collate`, but plain text goes from the shards to tensors with no loop over sentences."""
     lexicon = dataset.lexicon
-    if lexicon.data_type != "text" or lexicon.has_features or dataset.has_links:
+    if not lexicon.src.is_text or lexicon.has_features or dataset.has_links:
         return collate([dataset[number] for number in examples], lexicon, device)
     src, tgt = dataset.sequences("src", examples), dataset.sequences("tgt", examples)
     layout, vocab_size, ids_of = Layout(src.lengths, device), len(lexicon.tgt.vocab), dataset.vocabulary_ids
@@ -36,7 +35,9 @@ def load_batch(dataset: Dataset, examples: np.ndarray, device: torch.device) -> 
         return rows * len(ids_of["tgt"]) + tokens
 
     src_copy_ids, tgt_copy_ids = ids_of["tgt"][src.ids], ids_of["tgt"][tgt.ids]
-    if len(strange := np.flatnonzero(src_copy_ids == UNK)):  # see `Lexicon.copy_ids`
+    if len(
+        strange := np.flatnonzero(src_copy_ids == lexicon.tgt.vocab.specials.unk)
+    ):  # see `Lexicon.copy_ids`
         words, first, word = np.unique(pairs(layout.host_rows, src.ids)[strange], True, True)
         word_ids = vocab_size + layout.host_positions[strange[first]]
         src_copy_ids[strange] = word_ids[word]

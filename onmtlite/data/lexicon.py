@@ -3,49 +3,63 @@
 import logging
 import re
 import unicodedata
-from base64 import b64decode, b64encode
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
 from onmtlite.data.features import split_token
-from onmtlite.data.media.source import MEDIA, DataTypeOptions, FolderOptions, MediaSource
+from onmtlite.data.media import MEDIA, DataTypeOptions, FolderOptions
+from onmtlite.data.media.source import MediaSource
+from onmtlite.data.modality import Example, Modality
+from onmtlite.data.tags import Tags
 from onmtlite.data.tokenizer import Tokenizer
-from onmtlite.data.transforms.base import Transform
+from onmtlite.data.transforms.pretrained import AdaptOptions, PretrainedSubwords, PromptOptions
 from onmtlite.errors import BadLine, UserError
 from onmtlite.io import container
 from onmtlite.io.container import Format, Header
 from onmtlite.options import Config
-from onmtlite.vocab import UNK, Vocab
+from onmtlite.vocab import Vocab
+
+if TYPE_CHECKING:
+    import torch
+
+    from onmtlite.batch import Source
 
 logger = logging.getLogger(__name__)
 
 VOCABULARY = Format("vocabulary", 1)
+_WORDS_SHOWN = 10
 _PART_OF_A_LETTER = re.compile(r"[\u0300-\u036f\u1161-\u11c2\u3099\u309a]")  # accents, jamo, voicing marks
 
 
 @dataclass(frozen=True)
-class Side:
-    """One side of text."""
+class Side(Modality):
+    """One side of text: from text to ids and back."""
+
+    data_type = "text"
+    is_text = True
+    read_ahead = 2000
 
     tokenizer: Tokenizer
     vocab: Vocab
     feature_vocabs: tuple[Vocab, ...] = ()
+    folder: None = field(default=None, init=False, repr=False)
+
+    def encode(self, text: str) -> list[int]:
+        return self.vocab.encode(self.words(self.tokens(text)))
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return self.tokenizer.decode(self.vocab.decode(ids))
+
+    def tokens(self, line: str) -> list[str]:
+        return self.tokenizer.encode(self.normalized(line))
 
     def normalized(self, text: str) -> str:
-        """With accents composed or not, as they are in the vocabulary."""
-        return unicodedata.normalize(self._unicode_form, text)
-
-    @cached_property
-    def _unicode_form(self) -> Literal["NFC", "NFD"]:
-        words = [word for word in self.vocab.words if not word.isascii()]
-        composed = sum(not unicodedata.is_normalized("NFD", word) for word in words)
-        decomposed = sum(not unicodedata.is_normalized("NFC", word) for word in words)
-        has_only_parts = not composed and any(map(_PART_OF_A_LETTER.search, words))  # as subwords may
-        return "NFD" if decomposed > composed or has_only_parts else "NFC"
+        """With accents composed or not, as they are in the vocabulary. A pretrained model has its own rules."""
+        return text if self.tokenizer.is_pretrained else unicodedata.normalize(self._unicode_form, text)
 
     def words(self, tokens: Sequence[str]) -> Sequence[str]:
         """The tokens without their features."""
@@ -57,48 +71,76 @@ class Side:
         if not self.feature_vocabs:
             return np.array(self.vocab.encode(tokens), np.int64)
         columns = zip(*(split_token(token, self.tokenizer.features) for token in tokens), strict=True)
-        vocabs = self.vocab, *self.feature_vocabs
-        return np.array([vocab.encode(column) for vocab, column in zip(vocabs, columns, strict=True)]).T
+        return np.array([vocab.encode(column) for vocab, column in zip(self.vocabs, columns, strict=True)]).T
+
+    def read(self, tokens: Sequence[str], content: bytes | None = None) -> np.ndarray:
+        _refuse_upload(content)
+        return self.ids(tokens)
+
+    def extent(self, tokens: Sequence[str], content: bytes | None = None) -> tuple[int, int]:
+        _refuse_upload(content)
+        return 1, len(tokens)
+
+    def collate(self, examples: Sequence[Example], device: "torch.device") -> "Source":
+        from onmtlite.batch import Text  # preprocessing starts without torch
+
+        return Text.of([own.src for own in examples], [own.copy_ids for own in examples], device)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.vocabs))
+
+    @property
+    def vocabs(self) -> tuple[Vocab, ...]:
+        return self.vocab, *self.feature_vocabs
+
+    @property
+    def can_fail(self) -> bool:
+        return bool(self.feature_vocabs)
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return self._tags.known
+
+    def mistyped_tag(self, line: str) -> str | None:
+        return self._tags.mistyped(line)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "data_type": self.data_type,
+            "vocabulary_size": len(self.vocab),
+            "first_tokens": list(self.vocab.words[:_WORDS_SHOWN]),
+            "feature_sizes": [len(vocab) for vocab in self.feature_vocabs],
+            "lower": self.tokenizer.lower,
+            "transforms": [step.name for step in self.tokenizer.steps],
+            **({"languages": list(step.languages)} if (step := self.tokenizer.pretrained) else {}),
+        }
 
     def to_header(self) -> Header:
-        model = self.tokenizer.subword_model
-        return {
-            "lower": self.tokenizer.lower,
-            "sentencepiece": b64encode(model).decode() if model else None,
-            "words": self.vocab.words,
-            "features": [vocab.words for vocab in self.feature_vocabs],
-            "feature_defaults": self.tokenizer.feature_defaults,
-            "transforms": [transform.to_header() for transform in self.tokenizer.transforms],
-        }
+        features = [vocab.words for vocab in self.feature_vocabs]
+        return self.tokenizer.to_header() | self.vocab.to_header() | {"features": features}
 
     @classmethod
     def from_header(cls, header: Header) -> Self:
-        model = b64decode(header["sentencepiece"]) if header["sentencepiece"] else None
         features = tuple(map(Vocab, header.get("features", ())))
-        transforms = tuple(map(Transform.from_header, header.get("transforms", ())))
-        defaults = header.get("feature_defaults", "")
-        tokenizer = Tokenizer(header["lower"], model, len(features), transforms, defaults)
-        return cls(tokenizer, Vocab(header["words"]), features)
+        return cls(Tokenizer.from_header(header), Vocab.from_header(header), features)
+
+    @cached_property
+    def _tags(self) -> Tags:
+        return Tags(self.tokenizer, self.vocab)
+
+    @cached_property
+    def _unicode_form(self) -> Literal["NFC", "NFD"]:
+        words = [word for word in self.vocab.words if not word.isascii()]
+        composed = sum(not unicodedata.is_normalized("NFD", word) for word in words)
+        decomposed = sum(not unicodedata.is_normalized("NFC", word) for word in words)
+        has_only_parts = not composed and any(map(_PART_OF_A_LETTER.search, words))  # as subwords may
+        return "NFD" if decomposed > composed or has_only_parts else "NFC"
 
 
-@dataclass(frozen=True)
-class Example:
-    """A source, and perhaps its target, as a model takes them."""
-
-    src: np.ndarray  # ids, or a picture [C, H, W]
-    words: Sequence[str]  # of a text source
-    copy_ids: Sequence[int]  # their ids as target tokens; see `Lexicon.copy_ids`
-    tgt: Sequence[int] = ()  # copy ids too
-    links: np.ndarray | None = None  # [L, 2]: aligned source and target positions
-
-    @property
-    def length(self) -> int:
-        return len(self.words) or self.src.shape[-1]
-
-    @property
-    def word_ids(self) -> np.ndarray:
-        """[S]: of a text source, without its features."""
-        return self.src if self.src.ndim == 1 else self.src[:, 0]
+def _refuse_upload(content: bytes | None) -> None:
+    if content is not None:
+        raise BadLine("this model reads text, and not images or audio.")
 
 
 @dataclass(frozen=True)
@@ -108,40 +150,64 @@ class Lexicon:
 
     @property
     def data_type(self) -> str:
-        return "text" if isinstance(self.src, Side) else self.src.data_type
+        return self.src.data_type
+
+    @property
+    def sides(self) -> dict[str, Side]:
+        """Those that are text."""
+        return {"src": self.src, "tgt": self.tgt} if isinstance(self.src, Side) else {"tgt": self.tgt}
 
     @property
     def has_features(self) -> bool:
-        return isinstance(self.src, Side) and bool(self.src.feature_vocabs)
+        return len(self.src.vocabs) > 1
 
     @property
-    def src_tokenizer(self) -> Tokenizer | MediaSource:
-        return self.src.tokenizer if isinstance(self.src, Side) else self.src
+    def shares_vocab(self) -> bool:
+        return self.src.vocabs[:1] == (self.tgt.vocab,)
+
+    @property
+    def src_tokenizer(self) -> Tokenizer:
+        return self.src.tokenizer
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.tgt.tokenizer.is_pretrained
+
+    @property
+    def forced_start(self) -> tuple[int, ...]:
+        """What every output begins with, such as a language's tag."""
+        return tuple(self.tgt.vocab.encode(self.tgt.tokenizer.encode_start("")))
+
+    @property
+    def prompt(self) -> dict[str, str]:
+        """A pretrained model's -src_prefix, -src_lang and -tgt_lang, where they are set."""
+        prefixes = {"src_prefix": step.prefix for step in self._pretrained_steps if step.prefix}
+        return prefixes | {
+            own.language_option: own.language for own in self._pretrained_steps if own.language
+        }
 
     def example(
-        self, src: Sequence[str], tgt: Sequence[str] = (), links: np.ndarray | None = None
+        self,
+        src: Sequence[str],
+        tgt: Sequence[str] = (),
+        links: np.ndarray | None = None,
+        content: bytes | None = None,
     ) -> Example:
         """From the tokens of both sides."""
-        if isinstance(self.src, MediaSource):
-            return Example(self.src.read(src[0]), (), (), self.tgt.vocab.encode(tgt))
-        words = self.src.words(src)
-        return Example(
-            self.src.ids(src), words, self.copy_ids(words, words), self.copy_ids(tgt, words), links
-        )
+        array, words = self.src.read(src, content), self.src.words(src)
+        return Example(array, words, self.copy_ids(words, words), self.copy_ids(tgt, words), links)
 
     def media_example(self, name: str, content: bytes) -> Example:
-        if not isinstance(self.src, MediaSource):
-            raise BadLine("this model reads text, and not images or audio.")
-        return Example(self.src.options.read(name, content), (), ())
+        return self.example([name], content=content)
 
     def copy_ids(self, tokens: Sequence[str], source: Sequence[str]) -> list[int]:
         """Target ids, where a source word outside the vocabulary is V + its first position in the source."""
-        ids = self.tgt.vocab.encode(tokens)
-        if UNK not in ids:
+        ids, unk = self.tgt.vocab.encode(tokens), self.tgt.vocab.specials.unk
+        if unk not in ids:
             return ids
         first = dict(reversed([(word, len(self.tgt.vocab) + place) for place, word in enumerate(source)]))
         return [
-            first.get(token, UNK) if index == UNK else index for token, index in zip(tokens, ids, strict=True)
+            first.get(token, unk) if index == unk else index for token, index in zip(tokens, ids, strict=True)
         ]
 
     def target_tokens(self, copy_ids: Iterable[int], source: Sequence[str]) -> list[str]:
@@ -149,47 +215,71 @@ class Lexicon:
         tokens = self.tgt.vocab.tokens
         return [tokens[index] if index < len(tokens) else source[index - len(tokens)] for index in copy_ids]
 
-    def extended(self, other: Self) -> Self:
-        """With the words that only `other` has added at the end, so that every id keeps its meaning."""
-        src, tgt = self.src, self.tgt
-        if not (isinstance(src, Side) and isinstance(other.src, Side)):
-            return replace(self, tgt=replace(tgt, vocab=Vocab([*tgt.vocab.words, *other.tgt.vocab.words])))
-        new_src, new_tgt = other.src.vocab.words, other.tgt.vocab.words
-        if src.vocab == tgt.vocab:
-            new_src = new_tgt = [*new_src, *new_tgt]
-        src = replace(src, vocab=Vocab([*src.vocab.words, *new_src]))
-        return replace(self, src=src, tgt=replace(tgt, vocab=Vocab([*tgt.vocab.words, *new_tgt])))
+    def with_sides(self, sides: Mapping[str, Side]) -> Self:
+        return type(self)(sides.get("src", self.src), sides.get("tgt", self.tgt))
 
     def log_sizes(self) -> None:
-        if isinstance(self.src, Side):
-            logger.info(" * src vocab size = %d", len(self.src.vocab))
-            for number, vocab in enumerate(self.src.feature_vocabs):
-                logger.info(" * src_feat_%d vocab size = %d", number, len(vocab))
+        for number, vocab in enumerate(self.src.vocabs):
+            logger.info(" * %s vocab size = %d", f"src_feat_{number - 1}" if number else "src", len(vocab))
         logger.info(" * tgt vocab size = %d", len(self.tgt.vocab))
 
     def located(self, config: Config, folder: str = ".") -> Self:
-        """With media under -src_dir, or else `folder`. Source settings that the user repeats must agree."""
+        """As this command uses it: with a pretrained model's prefix and languages, and with media under
+        -src_dir, or else `folder`. Source settings that the user repeats must agree.
+        """
         own = {"data_type": self.data_type}
         given = config.read(DataTypeOptions).model_dump()
         if isinstance(self.src, MediaSource):
             own |= self.src.options.model_dump()
-            given |= config.read(MEDIA[self.data_type], defaults=own).model_dump()
+            given |= config.read(self.src.Options, defaults=own).model_dump()
         for name, value in own.items():
             if name in config.given and given[name] != value:
                 raise UserError(f"-{name} is {given[name]}, but preprocess had {value}; leave it out here.")
-        if isinstance(self.src, Side):
+        if isinstance(self.src, MediaSource):
+            return replace(self, src=replace(self.src, folder=config.read(FolderOptions).src_dir or folder))
+        if not self.is_pretrained:
             return self
-        return replace(self, src=replace(self.src, folder=config.read(FolderOptions).src_dir or folder))
+        options = config.read(PromptOptions)
+        prefix = options.src_prefix if config.source("src_prefix") else None
+        return self.prompted(prefix, options.src_lang, options.tgt_lang, config.read(AdaptOptions).add_langs)
+
+    def prompted(
+        self,
+        src_prefix: str | None = None,
+        src_lang: str | None = None,
+        tgt_lang: str | None = None,
+        add_langs: Sequence[str] = (),
+    ) -> Self:
+        """A pretrained model's lexicon with another prefix or languages. None keeps what it has."""
+        taken = {step.language_option for step in self._pretrained_steps} - {""}
+        for name, language in (("src_lang", src_lang), ("tgt_lang", tgt_lang)):
+            if language and name not in taken:
+                raise UserError(f"This model has no tag for -{name}; leave it out. T5's task is -src_prefix.")
+        if add_langs and not taken:
+            raise UserError("This model has no language tags, so -add_langs can add none; use -src_prefix.")
+        sides = []
+        for side, step in zip(self.sides.values(), self._pretrained_steps, strict=True):
+            prompted = step.with_languages(add_langs).prompted(src_prefix, src_lang, tgt_lang)
+            sides.append(replace(side, tokenizer=side.tokenizer.with_first(prompted)))
+        return type(self)(*sides)
+
+    def require_languages(self) -> None:
+        for step in self._pretrained_steps:
+            step.require_language()
 
     def to_header(self) -> Header:
-        return {"src": self.src.to_header(), "tgt": None if self.tgt == self.src else self.tgt.to_header()}
+        src, tgt = self.src.to_header(), self.tgt.to_header()
+        if self.is_pretrained:  # its sides differ in little, and are large
+            tgt = {key: value for key, value in tgt.items() if value != src[key]}
+        return {"src": src, "tgt": None if self.tgt == self.src else tgt}
 
     @classmethod
     def from_header(cls, header: Header) -> Self:
         src, tgt = header["src"], header["tgt"]
-        return cls(
-            (MediaSource if "data_type" in src else Side).from_header(src), Side.from_header(tgt or src)
-        )
+        if "data_type" in src:
+            media = MEDIA[src["data_type"]]
+            return cls(media(media.Options(**src["options"])), Side.from_header(tgt))
+        return cls(Side.from_header(src), Side.from_header(src | tgt if "pretrained" in src else tgt or src))
 
     def save(self, path: str) -> None:
         container.write(path, VOCABULARY.stamp({"lexicon": self.to_header()}), {})
@@ -202,3 +292,7 @@ class Lexicon:
             VOCABULARY.check(path, header)
         with container.intact(path):
             return cls.from_header(header["lexicon"])
+
+    @property
+    def _pretrained_steps(self) -> list[PretrainedSubwords]:
+        return [step for side in self.sides.values() if (step := side.tokenizer.pretrained)]

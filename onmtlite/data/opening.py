@@ -10,25 +10,27 @@ from pathlib import Path
 import numpy as np
 from pydantic import Field
 
+from onmtlite.data.adaptation import extend_lexicon, refit_lexicon
 from onmtlite.data.corpora.mixture import Pools, PreparedPools, StreamedPools, StreamingOptions, WeightOptions
 from onmtlite.data.corpora.reader import ThreadOptions, counted, in_memory, read_in_order
 from onmtlite.data.corpora.sources import Corpora, read_corpora
 from onmtlite.data.corpora.stats import LARGE_SHARE, CorpusStats, log_notes
-from onmtlite.data.corpora.tokenizers import with_new_tokenizers, with_trained_tokenizers
+from onmtlite.data.corpora.tokenizers import with_new_tokenizers
 from onmtlite.data.corpora.vocab_builder import SampleFolderOptions, dumped, first_chunks
 from onmtlite.data.corpora.vocabularies import (
     Counts,
     LexiconBuilder,
     VocabFileOptions,
     VocabSizeOptions,
-    new_tokens,
-    retokenized,
+    adapted,
+    new_words,
     stored_lexicon,
 )
 from onmtlite.data.lexicon import Lexicon
 from onmtlite.data.prepared import Dataset, PreparedData, open_prepared
 from onmtlite.data.preprocessing import CORPUS_OPTIONS, cached, idle_options, length_values
 from onmtlite.data.shards import SIDES
+from onmtlite.data.transforms.pretrained import AdaptOptions, PromptOptions
 from onmtlite.errors import UserError
 from onmtlite.io.container import Header
 from onmtlite.io.storage import is_url, plain_path, scratch_folder
@@ -94,7 +96,7 @@ class OpenedData:
         self.lexicon.log_sizes()
         logger.info(" * %d training and %d validation pairs", len(self.train), len(self.valid or ()))
         for side in SIDES:
-            if self.vocabulary_owner and (side == "tgt" or self.lexicon.data_type == "text"):
+            if self.vocabulary_owner and side in self.lexicon.sides:
                 unknown = self._sample.unknown_percentage(side, REPORT_SAMPLE)
                 logger.log(
                     logging.WARNING if unknown >= 100 * LARGE_SHARE else logging.INFO,
@@ -125,7 +127,9 @@ def open_training_data(
 
     lexicon = trained.located(config) if trained else stored_lexicon(config)
     if lexicon:
-        corpora, lexicon = _adapted(corpora, config, lexicon, extends, plugins)
+        if corpora.is_block:  # a restarted command repeats them
+            config.read(VocabFileOptions), config.read(VocabSizeOptions)
+        corpora, lexicon = adapted(corpora, config, lexicon, extends, plugins)
     train: Pools
     if corpora.is_block:
         config.read(DumpOptions)  # build_vocab's -save_data, in the same file
@@ -151,7 +155,7 @@ def open_training_data(
             None,
         )
     lasting = {} if corpora.is_block else length_values(config)
-    idle = idle_options(corpora, lexicon.data_type)
+    idle = idle_options(corpora, lexicon.src.is_text)
     return OpenedData(
         lexicon, train, valid, corpora.is_block, idle, lasting, "checkpoint" if trained else owner
     )
@@ -193,26 +197,33 @@ def _open_prepared(config: Config, trained: Lexicon | None, extends: bool) -> Pr
         raise UserError("-transforms needs a `data:` block or -train_src; prepared data is already split.")
     if not trained:
         return data
+    if trained.is_pretrained:
+        return data.under(_refitted_as(data, trained, config))
     lexicon = trained.located(config, data.manifest.get("src_dir") or ".")
-    if extends:
-        lexicon = lexicon.extended(
-            new_tokens(lexicon, config, data.train.token_counts, False) if data.is_reused else data.lexicon
-        )
-    return data.under(lexicon)
+    sides = data.lexicon.sides
+    words = {name: side.vocab.words if extends else [] for name, side in sides.items()}
+    if extends and data.is_reused:
+        words = new_words(lexicon, config, data.train.token_counts, False)
+    data.under(lexicon)  # refuses other tokenizers before anything is said to be added
+    return data.under(extend_lexicon(lexicon, words))
 
 
-def _adapted(
-    corpora: Corpora, config: Config, trained: Lexicon, extends: bool, plugins: Sequence[str]
-) -> tuple[Corpora, Lexicon]:
-    if corpora.is_block:  # a restarted command repeats them
-        config.read(VocabFileOptions), config.read(VocabSizeOptions)
-    corpora = with_trained_tokenizers(corpora, config, trained)
-    lexicon = retokenized(trained, corpora)
-    if extends:
-        lexicon = lexicon.extended(
-            new_tokens(lexicon, config, lambda: _count(corpora, config, plugins), corpora.is_block)
-        )
-    return corpora, lexicon
+def _refitted_as(data: PreparedData, pretrained: Lexicon, config: Config) -> Lexicon:
+    """Repeats what preprocess did, so the result is the data's own lexicon if it came from this model."""
+    if not data.lexicon.is_pretrained:
+        return pretrained
+    given = (data.manifest.get("recipe") or {}).get("options", {})
+    options = Config(given).read(AdaptOptions)
+    wanted = config.read(PromptOptions).model_dump() | config.read(AdaptOptions).model_dump()
+    prepared = options.model_dump() | (prompt := data.lexicon.prompt)
+    for name in sorted(wanted.keys() & config.given.keys()):
+        if wanted[name] != prepared.get(name, ""):
+            raise UserError(f"-{name} changes the tokens, so give it to preprocess and leave it out here.")
+    lexicon = pretrained.prompted(
+        prompt.get("src_prefix", ""), prompt.get("src_lang"), prompt.get("tgt_lang"), options.add_langs
+    )
+    seen = {name: side.vocab.words for name, side in data.lexicon.sides.items()}
+    return refit_lexicon(lexicon, seen, options.trim_vocab)
 
 
 def _count(corpora: Corpora, config: Config, plugins: Sequence[str]) -> Counts:

@@ -147,7 +147,7 @@ class Dataset:
     def text(self, side: str, example: int) -> str:
         """The example as raw text, words outside the vocabulary included."""
         shard, local = self._locate(example)
-        tokenizer = self.lexicon.src_tokenizer if side == "src" else self.lexicon.tgt.tokenizer
+        tokenizer = self.lexicon.src.tokenizer if side == "src" else self.lexicon.tgt.tokenizer
         return tokenizer.decode(self._tokens_of(shard, side, local))
 
     def unknown_percentage(self, side: str, sample: int) -> float:
@@ -208,8 +208,8 @@ class PreparedData:
 
     def under(self, lexicon: Lexicon) -> Self:
         """With a trained model's vocabularies."""
-        if (lexicon.src_tokenizer, lexicon.tgt.tokenizer) != (
-            self.lexicon.src_tokenizer,
+        if (lexicon.src.tokenizer, lexicon.tgt.tokenizer) != (
+            self.lexicon.src.tokenizer,
             self.lexicon.tgt.tokenizer,
         ):
             raise UserError(
@@ -222,7 +222,9 @@ class PreparedData:
 
 def open_prepared(prefix: str, config: Config | None = None) -> PreparedData:
     manifest, folder = read_manifest(prefix), shards_folder(prefix)
-    lexicon = Lexicon.load(vocab_path(prefix)).located(config or Config({}), manifest.get("src_dir") or ".")
+    lexicon = Lexicon.load(vocab_path(prefix))
+    if not lexicon.is_pretrained:  # its prefix and languages are in the shards already
+        lexicon = lexicon.located(config or Config({}), manifest.get("src_dir") or ".")
     with intact(f"{folder}/{MANIFEST}"):
         train, valid = (
             Dataset([Shard.open(folder, shard) for shard in manifest[split]], manifest["tokens"], lexicon)

@@ -13,19 +13,20 @@ from onmtlite.data.corpora.pipeline import LengthOptions, PipelineOptions
 from onmtlite.data.corpora.reader import ThreadOptions
 from onmtlite.data.corpora.sources import Corpora, RawFileOptions, read_corpora
 from onmtlite.data.corpora.stats import log_notes
-from onmtlite.data.corpora.tokenizers import SubwordKindOptions, WordOptions, with_trained_tokenizers
+from onmtlite.data.corpora.tokenizers import SubwordKindOptions, WordOptions
 from onmtlite.data.corpora.vocabularies import (
     LexiconBuilder,
     VocabFileOptions,
     VocabSizeOptions,
-    retokenized,
+    adapted,
     stored_lexicon,
 )
 from onmtlite.data.lexicon import Lexicon
-from onmtlite.data.media.source import MEDIA, DataTypeOptions, FolderOptions
+from onmtlite.data.media import MEDIA_OPTIONS
 from onmtlite.data.prepared import PreparedData, open_prepared, read_manifest, shards_folder, vocab_path
 from onmtlite.data.subword import SubwordSizeOptions
 from onmtlite.data.transforms.filters import FilterTooLong
+from onmtlite.data.transforms.pretrained import AdaptOptions, PromptOptions
 from onmtlite.errors import UserError
 from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.io.container import Header
@@ -50,9 +51,9 @@ CORPUS_OPTIONS: tuple[type[Options], ...] = (
     SubwordSizeOptions,
     VocabFileOptions,
     VocabSizeOptions,
-    DataTypeOptions,
-    FolderOptions,
-    *MEDIA.values(),
+    PromptOptions,
+    AdaptOptions,
+    *MEDIA_OPTIONS,
 )
 _FOR_TEXT_SOURCES = {"src_seq_length", "src_seq_length_trunc", "src_vocab_size", "src_words_min_frequency"}
 _INPUT_FILES = ("src_subword_model", "tgt_subword_model", "src_vocab", "tgt_vocab")
@@ -79,8 +80,8 @@ def read_input(config: Config) -> Corpora:
     return read_corpora(config, data)
 
 
-def idle_options(corpora: Corpora, data_type: str) -> set[str]:
-    idle = idle_text_options(corpora.texts) | (set() if data_type == "text" else _FOR_TEXT_SOURCES)
+def idle_options(corpora: Corpora, is_text: bool) -> set[str]:
+    idle = idle_text_options(corpora.texts) | (set() if is_text else _FOR_TEXT_SOURCES)
     return idle if corpora.is_block else idle | {"src_feats_vocab"}
 
 
@@ -101,14 +102,13 @@ def preprocess(config: Config, plugins: Sequence[str]) -> None:
             return
         source: Lexicon | LexiconBuilder
         if stored := stored_lexicon(config):
-            corpora = with_trained_tokenizers(corpora, config, stored)
-            source = retokenized(stored, corpora)
+            corpora, source = adapted(corpora, config, stored, plugins=plugins)
         else:
             source = LexiconBuilder(corpora, config)
             corpora = source.corpora
         _warn_of_lost_noise(corpora)
         writer = CacheWriter(prefix, config.read(ThreadOptions), plugins, options.report_every)
-        config.note_unread(idle_options(corpora, "text" if not corpora.train[0].media else "media"))
+        config.note_unread(idle_options(corpora, not corpora.train[0].media))
         writer.write(corpora, source, recipe).log_sizes()
     logger.info("Wrote %s and %s. Train with -data %s", vocab_path(prefix), shards_folder(prefix), prefix)
 

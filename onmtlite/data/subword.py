@@ -4,7 +4,7 @@ import io
 import logging
 import random
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, Literal
 
 from pydantic import Field
@@ -20,6 +20,8 @@ logger = logging.getLogger(__name__)
 Algorithm = Literal["bpe", "unigram", "char"]
 
 WORD_MARK = "▁"
+# No-break, thin and ideographic spaces and the like: Unicode's category Zs, less the plain space.
+OTHER_SPACES = "\xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 
 # SentencePiece's BPE trainer aborts the process on a word of more than 65535 characters.
 _LONGEST_SAMPLED_LINE = 4000
@@ -29,9 +31,11 @@ MOST_SAMPLED_CHARACTERS = 100_000_000  # learning a unigram model takes about 22
 class SubwordSizeOptions(Options):
     """Learning subwords (with -subword)."""
 
-    subword_vocab_size: int = Field(8000, gt=3, description="Pieces to learn; a small corpus may give fewer.")
+    subword_vocab_size: int = Field(
+        8000, gt=3, description="Subwords to learn; a small corpus may give fewer."
+    )
     subword_coverage: float = Field(
-        1.0, ge=0.98, le=1, description="Share of characters that get a piece; try 0.9995 for Chinese."
+        1.0, ge=0.98, le=1, description="Share of characters that get a token; try 0.9995 for Chinese."
     )
     subword_sample_size: int = Field(
         1_000_000,
@@ -46,13 +50,22 @@ class SubwordLearningOptions(SubwordSizeOptions):
     seed: int = Field(3435, description="Seed of that sample.")
 
 
+def split_keeping(text: str, spaces: str) -> list[str]:
+    """Splits at white space, except at these characters."""
+    if not spaces or text.isascii():
+        return text.split()
+    return re.findall(f"[\\S{spaces}]+", text.strip())
+
+
 def learn_subword_model(lines: Iterable[str], algorithm: Algorithm, options: SubwordLearningOptions) -> bytes:
+    """Each of the `OTHER_SPACES` in the text becomes a symbol of its own, so that outputs can have it."""
     usable = (line[:_LONGEST_SAMPLED_LINE] for line in lines if line)
     sample = _reservoir_sample(usable, options.subword_sample_size, random.Random(options.seed))
     if not sample:
         raise UserError("The training files hold no text to learn subwords from.")
     logger.info("Learning a %s model from %d lines.", algorithm, len(sample))
     model = io.BytesIO()
+    spaces = [space for space in OTHER_SPACES if any(space in line for line in sample)]
     try:
         SentencePieceTrainer.train(
             sentence_iterator=iter(sample),
@@ -62,6 +75,7 @@ def learn_subword_model(lines: Iterable[str], algorithm: Algorithm, options: Sub
             hard_vocab_limit=False,
             character_coverage=options.subword_coverage,
             normalization_rule_name="identity",  # the default, NFKC, would rewrite ², ſ, ʰ and ½ for good
+            user_defined_symbols=spaces,
             unk_surface="<unk>",
             max_sentence_length=MAX_LINE_BYTES,
             minloglevel=2,
@@ -93,6 +107,14 @@ def parse_model(model: bytes) -> Any:
             f"sentencepiece needs a newer protobuf; run pip install -U protobuf. ({error})"
         ) from None
     return sentencepiece_model_pb2.ModelProto.FromString(model)  # type: ignore[attr-defined]
+
+
+def restricted(proto: Any, allowed: Collection[str]) -> bytes:
+    """A model that splits every other subword further. Single characters always stay."""
+    for piece in proto.pieces:
+        if piece.type == piece.NORMAL and len(piece.piece) > 1 and piece.piece not in allowed:
+            piece.type = piece.UNUSED
+    return proto.SerializeToString()
 
 
 def _reservoir_sample(lines: Iterable[str], size: int, rng: random.Random) -> list[str]:

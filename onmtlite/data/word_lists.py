@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from onmtlite.errors import UserError
 from onmtlite.io.files import atomic_path, read_lines
-from onmtlite.vocab import SPECIALS, UNK
+from onmtlite.vocab import UNKNOWN_TOKEN
 
 _BYTE_ORDER_MARK = "\ufeff"
 _NUMBER = re.compile(r"-?\d[\d.,e+-]*")
@@ -19,7 +19,7 @@ def read_word_list(path: str, floor: int = 0, encoding: str | None = None) -> li
     rows = list(_rows(path, encoding))
     _refuse_spreadsheet(path, rows)
     for number, (word, *rest) in rows:
-        has_scores |= word == SPECIALS[UNK] and rest == ["0"]
+        has_scores |= word == UNKNOWN_TOKEN and rest == ["0"]
         if floor and not (rest and rest[-1].isdecimal()):
             hint = " A SentencePiece .vocab file has scores, not counts." * has_scores
             raise UserError(f"{path}:{number}: a least frequency needs a count after each token.{hint}")

@@ -16,7 +16,7 @@ from onmtlite.checkpoint.shortlist import Shortlist
 from onmtlite.data.aligned import TextFile
 from onmtlite.data.batching import BatchLimit
 from onmtlite.data.collation import collate_sources
-from onmtlite.data.lexicon import Example, Lexicon, Side
+from onmtlite.data.lexicon import Example, Lexicon
 from onmtlite.data.transforms.reuse import for_translating
 from onmtlite.errors import BadLine
 from onmtlite.inference.ctranslate2_engine import CTranslate2Engine
@@ -106,7 +106,7 @@ class LineTranslator:
 
     def check(self, lines: Iterable[Line], name: str) -> int:
         """Raise what translating these lines would raise, and count them."""
-        is_any_line_fine = self.lexicon.data_type == "text" and not self.lexicon.has_features
+        is_any_line_fine = not self.lexicon.src.can_fail
         number = 0
         for number, line in enumerate(lines, 1):
             if not is_any_line_fine:
@@ -131,7 +131,7 @@ class LineTranslator:
     ) -> Iterator[Result]:
         """A line's number names it in errors, and with the seed decides its samples."""
         limit = BatchLimit(job.batches.batch_size, job.batches.batch_type)
-        ahead = WINDOW_LINES if self.lexicon.data_type == "text" else WINDOW_FILES
+        ahead = WINDOW_LINES if self.lexicon.src.is_text else WINDOW_FILES
         numbered = iter(lines)
         while window := list(islice(numbered, 1 if limit.size == 1 else ahead)):
             results, items = self._prepare(window, job)
@@ -152,10 +152,7 @@ class LineTranslator:
         try:
             if line.content is not None:
                 return [line.source], self.lexicon.media_example(line.source, line.content)
-            src = self.lexicon.src
-            tokens = self.lexicon.src_tokenizer.encode(
-                src.normalized(line.source) if isinstance(src, Side) else line.source
-            )
+            tokens = self.lexicon.src.tokens(line.source)
             return tokens, self.lexicon.example(tokens) if tokens else None
         except BadLine as problem:
             raise problem.at(f"{name}:{number}") from None

@@ -24,6 +24,8 @@ class CorpusOptions(Options):
     transforms: list[str] | None = None  # none takes -transforms
     src_prefix: str | None = None
     tgt_prefix: str | None = None
+    src_lang: str | None = None  # for a pretrained model
+    tgt_lang: str | None = None
     src_suffix: str | None = None
     tgt_suffix: str | None = None
     src_feats: dict[str, str] = Field({})  # a file for each feature, as in OpenNMT-py 2.2 to 3.0

@@ -113,9 +113,9 @@ async def _answer(served: ServedModel, lines: Sequence[Line], wishes: Wishes, ba
     with served.in_use():
         model = await served.load()
         lexicon = model.lines.lexicon
-        if lexicon.data_type != "text" and lines[0].content is None:  # a path would name the server's files
+        if not lexicon.src.is_text and lines[0].content is None:  # a path would name the server's files
             raise Refusal(415, f"Model {served.entry.id} reads files; upload one to translate_file.")
-        if lexicon.data_type == "text" and lines[0].content is not None:
+        if lexicon.src.is_text and lines[0].content is not None:
             raise Refusal(415, f"Model {served.entry.id} reads text; send it as JSON to translate.")
         if wishes.beam_size and model.job.mbr:
             raise Refusal(400, f"Model {served.entry.id} chooses among samples, so it has no beam_size.")

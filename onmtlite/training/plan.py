@@ -133,7 +133,7 @@ class Plan:
             )
         subword_models = {
             getattr(t, "subword_model", None)
-            for t in (data.lexicon.src_tokenizer, data.lexicon.tgt.tokenizer)
+            for t in (data.lexicon.src.tokenizer, data.lexicon.tgt.tokenizer)
         }
         if self.model.generator.component.copies and len(subword_models) > 1:
             logger.warning(
@@ -173,6 +173,6 @@ def options_idle_on(data: OpenedData, team: ProcessGroup) -> set[str]:
     idle |= data.idle
     if team.size == 1:
         idle |= {"shard_optimizer", "sync_batchnorm"}
-    if data.lexicon.data_type == "text":
+    if data.lexicon.src.is_text:
         idle.add("sync_batchnorm")
     return idle if data.lexicon.has_features else idle | {"feat_merge", "feat_vec_size", "feat_vec_exponent"}

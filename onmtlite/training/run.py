@@ -71,7 +71,7 @@ def read_plan_and_data(
     config = config.with_values(Origin.DATA, implied)
     if not data_shape(data.lexicon).shares_vocab:
         config = config.without(["share_embeddings"], Origin.PRESET)
-    if data.lexicon.data_type != "text":
+    if not data.lexicon.src.is_text:
         # A preset's tokens are words, and not pixels or frames.
         config = config.without(["batch_type", "batch_size"], Origin.PRESET)
     plan = Plan.read(config, resume is not None, team)

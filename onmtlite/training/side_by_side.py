@@ -37,7 +37,7 @@ def choose_streams(
     parts = [objective, *objective.model.modules()]
     are_ours = all(type(part).__module__.startswith(("onmtlite.", "torch.")) for part in parts)
     suits_process = team.size == 1 and team.device.type == "cpu" and not compiles
-    if are_ours and objective.is_divisible and lexicon.data_type == "text" and suits_process:
+    if are_ours and objective.is_divisible and lexicon.src.is_text and suits_process:
         return options.streams or stream_count(team.device)
     if options.streams > 1:
         raise UserError(

@@ -6,9 +6,8 @@ from torch.testing import assert_close
 
 from onmtlite.checkpoint.format import Checkpoint, Snapshot, weights_of, write_checkpoint
 from onmtlite.data.lexicon import Lexicon, Side
-from onmtlite.data.media.audio import AudioOptions
-from onmtlite.data.media.image import ImageOptions
-from onmtlite.data.media.source import MediaSource
+from onmtlite.data.media.audio import AudioOptions, AudioSource
+from onmtlite.data.media.image import ImageOptions, ImageSource
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.inference.scorer import EnsembleScorer, ModelScorer, greedy_ids
 from onmtlite.models.builder import ModelSpec
@@ -87,8 +86,8 @@ def test_a_saved_model_gives_the_same_output(architecture):
     features, height = architecture.get("features", 0), architecture.get("height", 0)
     src = {
         "text": Side(Tokenizer(features=features), VOCAB, (VOCAB,) * features),
-        "img": MediaSource("img", ImageOptions(image_channel_size=1, image_height=height)),
-        "audio": MediaSource("audio", AudioOptions(mel_bins=height)),
+        "img": ImageSource(ImageOptions(image_channel_size=1, image_height=height)),
+        "audio": AudioSource(AudioOptions(mel_bins=height)),
     }[architecture.get("model_type", "text")]
     spec = ModelSpec.read(Config(TINY | architecture))
     write_checkpoint("m.pt", spec, Lexicon(src, Side(Tokenizer(), VOCAB)), Snapshot(1, weights_of(model)))

@@ -12,8 +12,8 @@ from torch.testing import assert_close
 
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.media import audio, image
-from onmtlite.data.media.audio import AudioOptions
-from onmtlite.data.media.image import ImageOptions
+from onmtlite.data.media.audio import AudioOptions, AudioSource
+from onmtlite.data.media.image import ImageOptions, ImageSource
 from onmtlite.errors import UserError
 from tests.helpers import (
     QUICK_LEARNING,
@@ -55,13 +55,13 @@ def transparent(grey):
 def test_every_kind_of_image_gives_the_same_pixels(name, convert, channels):
     grey = picture("abh")
     convert(grey).save(name, quality=100)
-    pixels = ImageOptions(image_channel_size=channels).read(Path(name))
+    pixels = ImageSource(ImageOptions(image_channel_size=channels)).read([name])
     np.testing.assert_allclose(pixels, np.tile(np.asarray(grey) / 255, (channels, 1, 1)), atol=0.02)
 
 
 def test_image_height_keeps_the_proportions():
     picture("abh").save("a.png")
-    assert ImageOptions(image_height=8).read(Path("a.png")).shape == (3, 8, 12)
+    assert ImageSource(ImageOptions(image_height=8)).read(["a.png"]).shape == (3, 8, 12)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,9 @@ def test_image_height_keeps_the_proportions():
 def test_every_kind_of_audio_gives_the_same_features(name, rate, channels):
     soundfile.write(name, np.tile(sound("abh", rate)[:, None], channels), rate)
     options = AudioOptions(sample_rate=8000)
-    np.testing.assert_allclose(options.read(Path(name)), options.spectrogram(sound("abh")), atol=0.05)
+    np.testing.assert_allclose(
+        AudioSource(options).read([name]), options.spectrogram(sound("abh")), atol=0.05
+    )
 
 
 def test_the_default_spectrogram_is_opennmts():
@@ -93,9 +95,9 @@ def test_oversized_files_are_refused(monkeypatch):
     monkeypatch.setattr(audio, "MAX_SECONDS", 0.1)
     picture("ab").save("a.png")
     soundfile.write("a.wav", sound("ab"), 8000)
-    for options, path in ((ImageOptions(), "a.png"), (AudioOptions(), "a.wav")):
+    for source, path in ((ImageSource(ImageOptions()), "a.png"), (AudioSource(AudioOptions()), "a.wav")):
         with pytest.raises(UserError, match=r"more than|longer than"):
-            options.read(Path(path))
+            source.read([path])
 
 
 @pytest.mark.parametrize("data_type", SETTINGS)

@@ -217,7 +217,7 @@ def test_composed_and_decomposed_accents_translate_alike(form, splits):
     words = unicodedata.normalize(form, "café été 한국").split()
     letters = [f"{letter}{mark}" for letter in sorted({*"".join(words)}) for mark in ("", "@@")]
     steps = (BytePairs("#version: 0.2\nx y\n"),) if splits else ()
-    side = Side(Tokenizer(transforms=steps), Vocab(letters if splits else words))
+    side = Side(Tokenizer(steps=steps), Vocab(letters if splits else words))
     translator = Translator.load(random_checkpoint(lexicon=Lexicon(side, side)), max_length=4)
     lines = [unicodedata.normalize(typed, "été café 한국") for typed in ("NFC", "NFD")]
     composed, decomposed = (translator.translate([line])[0] for line in lines)

@@ -167,10 +167,10 @@ def test_a_given_subword_model_is_applied():
     write_corpus(SENTENCES, SENTENCES)
     run(f"{PREPROCESS} -subword bpe -subword_vocab_size 60")
     learnt = open_prepared("out/data").lexicon.src.tokenizer
-    Path("sp.model").write_bytes(learnt.subword_model)
+    Path("sp.model").write_bytes(learnt.sentencepiece)
     run(f"{PREPROCESS} -overwrite -tgt_subword_model sp.model")
     lexicon = open_prepared("out/data").lexicon
-    assert (lexicon.src.tokenizer.subword_model, lexicon.tgt.tokenizer) == (None, learnt)
+    assert (lexicon.src.tokenizer.sentencepiece, lexicon.tgt.tokenizer) == (None, learnt)
     assert learnt.decode(["▁Zürich", "▁QQ"]) == "Zürich QQ"  # pieces of another model, as copying gives them
     assert "not a SentencePiece model" in refused(f"{PREPROCESS} -overwrite -src_subword_model a.src")
 

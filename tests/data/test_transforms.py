@@ -12,6 +12,7 @@ from onmtlite.data.subword import SubwordLearningOptions, learn_subword_model
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.transforms.base import Dropped, Noise
 from onmtlite.data.transforms.chain import build_steps
+from onmtlite.data.transforms.sentencepiece import SentencePiece
 from onmtlite.data.word_lists import read_word_list
 from onmtlite.errors import UserError
 from onmtlite.options import Config
@@ -72,7 +73,7 @@ def test_sentencepiece_splits_as_its_library_does(models):
     built = tokenizer("sentencepiece", src_subword_model="pieces", src_subword_nbest=-1)
     for line in made_up_sentences(20, seed=1):
         assert built.encode(line) == library.encode(line, out_type=str)
-    assert built.for_translation() == Tokenizer(subword_model=library.serialized_model_proto())
+    assert built.for_translation() == Tokenizer(steps=(SentencePiece(library.serialized_model_proto()),))
 
 
 @pytest.mark.parametrize(

@@ -121,8 +121,8 @@ def test_the_folder_has_the_subword_models_and_replaces_nothing(toy):
     lexicon = Lexicon.load("data.vocab.pt")
     path = random_checkpoint(lexicon=lexicon, **TRANSFORMER)
     run(f"export -model {path} -output ct2")
-    assert Path("ct2/source.spm").read_bytes() == lexicon.src.tokenizer.subword_model
-    assert Path("ct2/target.spm").read_bytes() == lexicon.tgt.tokenizer.subword_model
+    assert Path("ct2/source.spm").read_bytes() == lexicon.src.tokenizer.sentencepiece
+    assert Path("ct2/target.spm").read_bytes() == lexicon.tgt.tokenizer.sentencepiece
     for taken in ("ct2", path):
         assert "already exists" in refused(f"export -model {path} -output {taken}")
 

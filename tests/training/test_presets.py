@@ -45,7 +45,7 @@ def test_flags_override_it_and_the_tables_follow(toy, widths, shares):
 @pytest.mark.parametrize(("flags", "is_shared"), [("", True), ("-tgt_vocab_size 9", False)])
 def test_it_prepares_subwords_and_suits_itself_to_the_vocabulary(toy, flags, is_shared):
     run(f"preprocess -preset tiny -train_src {toy}/valid.src -train_tgt {toy}/valid.tgt -save_data d {flags}")
-    assert Lexicon.load("d.vocab.pt").tgt.tokenizer.subword_model
+    assert Lexicon.load("d.vocab.pt").tgt.tokenizer.sentencepiece
     run(f"train -data d -preset tiny {QUICK}")
     assert Checkpoint.open("model_step_2.pt").model_options["share_embeddings"] == is_shared
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 from torch import Tensor
 
 from onmtlite.io.container import Header
-from onmtlite.vocab import BOS, SPECIALS, UNK, Vocab
+from onmtlite.vocab import SPECIALS, START_TOKEN, UNKNOWN_TOKEN, Vocab
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class OldVocabularies:
 
     src: list[list[str]]
     tgt: list[list[str]]
-    start_token: str = SPECIALS[BOS]
+    start_token: str = START_TOKEN
     source_limit: int | None = None  # up to 2.3, translation cut sources as preprocessing had
 
     @classmethod
@@ -24,7 +24,7 @@ class OldVocabularies:
         if isinstance(stored["src"], list):  # 3.x
             features = stored.get("src_feats") or []
             features = features.values() if isinstance(features, dict) else features  # named, in 3.0
-            start = stored.get("decoder_start_token", SPECIALS[BOS])
+            start = stored.get("decoder_start_token", START_TOKEN)
             return cls([stored["src"], *features], [stored["tgt"]], start)
         src, tgt = ([field for _, field in stored[side].fields] for side in ("src", "tgt"))
         _, _, keywords, _ = src[0].tokenize.state  # of a functools.partial
@@ -36,11 +36,11 @@ class OldVocabularies:
 
     def obstacles(self) -> list[str]:
         found = ["target features"] if len(self.tgt) > 1 else []
-        if self.start_token != SPECIALS[BOS]:
+        if self.start_token != START_TOKEN:
             found.append(f"-decoder_start_token '{self.start_token}'")
         missing = {*SPECIALS} - {*self.tgt[0]}
-        if missing or any(SPECIALS[UNK] not in tokens for tokens in self.src):
-            found.append(f"-default_specials without {' '.join(sorted(missing)) or SPECIALS[UNK]}")
+        if missing or any(UNKNOWN_TOKEN not in tokens for tokens in self.src):
+            found.append(f"-default_specials without {' '.join(sorted(missing)) or UNKNOWN_TOKEN}")
         for tokens in (*self.src, *self.tgt):
             if not all(isinstance(token, str) for token in tokens):
                 raise TypeError("a token is not text")
@@ -65,4 +65,4 @@ def by_new_ids(rows: Tensor, tokens: list[str]) -> Tensor:
     if len(rows) != len(tokens):
         raise ValueError(f"{len(tokens)} tokens have {len(rows)} vectors")
     old_ids = {token: index for index, token in enumerate(tokens)}
-    return rows[[old_ids.get(token, old_ids[SPECIALS[UNK]]) for token in Vocab(tokens).tokens]]
+    return rows[[old_ids.get(token, old_ids[UNKNOWN_TOKEN]) for token in Vocab(tokens).tokens]]

@@ -10,6 +10,7 @@ from itertools import chain, count
 import numpy as np
 
 from onmtlite.data.shards import SIDES, Sequences
+from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.errors import BadLine
 
 _LINK = re.compile(r"([0-9]{1,9})-([0-9]{1,9})")
@@ -41,7 +42,8 @@ class Chunk:
 class _Column:
     """One side's tokens become ids at once. Holding all their strings would miss the processor's cache."""
 
-    def __init__(self, table: dict[str, int], cut: int) -> None:
+    def __init__(self, table: dict[str, int], tokenizer: Tokenizer, cut: int) -> None:
+        self._tokenizer = tokenizer
         self._id_of, self.cut = table.__getitem__, cut or sys.maxsize
         self.ids: list[int] = []
         self.lengths: list[int] = []
@@ -49,19 +51,19 @@ class _Column:
 
     def add(self, tokens: list[str]) -> None:
         if len(tokens) > self.cut:
-            tokens, self.truncated = tokens[: self.cut], self.truncated + 1
+            tokens, self.truncated = self._tokenizer.truncated(tokens, self.cut), self.truncated + 1
         self.ids += map(self._id_of, tokens)
         self.lengths.append(len(tokens))
 
 
 class ChunkBuilder:
-    def __init__(self, src_cut: int, tgt_cut: int) -> None:
+    def __init__(self, src: Tokenizer, src_cut: int, tgt: Tokenizer, tgt_cut: int) -> None:
         self.numbers: dict[str, list[list[int]]] = defaultdict(list)
         self.dropped: Counter[str] = Counter()
         self.leaked: set[int] = set()
         self._line_numbers: list[int] = []
         self._table = token_table()
-        self._src, self._tgt = _Column(self._table, src_cut), _Column(self._table, tgt_cut)
+        self._src, self._tgt = _Column(self._table, src, src_cut), _Column(self._table, tgt, tgt_cut)
 
     def add(self, line_number: int, src: list[str], tgt: list[str], alignment: str | None) -> None:
         """A pair before it is cut."""

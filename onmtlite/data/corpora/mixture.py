@@ -24,9 +24,8 @@ from onmtlite.data.corpora.reader import (
     read_in_order,
 )
 from onmtlite.data.corpora.stats import CorpusStats, log_notes
-from onmtlite.data.lexicon import Lexicon, Side
+from onmtlite.data.lexicon import Lexicon
 from onmtlite.data.prepared import Dataset, Examples
-from onmtlite.data.shards import SIDES
 from onmtlite.data.workers import Workers
 from onmtlite.options import Options
 
@@ -146,7 +145,7 @@ class StreamedPools:
         if self.pools > 1:  # one pool reports on all its lines
             self._warn_of_empty_lines()
             self._check_annotations(workers or 1, plugins)
-        words = {side: own.vocab.words for side in SIDES if isinstance(own := getattr(lexicon, side), Side)}
+        words = {side: own.vocab.words for side, own in lexicon.sides.items()}
         self._encoder = ChunkEncoder(pipelines, words)
         self._worker_count, self._plugins = workers, plugins
         self._ahead: dict[tuple[int, int], Pending] = {}

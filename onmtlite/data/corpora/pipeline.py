@@ -92,7 +92,9 @@ class Pipeline:
             return new_thread.submit(seeded).result()
 
     def _encode(self, rows: Iterable[Row], src_noise: Noise | None, tgt_noise: Noise | None) -> Chunk:
-        built = ChunkBuilder(self.options.src_seq_length_trunc, self.options.tgt_seq_length_trunc)
+        built = ChunkBuilder(
+            self.src, self.options.src_seq_length_trunc, self.tgt, self.options.tgt_seq_length_trunc
+        )
         files, features, has_links = self.files, len(self.corpus.src_feats), self.has_links
         header, (src_limit, tgt_limit) = (
             max(text.header_lines for text in self.sides),
@@ -104,13 +106,13 @@ class Pipeline:
             file = files[0]
             try:
                 line = attach_features(row[0], row[2 : 2 + features]) if features else row[0]
-                src = self.media.encode(line) if self.media else self.src.encode(line, src_noise)
+                src = self.media.tokens(line) if self.media else self.src.encode(line, src_noise)
                 tgt = self.tgt.encode(row[1], tgt_noise)
                 if not (0 < len(src) <= src_limit and 0 < len(tgt) <= tgt_limit):
                     file = files[bool(src)]
                     raise Dropped(self._reason_to_drop(len(src), len(tgt)))
                 if self.media:  # all of it is read, to find damage now
-                    built.numbers["width"].append([self.media.read(src[0]).shape[-1]])
+                    built.numbers["width"].append([self.media.read(src).shape[-1]])
                 file = files[-1]
                 built.add(number, src, tgt, row[-1] if has_links else None)
                 if self.held_out and (valid_line := self.held_out.get(row[:2])):

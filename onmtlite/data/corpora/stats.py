@@ -8,7 +8,7 @@ import numpy as np
 
 from onmtlite.data.corpora.chunks import Chunk, token_table
 from onmtlite.data.corpora.pipeline import EMPTY_SIDE, Pipeline
-from onmtlite.data.lexicon import Lexicon, Side
+from onmtlite.data.lexicon import Lexicon
 from onmtlite.data.shards import SIDES, Sequences, count_into, counted_tokens
 from onmtlite.errors import UserError
 
@@ -86,18 +86,18 @@ class CorpusStats:
 
     def token_notes(self, lexicon: Lexicon) -> Iterator[Note]:
         kept, tokens = self._kept.total(), list(self.table)
-        for side, text in zip(SIDES, (lexicon.src, lexicon.tgt), strict=True):
+        for side in SIDES:
             counts, lengths = self._token_counts[side], self._length_counts[side]
             median, high = lengths.cumsum().searchsorted([0.5 * kept, 0.95 * kept])
             mean, longest = lengths @ np.arange(len(lengths)) / kept, len(lengths) - 1
             spread = f"length mean {mean:.1f}, median {median}, 95th percentile {high}, longest {longest}"
-            if not isinstance(text, Side):
+            if not (text := lexicon.sides.get(side)):
                 yield logging.INFO, f"{self.split} {side}: {kept} files; in columns or frames, {spread}"
                 continue
             ids = np.array(text.vocab.encode(text.words(tokens[: len(counts)])))
             unknown = counts[ids == text.vocab.specials.unk].sum() / counts.sum()
             yield logging.INFO, f"{self.split} {side}: {counts.sum()} tokens, {unknown:.2%} unknown; {spread}"
-            if unknown >= LARGE_SHARE:
+            if unknown >= LARGE_SHARE and not lexicon.is_pretrained:
                 yield (
                     logging.WARNING,
                     f"{unknown:.0%} of the {self.split} {side} tokens are unknown; "

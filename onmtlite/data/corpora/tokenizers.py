@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from itertools import chain
 from typing import Literal
 
 from pydantic import Field
@@ -11,7 +12,7 @@ from onmtlite.data.corpora.sources import Corpora
 from onmtlite.data.corpora.subword_learning import clean_lines
 from onmtlite.data.features import SEPARATOR, first_words, refuse_target_features
 from onmtlite.data.lexicon import Lexicon, Side
-from onmtlite.data.media.source import DataTypeOptions, MediaSource
+from onmtlite.data.media import source_of
 from onmtlite.data.shards import SIDES
 from onmtlite.data.subword import SubwordLearningOptions, learn_subword_model, read_subword_model
 from onmtlite.data.tokenizer import Tokenizer
@@ -25,6 +26,8 @@ from onmtlite.options import Config, Options
 from onmtlite.registry import transforms
 
 logger = logging.getLogger(__name__)
+
+_OTHER_AFFIXES = ("tgt_prefix", "src_suffix", "tgt_suffix")
 
 
 class WordOptions(Options):
@@ -53,15 +56,18 @@ class SubwordKindOptions(Options):
 
 def with_new_tokenizers(corpora: Corpora, config: Config, is_joint: bool) -> Corpora:
     """`is_joint` if both sides share a vocabulary, and so a subword model."""
-    data_type = config.read(DataTypeOptions).data_type
-    media = None if data_type == "text" else MediaSource.from_config(data_type, config)
+    media = source_of(config)
+    _refuse_languages(corpora)
     corpora = split_into_words(corpora.map(lambda own: replace(own, media=media)), config)
     return _checked(with_transforms(_with_subword_models(corpora, config, is_joint), config))
 
 
 def with_trained_tokenizers(corpora: Corpora, config: Config, trained: Lexicon) -> Corpora:
+    if trained.is_pretrained:
+        return _checked(corpora.map(lambda own: _with_pretrained_tokenizers(own, config, trained)))
+    _refuse_languages(corpora)
     media = None if isinstance(trained.src, Side) else trained.src
-    old = {side: own.tokenizer for side in SIDES if isinstance(own := getattr(trained, side), Side)}
+    old = {name: side.tokenizer for name, side in trained.sides.items()}
     corpora = corpora.map(lambda own: replace(own, media=media))
     if not corpora.is_block and not corpora.train[0].transform_names:
         return _checked(corpora.map(lambda own: replace(own, **old)))
@@ -104,6 +110,13 @@ def lasting_tokenizer(corpora: Corpora, side: str) -> Tokenizer:
     """For the checkpoint: that of the corpus with the most steps, and of equals the validation set's."""
     pipelines = [corpora.valid, *corpora.train] if corpora.valid else corpora.train
     lasting: list[Tokenizer] = [getattr(own, side).for_translation() for own in pipelines]
+    if step := lasting[0].pretrained:
+        if corpora.valid:
+            return lasting[0]
+        others = [own.pretrained for own in lasting if own.pretrained]  # what differs, translate must be told
+        prefix = step.prefix if all(own.prefix == step.prefix for own in others) else ""
+        language = step.language if all(own.language == step.language for own in others) else ""
+        return lasting[0].with_first(replace(step, prefix=prefix, language=language))
     fullest = max(lasting, key=lambda own: (len(own.splitters), len(own.steps)))
     steps = list(fullest.steps)
     for kind, flag in ((Prefix, f"-{side}_prefix"), (Suffix, f"-{side}_suffix")):
@@ -158,6 +171,34 @@ def _with_subword_models(corpora: Corpora, config: Config, is_joint: bool) -> Co
         return replace(own, **{s: getattr(own, s).with_steps([SentencePiece(m)]) for s, m in models.items()})
 
     return corpora.map(split)
+
+
+def _with_pretrained_tokenizers(pipeline: Pipeline, config: Config, trained: Lexicon) -> Pipeline:
+    """With the corpus's own prefix and languages, where it has any. Transforms may only filter."""
+    own = pipeline.corpus.model_dump(exclude_none=True)
+    lexicon = trained.prompted(own.get("src_prefix"), own.get("src_lang"), own.get("tgt_lang"))
+    lexicon.require_languages()
+    steps = build_steps([name for name in pipeline.transform_names if name != "prefix"], config, own)
+    changing = [step.name for step in filter(None, chain(*steps.values())) if not step.keeps_positions]
+    changing += [name for name in _OTHER_AFFIXES if own.get(name, config.values().get(name))]
+    if changing or pipeline.corpus.src_feats:
+        raise UserError(
+            f"A pretrained model tokenises its text itself, so leave {(changing or ['src_feats'])[0]} out of "
+            f"the corpus {pipeline.name}. It takes filtertoolong, src_prefix, src_lang and tgt_lang."
+        )
+    src, tgt = (
+        side.tokenizer.with_steps([*side.tokenizer.steps, *steps[name]])
+        for name, side in lexicon.sides.items()
+    )
+    return replace(pipeline, src=src, tgt=tgt)
+
+
+def _refuse_languages(corpora: Corpora) -> None:
+    if own := next((own for own in corpora if own.corpus.src_lang or own.corpus.tgt_lang), None):
+        raise UserError(
+            f"The corpus {own.name} names a language, which only a pretrained model has tags for. Give a "
+            "tag of your own with src_prefix and the transform prefix."
+        )
 
 
 def _following(corpora: Corpora, side: str, old: Tokenizer) -> Corpora:

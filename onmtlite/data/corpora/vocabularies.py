@@ -7,12 +7,15 @@ from functools import cached_property
 
 from pydantic import Field
 
+from onmtlite.data.adaptation import extend_lexicon, refit_lexicon
+from onmtlite.data.corpora.reader import ThreadOptions, counted, read_in_order
 from onmtlite.data.corpora.sources import Corpora
-from onmtlite.data.corpora.tokenizers import lasting_tokenizer, with_new_tokenizers
+from onmtlite.data.corpora.tokenizers import lasting_tokenizer, with_new_tokenizers, with_trained_tokenizers
 from onmtlite.data.features import count_fields
 from onmtlite.data.lexicon import Lexicon, Side
-from onmtlite.data.media.source import DataTypeOptions
+from onmtlite.data.media import source_of
 from onmtlite.data.shards import SIDES
+from onmtlite.data.transforms.pretrained import AdaptOptions
 from onmtlite.data.word_lists import read_word_list
 from onmtlite.errors import UserError
 from onmtlite.io.checkpoint_names import find_checkpoint
@@ -106,7 +109,7 @@ class LexiconBuilder:
     def __init__(self, corpora: Corpora, config: Config) -> None:
         self._untokenized, self._config = corpora, config
         self._files, self._sizes = files, sizes = config.read(VocabFileOptions), config.read(VocabSizeOptions)
-        is_text = config.read(DataTypeOptions).data_type == "text"
+        is_text = not source_of(config)
         if not is_text and (files.share_vocab or files.src_vocab):
             raise UserError("-share_vocab and -src_vocab need a text source.")
         sides = ["src"] if files.share_vocab else SIDES if is_text else ["tgt"]
@@ -159,33 +162,56 @@ class LexiconBuilder:
 
 
 def added_tokens(corpora: Corpora, sides: Sequence[str]) -> list[str]:
-    steps = (step for pipeline in corpora for side in sides for step in getattr(pipeline, side).steps)
-    return list(dict.fromkeys(token for step in steps for token in step.added_tokens()))
+    tokenizers = (getattr(pipeline, side) for pipeline in corpora for side in sides)
+    return list(dict.fromkeys(token for tokenizer in tokenizers for token in tokenizer.added_tokens()))
 
 
-def retokenized(trained: Lexicon, corpora: Corpora) -> Lexicon:
-    """The corpora's transforms replace the model's, unless its subwords would be lost."""
-    changed = {}
-    for side in SIDES:
-        if isinstance(old := getattr(trained, side), Side):
-            new = lasting_tokenizer(corpora, side)
-            changed[side] = (
-                old if old.tokenizer.splitters and not new.splitters else replace(old, tokenizer=new)
-            )
-    return replace(trained, **changed)
+def adapted(
+    corpora: Corpora, config: Config, trained: Lexicon, extends: bool = False, plugins: Sequence[str] = ()
+) -> tuple[Corpora, Lexicon]:
+    """The corpora as a trained model reads them, and its lexicon with their tags and what else it lacks.
+
+    New words are added only if the data `extends` the vocabulary.
+    """
+    tokenized = with_trained_tokenizers(corpora, config, trained)
+    lexicon, threads = _retokenized(trained, tokenized), config.read(ThreadOptions).num_threads
+
+    def count() -> Counts:
+        return counted(read_in_order(tokenized.train, threads, plugins)).token_counts()
+
+    tags = {side: added_tokens(tokenized, [side]) for side in lexicon.sides}
+    if not lexicon.is_pretrained:
+        words = new_words(lexicon, config, count, corpora.is_block) if extends else {}
+        return tokenized, extend_lexicon(
+            lexicon, {side: [*words.get(side, ()), *tags[side]] for side in tags}
+        )
+    if any(is_stream(text.path) for text in corpora.texts):
+        raise UserError("Text for a pretrained model is read twice, so it must be in files and not pipes.")
+    fitted = refit_lexicon(trained, count(), config.read(AdaptOptions).trim_vocab)
+    tokenized = with_trained_tokenizers(corpora, config, fitted)
+    return tokenized, _retokenized(fitted, tokenized)
 
 
-def new_tokens(trained: Lexicon, config: Config, count: Callable[[], Counts], is_block: bool) -> Lexicon:
-    """What -update_vocab would add: each side's tokens in the data, commonest first."""
+def new_words(
+    trained: Lexicon, config: Config, count: Callable[[], Counts], is_block: bool
+) -> dict[str, list[str]]:
+    """What -update_vocab may add: each side's tokens in the data, commonest first."""
     files, sizes = config.read(VocabFileOptions), config.read(VocabSizeOptions)
-    sides = [side for side in SIDES if isinstance(getattr(trained, side), Side)]
     if is_block and (files.src_vocab or files.tgt_vocab):
-        floors = {side: getattr(sizes, f"{side}_words_min_frequency") for side in sides}
-        words = {side: sizes.kept(side, _listed(files.path(side), floors[side]), None) for side in sides}
-    else:
-        counts, _ = field_counts(count(), getattr(trained.src_tokenizer, "features", 0), False)
-        words = {side: sizes.kept(side, by_frequency(counts[side]), counts[side]) for side in sides}
-    return replace(trained, **{s: replace(getattr(trained, s), vocab=Vocab(own)) for s, own in words.items()})
+        floors = {side: getattr(sizes, f"{side}_words_min_frequency") for side in trained.sides}
+        return {side: sizes.kept(side, _listed(files.path(side), floors[side]), None) for side in floors}
+    counts, _ = field_counts(count(), trained.src.tokenizer.features, False)
+    return {side: sizes.kept(side, by_frequency(counts[side]), counts[side]) for side in trained.sides}
+
+
+def _retokenized(trained: Lexicon, corpora: Corpora) -> Lexicon:
+    """The corpora's transforms replace the model's, unless its subwords would be lost."""
+    sides = trained.sides
+    for name, old in trained.sides.items():
+        new = lasting_tokenizer(corpora, name)
+        if new.splitters or not old.tokenizer.splitters:
+            sides[name] = replace(old, tokenizer=new)
+    return trained.with_sides(sides)
 
 
 def _listed(path: str, floor: int) -> list[str]:

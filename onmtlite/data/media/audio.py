@@ -1,15 +1,17 @@
 """Audio, read with soundfile and turned into a normalised spectrogram."""
 
 import re
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import IO, Literal, Self
+from typing import IO, Any, Literal, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import Field, model_validator
 
-from onmtlite.data.media.base import MediaOptions
+from onmtlite.data.media.source import MediaSource
 from onmtlite.errors import BadLine, require_extra
+from onmtlite.options import Options
 
 MAX_SECONDS = 600
 
@@ -18,7 +20,7 @@ _STREAMED = 0x7FFF0000  # a WAV file that was written to a pipe claims about 2 o
 _WINDOWS = {"hamming": np.hamming, "hann": np.hanning, "blackman": np.blackman, "bartlett": np.bartlett}
 
 
-class AudioOptions(MediaOptions):
+class AudioOptions(Options):
     """Audio (with -data_type audio)."""
 
     sample_rate: int = Field(16000, ge=1000, le=192000, description="Recordings are converted to this rate.")
@@ -33,53 +35,74 @@ class AudioOptions(MediaOptions):
 
     @model_validator(mode="after")
     def _bands_fit(self) -> Self:
-        if self.mel_bins > self._frame // 2:
-            raise ValueError(
-                f"A frame has room for {self._frame // 2} -mel_bins; raise -window_size for more"
-            )
+        if self.mel_bins > self.frame // 2:
+            raise ValueError(f"A frame has room for {self.frame // 2} -mel_bins; raise -window_size for more")
         return self
 
     @property
-    def _frame(self) -> int:
+    def frame(self) -> int:
         return round(self.sample_rate * self.window_size)
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return 1, self.mel_bins or self._frame // 2 + 1
-
-    def decode(self, file: str | IO[bytes], path: str) -> np.ndarray:
-        require_extra("soundfile", "audio")
-        require_extra("soxr", "audio")
-        import soundfile
-        import soxr
-
-        with soundfile.SoundFile(file) as sound:
-            if sound.frames > MAX_SECONDS * sound.samplerate:
-                raise BadLine(f"{path} is longer than {MAX_SECONDS} seconds.")
-            if (sizes := _SHORT_DATA.search(sound.extra_info)) and int(sizes[2]) + 1 < int(
-                sizes[1]
-            ) < _STREAMED:
-                raise BadLine(f"{path} is cut short: it has {sizes[2]} of its {sizes[1]} bytes of sound.")
-            samples, rate = sound.read(dtype="float32", always_2d=True).mean(axis=1), sound.samplerate
-        if not len(samples) or not np.isfinite(samples).all():
-            raise BadLine(f"{path} holds no usable samples.")
-        return self.spectrogram(
-            samples if rate == self.sample_rate else soxr.resample(samples, rate, self.sample_rate)
-        )
+    def hop(self) -> int:
+        return round(self.sample_rate * self.window_stride)
 
     def spectrogram(self, samples: np.ndarray) -> np.ndarray:
-        size, hop = self._frame, round(self.sample_rate * self.window_stride)
+        size, hop = self.frame, self.hop
         frames = sliding_window_view(np.pad(samples, (size // 2, size - size // 2)), size)[::hop]
         magnitudes = np.abs(np.fft.rfft(frames * _WINDOWS[self.window](size + 1)[:-1]))  # [frames, bins]
         if self.mel_bins:
-            # einsum, as numpy's threaded matrix product would compete with torch's threads.
+            # einsum, as NumPy's threaded matmul would compete with torch's threads.
             bands = np.einsum("tf,mf->tm", magnitudes**2, _mel_filters(self.mel_bins, size, self.sample_rate))
-            features = np.log(
-                bands + 1e-8 * bands.max() + 1e-30
-            )  # a floor relative to the peak ignores volume
+            # A floor relative to the peak ignores the volume.
+            features = np.log(bands + 1e-8 * bands.max() + 1e-30)
         else:
             features = np.log1p(magnitudes)
         return ((features - features.mean()) / (features.std() + 1e-8)).T[None].astype(np.float32)
+
+
+@dataclass(frozen=True)
+class AudioSource(MediaSource):
+    data_type = "audio"
+    kinds = "WAV, FLAC, Ogg and MP3 recordings"
+    Options = AudioOptions
+
+    options: AudioOptions
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return 1, self.options.mel_bins or self.options.frame // 2 + 1
+
+    def measure(self, file: str | IO[bytes], name: str) -> tuple[int, int]:
+        with _opened(file, name) as sound:
+            samples = round(sound.frames * self.options.sample_rate / sound.samplerate)
+        return self.shape[1], samples // self.options.hop + 1
+
+    def decode(self, file: str | IO[bytes], name: str) -> np.ndarray:
+        require_extra("soxr", "audio")
+        import soxr
+
+        with _opened(file, name) as sound:
+            sizes = _SHORT_DATA.search(sound.extra_info)
+            if sizes and int(sizes[2]) + 1 < int(sizes[1]) < _STREAMED:
+                raise BadLine(f"{name} is cut short: it has {sizes[2]} of its {sizes[1]} bytes of sound.")
+            samples, rate = sound.read(dtype="float32", always_2d=True).mean(axis=1), sound.samplerate
+        if not len(samples) or not np.isfinite(samples).all():
+            raise BadLine(f"{name} holds no usable samples.")
+        wanted = self.options.sample_rate
+        return self.options.spectrogram(samples if rate == wanted else soxr.resample(samples, rate, wanted))
+
+
+def _opened(file: str | IO[bytes], name: str) -> Any:
+    """With only its header read."""
+    require_extra("soundfile", "audio")
+    import soundfile
+
+    sound = soundfile.SoundFile(file)
+    if sound.frames > MAX_SECONDS * sound.samplerate:
+        sound.close()
+        raise BadLine(f"{name} is longer than {MAX_SECONDS} seconds.")
+    return sound
 
 
 @lru_cache

@@ -32,7 +32,7 @@ class Affix(Transform):
         raise NotImplementedError
 
     def taken_from(self, tokens: list[str]) -> tuple[Self, list[str]]:
-        """A line that bears a known affix keeps that one, and gets no second."""
+        """If the line already has one of the known affixes, that one is used in place of `text`."""
         found, rest = self.parted(tokens) if self.known else ([], tokens)
         return (replace(self, text=" ".join(found)) if found else self), rest
 
@@ -55,6 +55,10 @@ class Prefix(Affix):
 
     def apply(self, tokens: list[str], noise: Noise | None) -> list[str]:
         return [*self.text.split(), *tokens]
+
+    def first_tokens(self) -> list[str]:
+        """Of the prefixes that a line may bring along."""
+        return [own[0] for own in self._candidates()] if self.known else []
 
     def parted(self, tokens: list[str]) -> tuple[list[str], list[str]]:
         found = next((own for own in self._candidates() if tokens[: len(own)] == own), [])

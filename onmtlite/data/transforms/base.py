@@ -30,13 +30,17 @@ class Transform:
     class Options(options.Options):
         """Transforms."""
 
-    splits_words: ClassVar[bool] = False  # each piece then gets its word's features
+    splits_words: ClassVar[bool] = False  # each subword then gets its word's features
     keeps_positions: ClassVar[bool] = False  # so that alignments still hold
 
     @classmethod
     def build(cls, options: Any, side: str) -> Self | None:
         """For "src" or "tgt"; none if it leaves that side alone."""
         return cls()
+
+    def words_of(self, text: str) -> list[str]:
+        """The words that it takes, if it is the first to split them. Joined by spaces, they are its text."""
+        return text.split()
 
     def apply(self, tokens: list[str], noise: Noise | None) -> list[str]:
         raise NotImplementedError
@@ -57,7 +61,7 @@ class Transform:
         """Seed a library's own generator. It is called on the thread that then calls `apply`."""
 
     def has_split(self, line: str) -> bool:
-        """Whether the line bears the marks of its pieces."""
+        """Whether the line bears the marks of its subwords."""
         return False
 
     @property

@@ -7,7 +7,8 @@ from itertools import islice, takewhile
 from pydantic import Field
 
 from onmtlite.data.aligned import TextFile
-from onmtlite.data.lexicon import Lexicon, Side
+from onmtlite.data.lexicon import Lexicon
+from onmtlite.data.media import refuse_media_file
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.transforms.affixes import Affix
 from onmtlite.data.transforms.base import Transform
@@ -45,8 +46,12 @@ def is_split_already(text: TextFile, tokenizer: Tokenizer) -> bool:
 
 def for_translating(lexicon: Lexicon, config: Config, source: TextFile | None) -> Lexicon:
     """`source` is the file to be translated, if there is one."""
-    options = config.read(GivenTransformOptions)
-    sides = {name: side for name in ("src", "tgt") if isinstance(side := getattr(lexicon, name), Side)}
+    if source:
+        refuse_media_file(source.path, lexicon.data_type)
+    if lexicon.is_pretrained:
+        lexicon.require_languages()
+        return lexicon
+    options, sides = config.read(GivenTransformOptions), lexicon.sides
     tokenizers = {name: _merged(side.tokenizer, name, options, config) for name, side in sides.items()}
     is_split = options.tokenized
     if (
@@ -60,8 +65,9 @@ def for_translating(lexicon: Lexicon, config: Config, source: TextFile | None) -
         )
     if is_split:
         tokenizers = {name: _after_splitting(own) for name, own in tokenizers.items()}
-    changed = {name: replace(side, tokenizer=tokenizers[name]) for name, side in sides.items()}
-    return Lexicon(changed.get("src", lexicon.src), changed["tgt"])
+    return lexicon.with_sides(
+        {name: replace(side, tokenizer=tokenizers[name]) for name, side in sides.items()}
+    )
 
 
 def _after_splitting(tokenizer: Tokenizer) -> Tokenizer:

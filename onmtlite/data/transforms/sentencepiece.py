@@ -1,7 +1,6 @@
 """SentencePiece, with sampling."""
 
 import unicodedata
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
@@ -9,7 +8,14 @@ from typing import Self
 from sentencepiece import SentencePieceProcessor
 
 from onmtlite.data.piece_sampling import PieceSampler
-from onmtlite.data.subword import WORD_MARK, parse_model, read_subword_model
+from onmtlite.data.subword import (
+    OTHER_SPACES,
+    WORD_MARK,
+    parse_model,
+    read_subword_model,
+    restricted,
+    split_keeping,
+)
 from onmtlite.data.transforms.base import Noise, Transform
 from onmtlite.data.transforms.subword_options import SubwordOptions
 from onmtlite.registry import transforms
@@ -31,7 +37,7 @@ class SentencePiece(Transform):
     def build(cls, options: Options, side: str) -> Self:
         model = read_subword_model(options.model_path(side))
         if allowed := options.allowed_pieces(side):
-            model = _restricted(model, set(allowed))
+            model = restricted(parse_model(model), set(allowed))
         return cls(model, options.of(side, "subword_nbest"), options.of(side, "subword_alpha"))
 
     @cached_property
@@ -42,6 +48,16 @@ class SentencePiece(Transform):
     def _sampler(self) -> PieceSampler:
         return PieceSampler(self._processor, self.nbest, self.alpha)
 
+    @cached_property
+    def _kept_spaces(self) -> str:
+        """Those that it has as symbols of their own, which alone score 0. Others count as plain spaces."""
+        model = self._processor
+        ids = zip(OTHER_SPACES, map(model.piece_to_id, OTHER_SPACES), strict=True)
+        return "".join(space for space, i in ids if not model.is_unknown(i) and model.get_score(i) == 0)
+
+    def words_of(self, text: str) -> list[str]:
+        return split_keeping(text, self._kept_spaces)
+
     def apply(self, tokens: list[str], noise: Noise | None) -> list[str]:
         text = unicodedata.normalize("NFC", " ".join(tokens))
         if noise is None or self.nbest in (0, 1):
@@ -49,8 +65,8 @@ class SentencePiece(Transform):
         return self._sampler.sample(text, noise.random)
 
     def undo(self, tokens: list[str]) -> list[str]:
-        # A piece copied from the source's model keeps its word mark, and a byte piece may be an LF.
-        return self._processor.decode_pieces(tokens).replace(WORD_MARK, " ").split() if tokens else []
+        # A subword copied from the source's model keeps its word mark, and a byte may be an LF.
+        return self.words_of(self._processor.decode_pieces(tokens).replace(WORD_MARK, " ")) if tokens else []
 
     def for_translation(self) -> Self:
         return type(self)(self.model)
@@ -63,12 +79,3 @@ class SentencePiece(Transform):
         model = self._processor
         ids = (i for i in range(model.get_piece_size()) if not (model.is_control(i) or model.is_unknown(i)))
         return [model.id_to_piece(i) for i in ids]
-
-
-def _restricted(model: bytes, allowed: Collection[str]) -> bytes:
-    """A model that splits every other piece further. Single characters always stay."""
-    proto = parse_model(model)
-    for piece in proto.pieces:
-        if piece.type == piece.NORMAL and len(piece.piece) > 1 and piece.piece not in allowed:
-            piece.type = piece.UNUSED
-    return proto.SerializeToString()

@@ -1,0 +1,147 @@
+"""The three ways in which pretrained models split text: `tokenizers`, SentencePiece, and plain bytes."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import groupby, pairwise
+from typing import Any
+
+from sentencepiece import SentencePieceProcessor
+
+from onmtlite.data.subword import WORD_MARK, parse_model, restricted
+from onmtlite.errors import require_extra
+
+
+class SubwordBackend(ABC):
+    """It deals in tokens; their ids are the vocabulary's business."""
+
+    def __init__(self, model: bytes) -> None:
+        self.model = model
+
+    @abstractmethod
+    def split(self, text: str) -> list[str]:
+        """A run of unknown characters is one token, spelt as in the text."""
+
+    @abstractmethod
+    def join(self, tokens: list[str]) -> str: ...
+
+    def knows(self, token: str) -> bool:
+        """Whether it is a subword of the model, which the vocabulary may still lack."""
+        return False
+
+    def needed_for(self, tokens: Collection[str]) -> set[str]:
+        """The tokens, and all that splitting passes through on its way to them."""
+        return set(tokens)
+
+    def fitted(self, tokens: Sequence[str]) -> bytes:
+        """The model for a vocabulary that has gained characters or lost subwords."""
+        return self.model
+
+
+class TokenizersBackend(SubwordBackend):
+    """Its model is a tokenizer.json whose ids are the vocabulary's."""
+
+    def __init__(self, model: bytes) -> None:
+        require_extra("tokenizers", "pretrained")
+        from tokenizers import Tokenizer
+
+        super().__init__(model)
+        self._library = Tokenizer.from_buffer(model)
+        self._library.encode_special_tokens = True
+        self._unknown = getattr(self._library.model, "unk_token", None)  # only BPE loses the spelling
+
+    def split(self, text: str) -> list[str]:
+        tokens = self._library.encode(text, add_special_tokens=False).tokens
+        if self._unknown is None or self._unknown not in tokens:
+            return tokens
+        normalizer = self._library.normalizer
+        text = (normalizer.normalize_str(text) if normalizer else text).replace(" ", WORD_MARK)
+        runs = ("".join(run) for is_known, run in groupby(text, self.knows) if not is_known)
+        return [next(runs, token) if token == self._unknown else token for token in tokens]
+
+    def join(self, tokens: list[str]) -> str:
+        decoder = self._library.decoder
+        return decoder.decode(tokens) if decoder else " ".join(tokens)
+
+    def knows(self, token: str) -> bool:
+        return self._library.token_to_id(token) is not None
+
+    def needed_for(self, tokens: Collection[str]) -> set[str]:
+        ranks = {pair: rank for rank, pair in enumerate(_merges(json.loads(self.model)["model"]))}
+        return {*tokens, *(part for token in tokens for part in _merged_on_the_way(token, ranks))}
+
+    def fitted(self, tokens: Sequence[str]) -> bytes:
+        return indexed(json.loads(self.model), tokens)
+
+
+class SentencePieceBackend(SubwordBackend):
+    def __init__(self, model: bytes) -> None:
+        super().__init__(model)
+        self._library = SentencePieceProcessor(model_proto=model)
+
+    def split(self, text: str) -> list[str]:
+        return self._library.encode(text, out_type=str)
+
+    def join(self, tokens: list[str]) -> str:
+        # A subword of the other side's model keeps its word mark.
+        return self._library.decode_pieces(tokens).replace(WORD_MARK, " ").strip()
+
+    def knows(self, token: str) -> bool:
+        return not self._library.is_unknown(self._library.piece_to_id(token))
+
+    def fitted(self, tokens: Sequence[str]) -> bytes:
+        proto, kept = parse_model(self.model), set(tokens)
+        lowest = min(piece.score for piece in proto.pieces)
+        for character in (token for token in tokens if len(token) == 1 and not self.knows(token)):
+            proto.pieces.add(piece=character, score=lowest)
+        return restricted(proto, kept)
+
+
+class ByteBackend(SubwordBackend):
+    """Each byte of UTF-8 is a token, spelt as the character of that number."""
+
+    def split(self, text: str) -> list[str]:
+        return list(text.encode().decode("latin-1"))
+
+    def join(self, tokens: list[str]) -> str:
+        return "".join(tokens).encode("latin-1", "ignore").decode(errors="ignore")
+
+
+BACKENDS: dict[str, type[SubwordBackend]] = {
+    "tokenizers": TokenizersBackend,
+    "sentencepiece": SentencePieceBackend,
+    "bytes": ByteBackend,
+}
+
+
+def indexed(definition: Mapping[str, Any], tokens: Sequence[str]) -> bytes:
+    """A tokenizer.json with exactly these tokens in this order.
+
+    New ones go into the model itself, as an "added token" would be followed by a space in outputs.
+    """
+    model, ids = dict(definition["model"]), {token: index for index, token in enumerate(tokens)}
+    if model["type"] == "Unigram":
+        scores = dict(model["vocab"])
+        lowest = min(scores.values())
+        if model["unk_id"] is not None:
+            model["unk_id"] = ids[model["vocab"][model["unk_id"]][0]]
+        model["vocab"] = [[token, scores.get(token, lowest)] for token in tokens]
+    else:
+        model["vocab"] = ids
+    if model["type"] == "BPE":
+        model["merges"] = [[a, b] for a, b in _merges(model) if a in ids and b in ids and a + b in ids]
+    added = [own | {"id": ids[own["content"]]} for own in definition["added_tokens"] if own["content"] in ids]
+    return json.dumps({**definition, "model": model, "added_tokens": added}, ensure_ascii=False).encode()
+
+
+def _merges(model: Mapping[str, Any]) -> Iterable[tuple[str, str]]:
+    pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model.get("merges", ()))
+    return ((left, right) for left, right in pairs)
+
+
+def _merged_on_the_way(token: str, ranks: Mapping[tuple[str, str], int]) -> Iterable[str]:
+    parts = list(token)
+    while merges := [(ranks[pair], place) for place, pair in enumerate(pairwise(parts)) if pair in ranks]:
+        place = min(merges)[1]
+        parts[place] += parts.pop(place + 1)
+        yield parts[place]
