@@ -9,7 +9,8 @@ from functools import partial
 from itertools import takewhile
 
 from onmtlite.data.lexicon import Lexicon, Side
-from onmtlite.data.transforms.pretrained import PretrainedSubwords
+from onmtlite.data.transforms.pretrained import TYPED_TAG, PretrainedSubwords
+from onmtlite.errors import UserError
 from onmtlite.vocab import SPECIALS, PretrainedVocab, Vocab, filler, is_filler
 
 logger = logging.getLogger(__name__)
@@ -27,6 +28,8 @@ def refit_lexicon(pretrained: Lexicon, seen: Mapping[str, Iterable[str]], trims:
 
     Its tokenizers change too, so the data is to be encoded with the result's. A second time changes nothing.
     """
+    if trims and not pretrained.shares_vocab:
+        raise UserError("-trim_vocab needs a model with one vocabulary for both sides.")
     return _adapted(pretrained, seen, partial(_refitted, trims=trims))
 
 
@@ -37,7 +40,9 @@ def row_sources(old: Side, new: Side) -> list[tuple[int, ...]]:
     """
     rows = {token: row for row, token in enumerate(old.vocab.tokens)}
     step = new.tokenizer.pretrained
-    relatives = _Relatives(rows, step.tags) if step else None
+    relatives = (
+        _Relatives(rows, step.tags or list(filter(TYPED_TAG.fullmatch, new.vocab.tokens))) if step else None
+    )
     return [
         (rows[token],) if token in rows else relatives.of(token) if relatives else ()
         for token in new.vocab.tokens
@@ -86,7 +91,11 @@ def _refitted(sides: Sequence[Side], seen: Sequence[str], trims: bool) -> list[S
         needed = {*tags, *reserved, *vocab.decode(vocab.specials.never_output)}
         needed.update(*(step.backend.needed_for(set(seen)) for step in steps))
         tokens = [token for token in tokens if len(token) == 1 or token in needed]
-    tokens = _inserted(tokens, sorted(set(new)), reserved, steps[0])
+    # Other programs expect Marian's pad to be last, and M2M100's languages to follow all subwords. Two
+    # vocabularies share one pad id, though, which must then stay where it is.
+    keeps_last = steps[0].backend_name == "sentencepiece" and len(sides) > 1
+    place = len(tokens) - (_count_last(tokens, reserved) if keeps_last else 0)
+    tokens = [*tokens[:place], *sorted({*new} - reserved), *tokens[place:], *sorted({*new} & reserved)]
     # New tokens take the rows that had none, so that the embedding often keeps its shape.
     fillers = [] if trims else [filler(row) for row in range(len(tokens), len(vocab))]
     refitted = vocab.rearranged([*tokens, *fillers], reserved)
@@ -102,14 +111,7 @@ def _refitted(sides: Sequence[Side], seen: Sequence[str], trims: bool) -> list[S
 def _with_typed_tags(step: PretrainedSubwords, seen: Iterable[str]) -> PretrainedSubwords:
     if not step.reads_typed_tags:
         return step
-    return step.with_languages(token for token in seen if token.startswith(">>") and token.endswith("<<"))
-
-
-def _inserted(tokens: list[str], new: list[str], reserved: set[str], step: PretrainedSubwords) -> list[str]:
-    """Other programs expect Marian's pad to be last, and M2M100's languages to follow all subwords."""
-    place = len(tokens) - (_count_last(tokens, reserved) if step.backend_name == "sentencepiece" else 0)
-    words, special = ([token for token in new if (token in reserved) == wanted] for wanted in (False, True))
-    return [*tokens[:place], *words, *tokens[place:], *special]
+    return step.with_languages(filter(TYPED_TAG.fullmatch, seen))
 
 
 def _count_last(tokens: Sequence[str], among: Iterable[str]) -> int:

@@ -58,7 +58,7 @@ class Side(Modality):
         return self.tokenizer.encode(self.normalized(line))
 
     def normalized(self, text: str) -> str:
-        """With accents composed or not, as they are in the vocabulary. A pretrained model has its own rules."""
+        """With accents composed or not, as in the vocabulary. A pretrained model has its own rules."""
         return text if self.tokenizer.is_pretrained else unicodedata.normalize(self._unicode_form, text)
 
     def words(self, tokens: Sequence[str]) -> Sequence[str]:
@@ -181,10 +181,10 @@ class Lexicon:
     @property
     def prompt(self) -> dict[str, str]:
         """A pretrained model's -src_prefix, -src_lang and -tgt_lang, where they are set."""
-        prefixes = {"src_prefix": step.prefix for step in self._pretrained_steps if step.prefix}
-        return prefixes | {
-            own.language_option: own.language for own in self._pretrained_steps if own.language
-        }
+        steps = self._pretrained_steps
+        values = {step.language_option: step.language for step in steps}
+        values["src_prefix"] = "".join(step.prefix for step in steps)
+        return {name: value for name, value in values.items() if value}
 
     def example(
         self,

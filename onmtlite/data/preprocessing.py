@@ -31,6 +31,7 @@ from onmtlite.errors import UserError
 from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.io.container import Header
 from onmtlite.io.files import is_stream
+from onmtlite.io.hub import is_pretrained
 from onmtlite.io.locks import locked
 from onmtlite.io.storage import is_file, local_only, redacted, version_of
 from onmtlite.options import Config, Options
@@ -152,7 +153,7 @@ def _recipe(corpora: Corpora, config: Config, more: Header) -> Header | None:
     options = {name: value for name, value in config.given.items() if name in names}
     paths, others = (
         [text.path for text in corpora.texts],
-        [options[n] for n in _INPUT_FILES if options.get(n)],
+        [options[n] for n in _INPUT_FILES if options.get(n) and not is_pretrained(options[n])],
     )
     if any(map(is_stream, paths + others)):
         return None

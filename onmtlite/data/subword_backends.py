@@ -9,7 +9,7 @@ from typing import Any
 from sentencepiece import SentencePieceProcessor
 
 from onmtlite.data.subword import WORD_MARK, parse_model, restricted
-from onmtlite.errors import require_extra
+from onmtlite.errors import UserError, require_extra
 
 
 class SubwordBackend(ABC):
@@ -46,7 +46,10 @@ class TokenizersBackend(SubwordBackend):
         from tokenizers import Tokenizer
 
         super().__init__(model)
-        self._library = Tokenizer.from_buffer(model)
+        try:
+            self._library = Tokenizer.from_buffer(model)
+        except ValueError as error:
+            raise UserError(f"The model's tokenizer is damaged: {error}.") from None
         self._library.encode_special_tokens = True
         self._unknown = getattr(self._library.model, "unk_token", None)  # only BPE loses the spelling
 
@@ -112,6 +115,18 @@ BACKENDS: dict[str, type[SubwordBackend]] = {
     "sentencepiece": SentencePieceBackend,
     "bytes": ByteBackend,
 }
+
+
+def definition_of(
+    model: Mapping[str, Any],
+    normalizers: Sequence[Mapping[str, Any]],
+    pre_tokenizer: Mapping[str, Any],
+    decoder: Mapping[str, Any],
+) -> dict[str, Any]:
+    """The content of a tokenizer.json."""
+    normalizer = {"type": "Sequence", "normalizers": normalizers} if normalizers else None
+    parts = {"normalizer": normalizer, "pre_tokenizer": pre_tokenizer, "decoder": decoder, "model": model}
+    return {"version": "1.0", "added_tokens": [], "post_processor": None, **parts}
 
 
 def indexed(definition: Mapping[str, Any], tokens: Sequence[str]) -> bytes:

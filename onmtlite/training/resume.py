@@ -127,7 +127,7 @@ class Resume:
         return bool(unmet) and all(unmet)
 
     def load_weights(self, model: nn.Module, prefix: str) -> None:
-        self.checkpoint.load_weights(model, prefix, has_grown=self._options.update_vocab)
+        self.checkpoint.load_weights(model, prefix, has_grown=True)  # by new words or tags
 
     def has_finished(self, plan: Plan) -> bool:
         """Whether a restarted command has nothing left to do. For a named checkpoint, that is an error."""

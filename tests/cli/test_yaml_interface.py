@@ -232,7 +232,11 @@ def test_fine_tuning_keeps_the_checkpoints_subwords_and_may_extend_its_vocabular
     run("build_vocab -config c.yaml -overwrite")
     log = run("train -config c.yaml -train_from run/m_step_2.pt -train_steps 3 -update_vocab -save_model new")
     assert "0.0% of the src tokens are unknown" in log
-    assert Checkpoint.open("new_step_3.pt").lexicon.tgt.vocab.words == [*old.lexicon.tgt.vocab.words, "zz"]
+    assert Checkpoint.open("new_step_3.pt").lexicon.tgt.vocab.words == [
+        *old.lexicon.tgt.vocab.words,
+        "zz",
+        "z",
+    ]
     run(f"{LEARN} -overwrite")
     assert "other subwords" in refused("train -config c.yaml -train_from run/m_step_2.pt -save_model other")
 

@@ -156,7 +156,7 @@ def test_noise_changes_k_tokens_with_the_stated_probability(name, new):
         ("onmt_tokenize", {"src_onmttok_kwargs": "{'mode': 'wild'}"}, "pyonmttok refuses"),
         ("onmt_tokenize", {"src_onmttok_kwargs": "{'joiner_anotate': True}"}, "pyonmttok refuses"),
         ("onmt_tokenize", {"src_onmttok_kwargs": "{'sp_model_path': 'pieces'}"}, "cannot take sp_model_path"),
-        ("onmt_tokenize", {"src_onmttok_kwargs": "{mode: !!python/name:os.getcwd ''}"}, "must be plain"),
+        ("onmt_tokenize", {"src_onmttok_kwargs": "{mode: !!python/name:os.getcwd ''}"}, "YAML tag"),
         ("bart", {}, "not supported"),
     ],
 )

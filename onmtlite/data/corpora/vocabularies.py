@@ -14,12 +14,14 @@ from onmtlite.data.corpora.tokenizers import lasting_tokenizer, with_new_tokeniz
 from onmtlite.data.features import count_fields
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.media import source_of
+from onmtlite.data.pretrained_tokenizers import load_lexicon
 from onmtlite.data.shards import SIDES
 from onmtlite.data.transforms.pretrained import AdaptOptions
 from onmtlite.data.word_lists import read_word_list
 from onmtlite.errors import UserError
 from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.io.files import is_stream
+from onmtlite.io.hub import is_pretrained
 from onmtlite.io.storage import is_file
 from onmtlite.options import Config, Options
 from onmtlite.options.config_file import read_mapping
@@ -34,7 +36,7 @@ class GivenVocabOptions(Options):
     src_vocab: str | None = Field(
         None,
         description="Source tokens, one a line, best first, as build_vocab writes them. Or a checkpoint, its "
-        "prefix or a `.vocab.pt` file, which settles the vocabulary and tokenisation of both sides.",
+        "prefix, a `.vocab.pt` file or a pretrained model, which settles the tokens of both sides.",
     )
     tgt_vocab: str | None = Field(None, description="Target tokens, one a line, best first.")
 
@@ -85,6 +87,8 @@ def stored_lexicon(config: Config) -> Lexicon | None:
     """The one that -src_vocab names, unless that is a list of tokens."""
     given = config.values()
     src, tgt = given.get("src_vocab"), given.get("tgt_vocab")
+    if src and is_pretrained(src) and config.read(GivenVocabOptions).tgt_vocab in (None, src):
+        return load_lexicon(src).located(config)
     paths = [name if is_stream(name) else find_checkpoint(name) for name in dict.fromkeys([src, tgt]) if name]
     if not (stored := next((path for path in paths if path.endswith(".pt")), None)):
         return None

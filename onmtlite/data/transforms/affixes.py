@@ -7,8 +7,19 @@ from pydantic import Field
 
 from onmtlite.data.transforms.base import Noise, Transform
 from onmtlite.errors import UserError
+from onmtlite.options import Options
 from onmtlite.registry import transforms
 from onmtlite.vocab import SPECIALS
+
+
+class SourcePrefixOptions(Options):
+    """Transforms: prefix and suffix."""
+
+    src_prefix: str = Field(
+        "",
+        description="Text before each source, where a corpus names none: a pretrained model's task, or with "
+        "the transform prefix a tag.",
+    )
 
 
 @dataclass(frozen=True)
@@ -47,10 +58,9 @@ class Affix(Transform):
 
 @transforms.register("prefix")
 class Prefix(Affix):
-    class Options(Transform.Options):
+    class Options(SourcePrefixOptions, Transform.Options):
         """Transforms: prefix and suffix."""
 
-        src_prefix: str = Field("", description="Tokens before each source, where a corpus names none.")
         tgt_prefix: str = Field("", description="Before each target. Outputs are made to start with them.")
 
     def apply(self, tokens: list[str], noise: Noise | None) -> list[str]:

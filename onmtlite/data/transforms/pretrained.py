@@ -14,6 +14,7 @@ from typing import Self
 from pydantic import Field
 
 from onmtlite.data.subword_backends import BACKENDS, SubwordBackend
+from onmtlite.data.transforms.affixes import SourcePrefixOptions
 from onmtlite.data.transforms.base import Noise, Transform
 from onmtlite.errors import UserError
 from onmtlite.io.container import Header
@@ -21,15 +22,14 @@ from onmtlite.options import Options
 
 LANGUAGE = "{language}"  # stands for the language's tag among the tokens around a text
 MARIAN_TAG = ">>{}<<"
+TYPED_TAG = re.compile(">>.*?<<")
 
-_TYPED_TAG = re.compile(">>.*?<<")
 _LINE_BREAKS = str.maketrans("\r\n", "  ")
 
 
-class PromptOptions(Options):
+class PromptOptions(SourcePrefixOptions):
     """Pretrained models. A fine-tuned checkpoint remembers these."""
 
-    src_prefix: str = Field("", description="Text before each source, such as T5's task.")
     src_lang: str | None = Field(None, description="The source's language, for a multilingual model.")
     tgt_lang: str | None = Field(None, description="The language to write.")
 
@@ -100,9 +100,8 @@ class PretrainedSubwords(Transform):
 
     def require_language(self) -> None:
         if not self.language and LANGUAGE in (*self.before, *self.after):
-            raise UserError(
-                f"This model is multilingual; give -{self.language_option}, one of {', '.join(self.languages)}."
-            )
+            known = ", ".join(self.languages)
+            raise UserError(f"This model is multilingual; give -{self.language_option}, one of {known}.")
 
     def words_of(self, text: str) -> list[str]:
         return [text] if text.strip() else []
@@ -112,7 +111,7 @@ class PretrainedSubwords(Transform):
         if not tokens:
             return before.copy() if self.forces_start else []
         text = " ".join(tokens)
-        if self.reads_typed_tags and (typed := _TYPED_TAG.match(text)):
+        if self.reads_typed_tags and (typed := TYPED_TAG.match(text)):
             before, text = [typed[0]], text[typed.end() :]
         if self.prefix:
             text = f"{self.prefix.removesuffix(' ')} {text}"
