@@ -51,7 +51,7 @@ def train(
     if path is None and (storage or fixed_model_name or persist_nlu_training_data):
         raise UserError("storage, fixed_model_name and persist_nlu_training_data need a path to save to.")
     trainer = Trainer(nlu_config, False, model_to_finetune, finetuning_epoch_fraction)
-    data = gather(data, training_data_endpoint, domain, encoding)
+    data = gather(data, training_data_endpoint, domain, encoding, trainer.config.language)
     if path is None:
         return trainer, trainer.train(data, **context), None
     upload = _prepare_saving(path, fixed_model_name, storage)
@@ -80,7 +80,7 @@ def train_project(
 ) -> TrainingResult:
     """Train unless the model in `output`, the named one or else the newest, came from the same inputs."""
     trainer = Trainer(config, False, model_to_finetune, finetuning_epoch_fraction)
-    data = gather(training_files, training_data_endpoint, domain, encoding)
+    data = gather(training_files, training_data_endpoint, domain, encoding, trainer.config.language)
     current = None if force_training else current_model(output, fixed_model_name)
     code = FORCED if force_training else NEEDS_TRAINING
     if current:
@@ -116,7 +116,11 @@ def _prepare_saving(folder: PathLike, fixed_name: str | None, storage: str | Non
 
 
 def gather(
-    data: DataLike | None, endpoint: EndpointLike | None, domain: PathLike | None, encoding: str
+    data: DataLike | None,
+    endpoint: EndpointLike | None,
+    domain: PathLike | None,
+    encoding: str,
+    language: str,
 ) -> TrainingData:
     if endpoint:
         from onmtlite.nlu.formats.endpoint import fetch_data  # urllib is slow to import
@@ -125,7 +129,7 @@ def gather(
     if data is None:
         raise UserError("Give training data, or an endpoint that has it.")
     if not isinstance(data, TrainingData):
-        data = load_data(data, encoding)
+        data = load_data(data, encoding, language=language)
     if domain:
         data = load_domain(domain).added_to(data)
     for example in data.training_examples:

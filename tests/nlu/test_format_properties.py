@@ -14,11 +14,13 @@ from onmtlite.nlu import load_config
 from onmtlite.nlu.formats import annotations, json_tree
 from onmtlite.nlu.formats.collector import Collector
 from onmtlite.nlu.formats.reading import READERS
-from onmtlite.nlu.formats.writing import render
+from onmtlite.nlu.formats.text import decode
+from onmtlite.nlu.formats.writing import SUFFIXES, render
 from onmtlite.nlu.interpreter import read_payload
 from onmtlite.nlu.message import Message
 from tests.nlu.assistant import FAQ, contents
 from tests.nlu.test_formats import JSON, MARKDOWN, YAML
+from tests.nlu.test_tables_and_exports import CSV, LUIS
 
 ANY_TEXT = st.text("a1.e北😀[](){}<!->#:'\"\\ \t\r\n\0\x1c\x7f\x85\xa0\u2028\ufeff\uffff", max_size=8)
 UNMARKED = st.text("ab 北😀-#:'\"\\|*{}()", max_size=6)
@@ -55,8 +57,14 @@ def training_data(draw, plain):
 
 
 def read(format, text):
-    READERS[format](text, "file", collector := Collector(strict=True, opens_files=False, quiet=True))
+    collector = Collector(strict=True, opens_files=False, quiet=True)
+    READERS[format](decode([text.encode()], "file"), "file", collector)
     return collector.data()
+
+
+def assert_reads_back(data, format, text):
+    held = slice(2 if format == "csv" else None)  # the examples, and the values that they give
+    assert contents(read(format, text))[held] == contents(data)[held]
 
 
 @given(annotated())
@@ -64,13 +72,13 @@ def test_annotations_read_back(example):
     assert annotations.parse(annotations.write(*example)) == example
 
 
-@pytest.mark.parametrize("format", READERS)
+@pytest.mark.parametrize("format", SUFFIXES)
 @given(data=training_data(UNMARKED))
 def test_data_reads_back(format, data):
-    assert contents(read(format, render(data, format))) == contents(data)
+    assert_reads_back(data, format, render(data, format))
 
 
-@pytest.mark.parametrize("format", READERS)
+@pytest.mark.parametrize("format", SUFFIXES)
 @given(data=training_data(ANY_TEXT))
 def test_any_text_reads_back_or_is_refused(format, data):
     try:
@@ -78,7 +86,7 @@ def test_any_text_reads_back_or_is_refused(format, data):
     except UserError as error:
         assert format != "json" and "JSON can hold it" in str(error)
     else:
-        assert contents(read(format, text)) == contents(data)
+        assert_reads_back(data, format, text)
 
 
 @given(VALUES)
@@ -103,7 +111,7 @@ def test_any_line_parses_to_spans_inside_its_text_or_is_refused(line):
 
 
 @pytest.mark.parametrize(
-    ("format", "text"), [("yaml", YAML), ("yaml", FAQ), ("md", MARKDOWN), ("json", JSON)]
+    ("format", "text"), [("yaml", YAML), ("yaml", FAQ), ("md", MARKDOWN), ("json", JSON), ("csv", CSV)]
 )
 @given(
     st.lists(
@@ -134,7 +142,9 @@ def with_one_part_replaced(value, path, new):
     return value
 
 
-@pytest.mark.parametrize(("format", "text"), [("yaml", YAML), ("yaml", FAQ), ("json", JSON)])
+@pytest.mark.parametrize(
+    ("format", "text"), [("yaml", YAML), ("yaml", FAQ), ("json", JSON), ("export", json.dumps(LUIS))]
+)
 @given(st.lists(st.integers(0, 5), min_size=2, max_size=6), VALUES)
 def test_values_of_the_wrong_kind_are_read_or_refused(format, text, path, value):
     document = json.dumps(with_one_part_replaced(yaml.safe_load(text), path, value), ensure_ascii=False)

@@ -224,13 +224,13 @@ def test_folded_examples_are_read_as_yaml_folds_them():
 
 def test_files_in_the_data_folder_that_nothing_reads_are_named():
     write("data/nlu.md", "## intent:a\n- x\n## lookup:city\ncities.txt\n")
-    for name in ("cities.txt", "more.csv", "deep/old.xlsx", ".DS_Store"):
+    for name in ("cities.txt", "more.txt", "deep/old.xls", ".DS_Store", "~$open.xlsx"):
         write(f"data/{name}", "Oslo\n")
     Path("data/linked").symlink_to(Path(write("elsewhere/nlu.yml", DATA)).resolve().parent)
     with warnings_logged() as warnings:
         load_data("data")
-    unread = "data/deep/old.xlsx, data/linked, data/more.csv"
-    assert warnings == [f"data: only YAML, JSON and Markdown files are read, so not {unread}."]
+    unread = "data/deep/old.xls, data/linked, data/more.txt"
+    assert warnings == [f"data: these are of no format that is read: {unread}."]
 
 
 def test_another_encoding_is_refused_at_its_line():

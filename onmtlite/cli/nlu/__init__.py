@@ -24,7 +24,7 @@ _COMMANDS = {
     "parse": "Parse a text or a file, into one line of JSON for each line.",
     "split": "Split data into a training file and a test file.",
     "validate": "Check data against itself and the domain.",
-    "convert": "Write data as YAML, JSON or Markdown.",
+    "convert": "Write data as YAML, JSON, Markdown or CSV.",
 }
 _MORE_LOG = ("v", "verbose", "vv", "debug")
 

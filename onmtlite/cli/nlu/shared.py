@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from onmtlite.data.aligned import EncodingOptions
-from onmtlite.nlu import Interpreter
+from onmtlite.nlu import Interpreter, TrainingData, load_data
 from onmtlite.options import Options
 
 logger = logging.getLogger(__name__)
@@ -21,6 +21,15 @@ class DataFlags(EncodingOptions):
     """Data."""
 
     nlu: list[str] = Field(["data"], min_length=1, description="Data files, or folders of them.")
+
+
+class StrictDataFlags(DataFlags):
+    """Data."""
+
+    language: str | None = Field(None, description="Which of a Dialogflow agent's; by default its main one.")
+
+    def data(self) -> TrainingData:
+        return load_data(self.nlu, self.encoding, strict=True, language=self.language)
 
 
 class DomainFlags(Options):

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pydantic import Field
 
-from onmtlite.cli.nlu.shared import DATA_ALIASES, DataFlags
-from onmtlite.nlu import load_data, write_data
+from onmtlite.cli.nlu.shared import DATA_ALIASES, StrictDataFlags
+from onmtlite.nlu import write_data
 from onmtlite.nlu.formats.reading import files_in
 from onmtlite.nlu.splitting import split
 from onmtlite.options.paths import refuse_overwriting
@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 ALIASES = DATA_ALIASES
 
 
-class NluSplitFlags(DataFlags):
+class NluSplitFlags(StrictDataFlags):
     """Splitting."""
 
     training_fraction: float = Field(0.8, gt=0, lt=1, description="Each intent's share for training.")
@@ -29,7 +29,7 @@ OPTIONS = NluSplitFlags
 
 
 def run(flags: NluSplitFlags) -> None:
-    data = load_data(flags.nlu, flags.encoding, strict=True)
+    data = flags.data()
     suffixes = {Path(example.place.rpartition(":")[0]).suffix.lower() for example in data.training_examples}
     suffix = ".json" if suffixes == {".json"} else ".yml"
     paths = [os.path.join(flags.out, name + suffix) for name in ("training_data", "test_data")]

@@ -51,6 +51,9 @@ class NluTestFlags(UnknownKeyOptions, DomainFlags, DataFlags, ModelFlags):
     def compares(self) -> bool:
         return len(self.config) > 1 or os.path.isdir(self.config[0])
 
+    def data(self, language: str) -> TrainingData:
+        return gather(self.nlu, None, self.domain_path(), self.encoding, language)
+
     def idle(self) -> set[str]:
         if self.compares:
             return {*ModelFlags.model_fields, "folds", "successes", "no_errors"}
@@ -68,25 +71,25 @@ def run(flags: NluTestFlags) -> None:
     if not flags.no_plot:
         require_extra("matplotlib", "plot")
     folder = local_only(flags.out, "--out")
-    data = gather(flags.nlu, None, flags.domain_path(), flags.encoding)
     check_writable(str(folder / "results.json"))
     if flags.compares:
-        _compare(flags, data, folder)
+        _compare(flags, folder)
         return
     if flags.cross_validation:
         config = load_config(flags.config[0], flags.unknown_keys)
         evaluation = cross_validate(
-            config, data, flags.folds, flags.random_seed, num_threads=flags.num_threads
+            config, flags.data(config.language), flags.folds, flags.random_seed, num_threads=flags.num_threads
         )
     else:
-        evaluation = evaluate(flags.interpreter(), data)
+        interpreter = flags.interpreter()
+        evaluation = evaluate(interpreter, flags.data(interpreter.pipeline[0].language))
     log_scores(evaluation)
     write_reports(
         evaluation, folder, successes=flags.successes, errors=not flags.no_errors, plot=not flags.no_plot
     )
 
 
-def _compare(flags: NluTestFlags, data: TrainingData, folder: Path) -> None:
+def _compare(flags: NluTestFlags, folder: Path) -> None:
     files = [
         file
         for path in map(Path, flags.config)
@@ -98,6 +101,7 @@ def _compare(flags: NluTestFlags, data: TrainingData, folder: Path) -> None:
     configs = {
         file.stem if have_own_names else str(file): load_config(file, flags.unknown_keys) for file in files
     }
+    data = flags.data(next(iter(configs.values())).language)
     comparison = compare(
         configs, data, flags.runs, flags.percentages, flags.random_seed, num_threads=flags.num_threads
     )

@@ -7,9 +7,9 @@ from logging.handlers import BufferingHandler
 
 from pydantic import Field
 
-from onmtlite.cli.nlu.shared import DATA_ALIASES, DataFlags, DomainFlags
+from onmtlite.cli.nlu.shared import DATA_ALIASES, DomainFlags, StrictDataFlags
 from onmtlite.errors import UserError
-from onmtlite.nlu import Message, TrainingData, load_data
+from onmtlite.nlu import Message, TrainingData
 from onmtlite.nlu.formats.domain import Domain, load_domain
 from onmtlite.nlu.message import FALLBACK_INTENT
 
@@ -19,7 +19,7 @@ ALIASES = {"d": "domain", **DATA_ALIASES}
 _IN_EVERY_DOMAIN = {"restart", "back", "out_of_scope", "session_start", FALLBACK_INTENT}
 
 
-class NluValidateFlags(DomainFlags, DataFlags):
+class NluValidateFlags(DomainFlags, StrictDataFlags):
     """Validation."""
 
     fail_on_warnings: bool = Field(False, description="Exit with 1 after warnings too.")
@@ -45,7 +45,7 @@ def run(flags: NluValidateFlags) -> None:
 
 
 def _errors(flags: NluValidateFlags) -> list[str]:
-    data = load_data(flags.nlu, flags.encoding, strict=True)
+    data = flags.data()
     errors = list(_conflicts(data))
     if path := flags.domain_path():
         domain = load_domain(path)

@@ -32,6 +32,10 @@ def parse(line: str) -> tuple[str, list[Entity]]:
     return "".join(parts) + line[position:], entities
 
 
+def is_annotated(line: str) -> bool:
+    return bool(_SPAN.search(line))
+
+
 def near_miss(text: str) -> str | None:
     """What is left in parsed text of something that was probably meant as an annotation."""
     found = _NEAR_MISS.search(text)

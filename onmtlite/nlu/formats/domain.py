@@ -2,12 +2,11 @@
 
 import os
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from onmtlite.errors import UserError
 from onmtlite.nlu.formats import yaml_format
-from onmtlite.nlu.formats.reading import FORMAT_OF_SUFFIX, PathLike, files_in
+from onmtlite.nlu.formats.reading import PathLike, files_in, suffix_format
 from onmtlite.nlu.formats.text import read_text
 from onmtlite.nlu.training_data import TrainingData
 from onmtlite.options import yaml_nodes
@@ -26,7 +25,7 @@ def load_domain(path: PathLike) -> Domain:
     """From a file, or from the YAML files of a folder."""
     domain, is_domain = Domain(), False
     for file in files_in([os.fspath(path)]):
-        if os.path.isdir(path) and FORMAT_OF_SUFFIX[Path(file).suffix.lower()] != "yaml":
+        if os.path.isdir(path) and suffix_format(file) != "yaml":
             continue
         sections = yaml_nodes.parse(read_text(file), file).keywords("a domain")
         is_domain |= "nlu" not in sections and "pipeline" not in sections

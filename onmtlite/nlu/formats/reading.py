@@ -7,7 +7,7 @@ from pathlib import Path
 
 from onmtlite.data.aligned import EncodingOptions
 from onmtlite.errors import UserError
-from onmtlite.nlu.formats import json_format, markdown_format, yaml_format
+from onmtlite.nlu.formats import exports, json_format, markdown_format, tables, yaml_format
 from onmtlite.nlu.formats.collector import Collector
 from onmtlite.nlu.formats.text import read_text
 from onmtlite.nlu.training_data import TrainingData, listed
@@ -15,32 +15,62 @@ from onmtlite.options import Config
 
 PathLike = str | os.PathLike[str]
 
-FORMAT_OF_SUFFIX = {".yml": "yaml", ".yaml": "yaml", ".json": "json", ".md": "md"}
+FORMAT_OF_SUFFIX = {
+    ".yml": "yaml",
+    ".yaml": "yaml",
+    ".json": "json",
+    ".md": "md",
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".xlsx": "xlsx",
+    ".zip": "zip",
+}
 READERS: dict[str, Callable[[str, str, Collector], None]] = {
     "yaml": yaml_format.read,
     "json": json_format.read,
     "md": markdown_format.read,
+    "csv": tables.read,
+    "export": exports.read,
 }
 _YAML_SECTION = re.compile(r"^[\"']?(nlu|responses|stories|rules)[\"']? *:", re.IGNORECASE | re.MULTILINE)
 _JSON_START = re.compile(r"\s*[{\[]")
 
 
 def load_data(
-    paths: PathLike | Iterable[PathLike], encoding: str = "utf-8", *, strict: bool = False
+    paths: PathLike | Iterable[PathLike],
+    encoding: str = "utf-8",
+    *,
+    strict: bool = False,
+    language: str | None = None,
 ) -> TrainingData:
-    """Merge files, and the YAML, JSON and Markdown files at any depth of folders.
+    """Merge files, and the data files at any depth of folders.
 
     An example with a broken annotation is left out with a warning. With `strict` it is an error.
+    `language` chooses among those of a Dialogflow agent.
     """
     names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     encoding = Config({"encoding": encoding}).read(EncodingOptions).encoding
     collector = Collector(strict=strict, encoding=encoding)
-    for file in (files := list(files_in(names))):
-        read_into(collector, read_text(file, encoding), file)
+    files = list(files_in(names))
+    folders = [
+        own for own in dict.fromkeys(Path(file).parent for file in files) if exports.is_export_folder(own)
+    ]
+    for export in folders:
+        exports.read_folder(export, language, collector)
+    # Tables come last, as one may turn out to be a lookup file.
+    for file in sorted(files, key=lambda file: suffix_format(file) == "csv"):
+        if suffix_format(file) == "xlsx":
+            tables.read_workbook(file, collector)
+        elif suffix_format(file) == "zip":
+            exports.read_zip(file, language, collector)
+        elif suffix_format(file) == "csv" and Path(file).resolve() in collector.lookup_files:
+            continue
+        elif suffix_format(file) != "json" or not any(map(Path(file).is_relative_to, folders)):
+            read_into(collector, read_text(file, encoding), file)
     used = collector.lookup_files | {Path(file).resolve() for file in (*files, *names)}
     for folder in names:
         if unread := [str(file) for file in _visible_in(folder) if file.resolve() not in used]:
-            collector.warn(folder, f"only YAML, JSON and Markdown files are read, so not {listed(unread)}.")
+            collector.warn(folder, f"these are of no format that is read: {listed(unread)}.")
     return not_empty(collector.data(), " or ".join(names))
 
 
@@ -48,15 +78,20 @@ def not_empty(data: TrainingData, source: str) -> TrainingData:
     if data == TrainingData():
         raise UserError(
             f"There is no NLU data in {source}. It is YAML with `nlu:`, Markdown with `## intent:NAME`, "
-            'or JSON with "rasa_nlu_data".'
+            'JSON with "rasa_nlu_data", a table with the columns text and intent, or an export of '
+            "Dialogflow ES, LUIS or Wit."
         )
     return data
+
+
+def suffix_format(path: PathLike) -> str | None:
+    return FORMAT_OF_SUFFIX.get(Path(path).suffix.lower())
 
 
 def files_in(paths: Iterable[str]) -> Iterator[str]:
     for path in paths:
         if os.path.isdir(path):
-            yield from (str(file) for file in _visible_in(path) if file.suffix.lower() in FORMAT_OF_SUFFIX)
+            yield from (str(file) for file in _visible_in(path) if suffix_format(file))
         else:
             yield path
 
@@ -64,7 +99,9 @@ def files_in(paths: Iterable[str]) -> Iterator[str]:
 def _visible_in(folder: str) -> Iterator[Path]:
     """Its files at any depth, and its links to folders, which are not followed."""
     for file in sorted(Path(folder).rglob("*")):
-        is_hidden = any(part.startswith((".", "__pycache__")) for part in file.relative_to(folder).parts)
+        is_hidden = any(
+            part.startswith((".", "~$", "__pycache__")) for part in file.relative_to(folder).parts
+        )
         if not is_hidden and (file.is_file() or file.is_symlink()):
             yield file
 
@@ -76,11 +113,17 @@ def read_into(collector: Collector, text: str, name: str) -> None:
 
 def format_of(text: str, name: str) -> str:
     """The content decides; the suffix only says how to pass over a file that holds no NLU data."""
-    suffix = FORMAT_OF_SUFFIX.get(Path(name).suffix.lower(), "yaml")
+    suffix = suffix_format(name)
+    if _JSON_START.match(text) and exports.is_export_file(text):
+        return "export"
     if suffix == "json" and _JSON_START.match(text):
         return "json"
+    if suffix == "csv":
+        return "csv"
     if _YAML_SECTION.search(text):
         return "yaml"
     if suffix != "md" and json_format.mentions_root(text):
         return "json"
-    return "md" if suffix == "md" or markdown_format.HEADING.search(text) else "yaml"
+    if suffix == "md" or markdown_format.HEADING.search(text):
+        return "md"
+    return "csv" if not suffix and tables.separator_of(text) else "yaml"
