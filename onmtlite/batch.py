@@ -3,10 +3,10 @@
 Shapes: B sequences, S source and T target length, N real tokens, R live hypotheses, D width, V vocabulary.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from onmtlite.vocab import SpecialIds
 __all__ = ["Batch", "Decoded", "Images", "Layout", "Loss", "Memory", "Packed", "Source", "State", "Text"]
 
 Ids = Sequence[int] | np.ndarray
+Derived = TypeVar("Derived")
 
 
 class Layout:
@@ -32,6 +33,18 @@ class Layout:
         self.host_rows, self.host_positions = self.host_mask.nonzero()  # [N], [N]
         self.sequences, self.longest = self.host_mask.shape
         self.tokens = len(self.host_rows)
+        self._derived: dict[Hashable, Any] = {}
+
+    def derived(self, make: Callable[..., Derived], *arguments: Hashable) -> Derived:
+        """`make(self, *arguments)`, worked out only once."""
+        if (make, arguments) not in self._derived:
+            self._derived[make, arguments] = make(self, *arguments)
+        return self._derived[make, arguments]
+
+    def prepare(self) -> None:
+        """Put the tensors below on the device now, and not when each is first used."""
+        for name in ("lengths", "rows", "positions", "mask", "bias", "_slots"):
+            getattr(self, name)
 
     def tensor(self, array: np.ndarray) -> Tensor:
         host = torch.from_numpy(np.ascontiguousarray(array))

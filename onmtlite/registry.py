@@ -45,14 +45,15 @@ class Choice:
 class Registry:
     """The classes of one kind. Each has a nested `Options`, and `flag` chooses among them."""
 
-    def __init__(self, flag: str, home: str) -> None:
+    def __init__(self, flag: str, *homes: str) -> None:
+        """The built-in classes are in `homes`: modules, or packages of them."""
         self.flag = flag
-        self._home = home
+        self._homes = homes
         self._classes: dict[str, Any] = {}
 
     def register(self, name: str) -> Callable[[Component], Component]:
         def add(component: Component) -> Component:
-            if not component.__module__.startswith(self._home):
+            if not component.__module__.startswith(self._homes):
                 self._import_built_ins()  # so that a clash is the plug-in's error
             if self._classes.setdefault(name.lower(), component) is not component:
                 raise UserError(f"Two components are registered as -{self.flag} {name}; rename one.")
@@ -80,15 +81,15 @@ class Registry:
         return [self.get(name).Options for name in self.names()]
 
     def _import_built_ins(self) -> None:
-        home = importlib.import_module(self._home)
-        for module in pkgutil.iter_modules(getattr(home, "__path__", [])):
-            importlib.import_module(f"{self._home}.{module.name}")
+        for home in self._homes:
+            for module in pkgutil.iter_modules(getattr(importlib.import_module(home), "__path__", [])):
+                importlib.import_module(f"{home}.{module.name}")
 
 
 embeddings = Registry("embedder_type", "onmtlite.models.embeddings")
 front_ends = Registry("model_type", "onmtlite.models.front_ends")
-encoders = Registry("encoder_type", "onmtlite.models.encoders")
-decoders = Registry("decoder_type", "onmtlite.models.decoders")
+encoders = Registry("encoder_type", "onmtlite.models.encoders", "onmtlite.models.transformer.stack")
+decoders = Registry("decoder_type", "onmtlite.models.decoders", "onmtlite.models.transformer.stack")
 generators = Registry("generator_function", "onmtlite.models.generators")
 objectives = Registry("objective", "onmtlite.training.objectives")
 optimizers = Registry("optim", "onmtlite.training.optimizers")

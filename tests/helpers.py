@@ -38,6 +38,30 @@ MODERN = {
     "position_encoding": False,
     "scale_embeddings": True,
 }
+T5_LIKE = {
+    "layer_norm": "rms",
+    "head_dim": 5,
+    "attn_scaling": 1.0,
+    "pos_ffn_activation_fn": "gelu-tanh",
+    "gated_ffn": True,
+    "position_encoding": False,
+    "relative_positions_buckets": 4,
+    "relative_positions_max_distance": 5,
+    "generator_bias": False,
+    "output_scale": 0.5,
+}
+BART_LIKE = {
+    "norm_placement": "post",
+    "final_norm": False,
+    "norm_eps": 1e-5,
+    "embedding_norm": True,
+    "embedding_scale": 1.0,
+    "position_encoding_type": "Learned",
+    "position_shift": 2,
+    "n_positions": 300,
+    "add_qkvbias": True,
+    "add_key_bias": False,
+}
 DECODERS = [{"input_feed": False}, *({"decoder_type": name} for name in registry.decoders.names())]
 UNEQUAL = {"hidden_size": -1, "enc_hid_size": 6, "dec_hid_size": 9, "enc_layers": 1, "dec_layers": 3}
 
@@ -76,6 +100,8 @@ ARCHITECTURES = [
     {**TRANSFORMER, "hidden_size": -1, "enc_hid_size": 6, "dec_hid_size": 9, "dec_layers": 1},
     {**TRANSFORMER, "share_embeddings": True, "share_decoder_embeddings": True, "add_qkvbias": True},
     {**TRANSFORMER, **MODERN},
+    {**TRANSFORMER, **T5_LIKE},
+    {**TRANSFORMER, **BART_LIKE},
     {**TRANSFORMER, "max_relative_positions": 2, "position_encoding": False},
     {**TRANSFORMER, "self_attn_type": "average", "aan_useffn": True},
     {"global_attention_function": "sparsemax", "copy_attn": True, "coverage_attn": True},

@@ -9,15 +9,16 @@ from torch import nn
 
 from onmtlite.errors import UserError
 from onmtlite.models.layers.linear import Linear
+from onmtlite.models.lora import LoraOptions, add_adapters
 from onmtlite.models.seq2seq import Seq2Seq
-from onmtlite.options import ADJUSTABLE, Config, Options
+from onmtlite.options import ADJUSTABLE, Config
 from onmtlite.registry import Choice, decoders, embeddings, encoders, front_ends, generators
 from onmtlite.vocab import SpecialIds
 
 logger = logging.getLogger(__name__)
 
 
-class ModelOptions(Options):
+class ModelOptions(LoraOptions):
     """Model."""
 
     model_type: Literal["text", "img", "audio"] = Field(
@@ -30,8 +31,8 @@ class ModelOptions(Options):
     copy_attn: bool = Field(
         False, description="Copy words from the source; short for -generator_function copy."
     )
-    share_embeddings: bool = Field(False, description="One table for both sides; needs -share_vocab data.")
-    share_decoder_embeddings: bool = Field(False, description="Tie the output layer to the target table.")
+    share_embeddings: bool = Field(False, description="One embedding for both sides; needs -share_vocab.")
+    share_decoder_embeddings: bool = Field(False, description="Tie the output layer to the target embedding.")
     lambda_ctc: Annotated[float, ADJUSTABLE] = Field(
         0.0,
         ge=0,
@@ -111,6 +112,8 @@ class ModelSpec:
             _tie(
                 generator.projection, tgt_embeddings.words, "-share_decoder_embeddings", "the decoder's width"
             )
+        if self.options.has_adapters:
+            add_adapters(model, self.options)
         return model
 
     def warn_of_pitfalls(self) -> None:
@@ -134,10 +137,10 @@ class ModelSpec:
             raise UserError("-lambda_ctc reads an image from left to right; give preprocess -image_height.")
 
 
-def _tie(layer: nn.Embedding | nn.Linear, table: nn.Embedding, flag: str, layer_size: str) -> None:
-    if layer.weight.shape != table.weight.shape:
+def _tie(layer: nn.Embedding | nn.Linear, embedding: nn.Embedding, flag: str, layer_size: str) -> None:
+    if layer.weight.shape != embedding.weight.shape:
         raise UserError(
             f"{flag} needs {layer_size} ({layer.weight.shape[1]}) to equal -tgt_word_vec_size "
-            f"({table.weight.shape[1]})."
+            f"({embedding.weight.shape[1]})."
         )
-    layer.weight = table.weight
+    layer.weight = embedding.weight

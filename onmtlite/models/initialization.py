@@ -4,6 +4,7 @@ import torch
 from pydantic import Field
 from torch import nn
 
+from onmtlite.models.layers.linear import LoraAdapter
 from onmtlite.options import Options
 
 
@@ -22,7 +23,7 @@ class InitOptions(Options):
 @torch.no_grad()
 def initialize(model: nn.Module, options: InitOptions) -> None:
     for module in model.modules():
-        if isinstance(module, nn.LayerNorm | nn.RMSNorm | nn.BatchNorm1d):
+        if isinstance(module, nn.LayerNorm | nn.RMSNorm | nn.BatchNorm1d | LoraAdapter):
             continue
         for name, weight in module.named_parameters(recurse=False):
             if not options.param_init_glorot:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from onmtlite.batch import Batch, Decoded, Loss, Memory, Packed, Source, State
+from onmtlite.batch import Batch, Decoded, Loss, Memory, Packed, Source, State, Text
 from onmtlite.models.decoders.base import Decoder
 from onmtlite.models.embeddings.base import Embeddings
 from onmtlite.models.encoders.base import Encoder
@@ -44,7 +44,31 @@ class Seq2Seq(nn.Module):
         self.decoder = decoder
         self.generator = generator
         self.ctc = ctc  # from the memory to target tokens; <blank> is CTC's blank
-        self.specials = specials
+        self.specials = generator.specials = specials
+
+    @property
+    def max_source_length(self) -> int | None:
+        """The most tokens that it can read, if its positions are learned."""
+        return getattr(self.src_embeddings, "max_length", None)
+
+    @property
+    def max_target_length(self) -> int | None:
+        """The same for the decoder's input, which begins with the start token."""
+        return self.tgt_embeddings.max_length
+
+    def prepare(self, batch: Batch, is_half: bool = False) -> Batch:
+        """Put on the device what the layers need of the batch's layouts, so that `forward` copies nothing.
+
+        It reads no weight, so a prefetch thread may call it. `is_half` says that `forward` will run in bf16
+        or fp16. With images and audio the rest waits for `forward`, where the front end makes the layout.
+        """
+        tgt, src = batch.tgt_in.layout, batch.src.layout
+        tgt.prepare()
+        if isinstance(batch.src, Text):
+            src.prepare()
+            self.encoder.prepare(src, is_half)
+            self.decoder.prepare(tgt, src, is_half)
+        return batch
 
     def encode(self, src: Any) -> Memory:
         return self.encoder(self.src_embeddings.embed(src))
@@ -74,6 +98,7 @@ class Seq2Seq(nn.Module):
 
     def step(self, tokens: Tensor, position: int, state: StepState) -> tuple[Tensor, Decoded]:
         """Each row's last token [R] → the log-probabilities of its next, and what they came from."""
+        self.tgt_embeddings.require_length(position + 1)
         x = self.tgt_embeddings(self.readable(tokens), torch.full_like(tokens, position))
         decoded = self.decoder.step(x, state.decoder)
         return self.generator.log_probs(decoded, state.generator), decoded

@@ -95,7 +95,7 @@ class InputOptions(BothSidesOptions):
     )
     src_word_vec_size: int = Field(500, gt=0, le=WIDEST, description="Width of source vectors.")
     tgt_word_vec_size: int = Field(500, gt=0, le=WIDEST, description="Width of target word vectors.")
-    position_encoding: bool = Field(False, description="Add sinusoidal positions; a Transformer needs them.")
+    position_encoding: bool = Field(False, description="Add absolute positions to the embeddings.")
 
     def vector_size(self, side: str) -> int:
         return getattr(self, f"{side}_word_vec_size")

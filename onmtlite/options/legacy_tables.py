@@ -20,6 +20,12 @@ VALUE_ALIASES = {
     ("generator_function", "log_softmax"): "softmax",
     ("decay_method", ""): "none",
     ("self_attn_type", "scaled-dot-flash"): "scaled-dot",
+    ("lora_layers", "linear_query"): "query",
+    ("lora_layers", "linear_keys"): "key",
+    ("lora_layers", "linear_values"): "value",
+    ("lora_layers", "final_linear"): "output",
+    ("lora_layers", "w_1"): "widen",
+    ("lora_layers", "w_2"): "narrow",
     ("optim", "fusedadam"): "adam",
     ("optim", "sparseadam"): "adam",
     **{
@@ -68,7 +74,7 @@ _NO_EFFECT_BY_REASON = {
 NO_EFFECT = {name: reason for reason, names in _NO_EFFECT_BY_REASON.items() for name in names.split()}
 
 LANGUAGE_MODELS = "onmtlite trains encoder-decoder models only"
-_QUANTISED = "LoRA and quantised loading are out of scope"
+_QUANTISED = "quantised training is out of scope"
 _GRAPHS = "graph encoders are out of scope"
 
 # A refused flag is let through when it asks for what happens anyway: `name=value,value`, or off.
@@ -86,18 +92,15 @@ _REFUSED_BY_REASON = {
     "-report_align aligns outputs; to align references, give them with -tgt_file_prefix": "gold_align",
     "feature vocabularies come from the data, or from -src_vocab NAME.vocab.pt": "features_vocabs_prefix",
     "the special tokens are fixed": "decoder_start_token=<s> default_specials=<unk>,<blank>,<s>,</s>",
-    "norms always add 1e-6": "norm_eps=1e-6",
     LANGUAGE_MODELS: """
         model_task=seq2seq lm_prior_model lm_prior_lambda lm_prior_tau=1 lambda_prior_lambda
         lambda_prior_tau=1 zero_out_prompt_loss insert_mask_before_placeholder gpt2_pretok""",
-    _QUANTISED: """
-        lora_layers lora_embedding lora_rank=2 lora_alpha=1 lora_dropout quant_layers quant_type w_bit=4
-        group_size=128""",
+    _QUANTISED: "quant_layers quant_type w_bit=4 group_size=128",
+    "LoRA adapts the projections of -lora_layers, and no embedding": "lora_embedding",
     "use -engine ctranslate2 with -compute_type": "int8 precision=fp32,fp16,",
     "the layers of large language models are out of scope": """
         parallel_mode=data_parallel num_experts num_experts_per_tok=2 multiquery num_kv sliding_window
-        parallel_residual shared_layer_norm rotary_theta=10000
-        rotary_dim relative_positions_buckets use_ckpting""",
+        parallel_residual shared_layer_norm rotary_theta=10000 rotary_dim""",
     _GRAPHS: """
         state_dim=512 n_edge_types=2 n_node=2 n_steps=2 bidir_edges=true bridge_extra_node=true
         src_ggnn_size""",
@@ -113,6 +116,7 @@ _REFUSED_VALUES_BY_REASON = {
         encoder_type=transformer_lm decoder_type=transformer_lm transforms=insert_mask_before_placeholder""",
     _QUANTISED: "optim=adamw8bit,pagedadamw8bit,pagedadamw32bit",
     _GRAPHS: "encoder_type=ggnn",
+    "mha and ffn include their adapters": "use_ckpting=lora",
     "use LSTM or GRU": "rnn_type=sru",
     "sources are text, images or audio": "data_type=vec model_type=vec",
     "copying needs attention": "copy_attn_type=none",

@@ -1,10 +1,13 @@
-"""`-compile`: torch.compile over the pieces that layers offer.
+"""`-compile`: torch.compile over the methods that layers offer.
 
 A layer names methods in `compilable`. All layers of a kind share one compiled graph, in which the number of
 tokens is a variable, so the work of compiling grows neither with the depth nor with the shapes of batches.
 """
 
 import logging
+from collections.abc import Callable
+from functools import cache
+from types import MethodType
 
 import torch
 from pydantic import Field
@@ -31,21 +34,25 @@ def compile_parts(model: nn.Module) -> None:
         return
     _require_compiler(next(model.parameters()).device)
     logger.info("The first steps compile the model, which takes up to a few minutes.")
+    compiled = cache(_compiled_in_training)  # one function for each kind, or callers would compile anew
     for module, name in parts:
-        setattr(module, name, _CompiledInTraining(module, name))
+        setattr(module, name, MethodType(compiled(getattr(type(module), name)), module))
 
 
-class _CompiledInTraining:
-    """Validation and sampling stay as they are, as each would need graphs of its own."""
+def _compiled_in_training(plain: Callable[..., object]) -> Callable[..., object]:
+    """Validation and sampling stay as they are, as each would need graphs of its own.
 
-    def __init__(self, module: nn.Module, name: str) -> None:
-        self._module = module
-        self._plain = getattr(module, name)
-        self._compiled = torch.compile(self._plain, dynamic=True)
+    So does a call with an argument whose `compiles` is false.
+    """
+    compiled = torch.compile(plain, dynamic=True)
 
-    def __call__(self, *arguments: object) -> object:
-        trains = self._module.training and torch.is_grad_enabled() and not torch.compiler.is_compiling()
-        return (self._compiled if trains else self._plain)(*arguments)
+    def method(module: nn.Module, *arguments: object) -> object:
+        if torch.compiler.is_compiling() or not (module.training and torch.is_grad_enabled()):
+            return plain(module, *arguments)
+        is_traceable = all(getattr(argument, "compiles", True) for argument in arguments)
+        return (compiled if is_traceable else plain)(module, *arguments)
+
+    return method
 
 
 def _require_compiler(device: torch.device) -> None:

@@ -39,7 +39,7 @@ def parse(arguments, config=None, command="train"):
         ("-rnn_size 512 -start_decay_step 9", {"hidden_size": 512, "start_decay_steps": 9}),
         ("-optim fusedadam -decay_method ''", {"optim": "adam", "decay_method": "none"}),
         ("-transforms none", {"transforms": []}),
-        ("-max_generator_batches 2 -norm_eps 0.000001 -lora_dropout 0.0", {}),
+        ("-max_generator_batches 2 -rotary_theta 10000.0 -num_experts 0.0", {}),
     ],
 )
 def test_flags(arguments, expected):
@@ -58,7 +58,7 @@ def test_old_keys_give_way_to_new_ones_and_to_their_own_command():
             "bridge: 'true'\ntensorboard: 'false'\ninput_feed: 0",
             {"bridge": True, "tensorboard": False, "input_feed": False},
         ),
-        ("dropout: [0.1]\ngpu_ranks: 0\nlora_rank: 2", {"dropout": 0.1, "gpu_ranks": [0]}),
+        ("dropout: [0.1]\ngpu_ranks: 0\nw_bit: 4", {"dropout": 0.1, "gpu_ranks": [0]}),
         (
             "\ufeffsave_model: 2024\r\n\r\nRNN-size: 8\r\ntrain_from:\r\n",
             {"save_model": "2024", "hidden_size": 8},
@@ -88,7 +88,7 @@ def test_a_flag_beats_the_file_under_either_name():
         ("-dropout 1.5", None, "-dropout 1.5: input should be less than 1."),
         ("-learning_rate nan", None, "greater than 0"),
         ("-gpuid 0", None, "-gpu_ranks 0"),
-        ("-lora_rank 8", None, "out of scope"),
+        ("-w_bit 8", None, "out of scope"),
         ("-save_config c.yaml", "seed: 1", "name another file"),
         ("-batch_size", None, "give exactly one value"),
         ("-batch_type words", None, "'sents' or 'tokens'"),

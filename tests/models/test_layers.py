@@ -5,12 +5,12 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from torch import nn
 from torch.testing import assert_close
 
 from onmtlite.batch import Layout
-from onmtlite.models.layers import matmul
+from onmtlite.models.layers import matmul, private_ops
 from onmtlite.models.layers.dropout import Dropout
+from onmtlite.models.layers.linear import Linear
 from onmtlite.models.layers.loop_matmul import LoopMatmul
 from onmtlite.models.layers.matmul import freeze, linear
 from onmtlite.models.layers.positions import sinusoids
@@ -22,6 +22,13 @@ LOOSE = {"atol": 2e-4, "rtol": 1e-4}
 
 def leaves(*shapes):
     return [(torch.randn(shape) / math.sqrt(shape[-1])).requires_grad_() for shape in shapes]
+
+
+class WithoutOperators:
+    ops = None
+
+    def __getattr__(self, name):
+        return getattr(torch, name)
 
 
 @pytest.fixture(params=["onednn", "numpy", "torch"])
@@ -39,19 +46,33 @@ def test_linear(library, rows, has_bias):
 
 
 @torch.no_grad()
-def test_frozen_weights_give_the_same_product_for_any_number_of_rows(library):
-    layer = nn.Linear(300, 901)
+def test_frozen_weights_give_the_same_matmul_for_any_number_of_rows(library):
+    layer = Linear(300, 901)
     freeze(layer)
     for rows in (160, 1, 37):
         x = torch.randn(rows, 600)[:, ::2]
-        assert_close(linear(x, layer.weight, layer.bias), layer(x), **LOOSE)
+        assert_close(layer(x), F.linear(x, layer.weight, layer.bias), **LOOSE)
+    assert not vars(layer.weight)
+
+
+def test_a_torch_without_the_private_operators_gives_the_same(monkeypatch):
+    probes = private_ops.has_onednn, private_ops._has_threshold_backward
+    for module, probe in zip((matmul, private_ops), probes, strict=True):
+        monkeypatch.setattr(module, probe.__name__, probe.__wrapped__)
+    monkeypatch.setattr(matmul, "_HAS_AVX512", True)
+    monkeypatch.setattr(private_ops, "torch", WithoutOperators())
+    x, weight = inputs = leaves((130, 300), (901, 300))
+    assert not matmul.has_onednn()
+    assert_same_gradients(linear(x, weight), F.linear(x, weight), inputs, **LOOSE)
+    assert_close(matmul.RepeatedMatmul(weight.detach())(x.detach()), F.linear(x, weight), **LOOSE)
+    assert private_ops.relu_gradient(torch.tensor([2.0, 3.0]), torch.tensor([0.0, 1.0])).tolist() == [0, 3]
 
 
 @pytest.mark.parametrize("width", [6, 600])
-def test_loop_product(library, width):
-    def loop(product, x, weight, bias):
+def test_loop_matmul(library, width):
+    def loop(matmul, x, weight, bias):
         for rows in (20, 20, 7, 1):
-            x = product(x[:rows], weight, bias).tanh()
+            x = matmul(x[:rows], weight, bias).tanh()
         return x
 
     inputs = leaves((20, width), (width, width), (width,))
@@ -65,6 +86,18 @@ def test_the_recurrent_loop_equals_torchs_layer(kind):
     results = [run(x, order.running, tuple(state)) for run in (layer.run_loop, layer.run_torch)]
     ours, torchs = (torch.cat([outputs, *last]) for outputs, last in results)
     assert_same_gradients(ours, torchs, [x, *state, *layer.parameters()])
+
+
+def test_torchs_layer_keeps_tiny_gradients_when_training_asks_for_bf16():
+    """Under autocast cuDNN would run in fp16, in which these gradients are zero."""
+    layer, order, seen = Recurrent("LSTM", 5, 7), TimeMajor(Layout([3, 2], CPU)), []
+    layer.cell.register_forward_pre_hook(lambda *_: seen.append(torch.is_autocast_enabled("cpu")))
+    x, *state = leaves((5, 5), (2, 7), (2, 7))
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = layer.run_torch(x, order.running, tuple(state))[0]
+    assert seen == [False]
+    plain = layer.run_torch(x, order.running, tuple(state))[0]
+    assert_same_gradients(mixed * 1e-9, plain * 1e-9, [x, *layer.parameters()], atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("rate", [0.05, 0.3])

@@ -5,12 +5,12 @@ import torch
 import torch.nn.functional as F
 
 from onmtlite.models.generators.fused_loss import fused_loss
-from onmtlite.models.layers.positions import rotary_turns, rotate
+from onmtlite.models.transformer.positions import apply_rope, rope_rotations
 from tests.helpers import MODERN, TRANSFORMER, assert_same_gradients, tiny_model
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])  # one for each of its two ways
-def test_rotary_turns_queries_and_keys_and_leaves_values(dtype):
+def test_rope_rotates_queries_and_keys_and_leaves_values(dtype):
     projected, positions = torch.randn(5, 3, 2, 6, dtype=dtype), torch.tensor([0, 1, 2, 0, 70])
     expected = projected.clone()
     for pair in range(3):
@@ -18,7 +18,7 @@ def test_rotary_turns_queries_and_keys_and_leaves_values(dtype):
         x, y = projected[:, :2, :, 2 * pair], projected[:, :2, :, 2 * pair + 1]
         expected[:, :2, :, 2 * pair] = x * angle.cos() - y * angle.sin()
         expected[:, :2, :, 2 * pair + 1] = x * angle.sin() + y * angle.cos()
-    found = rotate(projected.flatten(1), rotary_turns(positions, 6))
+    found = apply_rope(projected.flatten(1), rope_rotations(positions, 6))
     torch.testing.assert_close(found, expected.flatten(1), atol=1e-4, rtol=0)
 
 

@@ -9,8 +9,8 @@ from onmtlite.batch import Decoded
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.collation import collate
 from onmtlite.models.layers.dropout import Dropout
-from onmtlite.models.layers.relative_positions import RelativePositions
 from onmtlite.models.layers.sparsemax import sparsemax
+from onmtlite.models.transformer.positions import RelativePositions
 from tests.helpers import (
     CPU,
     TRANSFORMER,
@@ -50,13 +50,14 @@ def test_the_sparsemax_loss():
 
 
 def test_relative_positions_join_keys_and_values():
-    layer = RelativePositions(reach=2, head_size=4).double()
+    layer = RelativePositions(reach=2, head_size=4, scale=0.5).double()
     query, keys, values = torch.randn(3, 6, 4, dtype=torch.double, requires_grad=True)
     plain = []
     for own in range(6):
         vectors = layer.table.weight[[min(max(other - own, -2), 2) + 2 for other in range(6)]]
         plain.append(((keys + vectors) @ query[own] / 2).softmax(dim=0) @ (values + vectors))
-    found = layer(query[None, None], keys[None, None], values[None, None], 0.0, Dropout(0))[0, 0]
+    distances = torch.arange(6) - torch.arange(6)[:, None]
+    found = layer(query[None, None], keys[None, None], values[None, None], 0.0, distances, Dropout(0))[0, 0]
     assert_same_gradients(found, torch.stack(plain), [query, keys, values, layer.table.weight])
 
 

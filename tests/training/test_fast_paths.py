@@ -9,15 +9,12 @@ import torch
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.collation import collate, load_batch
 from onmtlite.data.prepared import open_prepared
-from onmtlite.training.compilation import compile_parts
 from tests.helpers import (
     CPU,
     GPU_FLAGS,
     SMALL_TRANSFORMER,
-    TRANSFORMER,
     refused,
     run,
-    tiny_model,
     write_lines,
 )
 
@@ -79,17 +76,3 @@ def test_compiling_keeps_the_update_and_makes_few_graphs(toy, monkeypatch):
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=count_graphs))
     torch.testing.assert_close(weights(toy, f"{flags} -compile"), plain)
     assert len(graphs) == 3  # the probe, the feed-forward layers and the loss
-
-
-@pytest.mark.filterwarnings("ignore:The .grad attribute")
-def test_packed_layers_of_any_depth_share_one_graph(monkeypatch):
-    graphs = []
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=lambda g, _: graphs.append(g) or g))
-    monkeypatch.setattr("onmtlite.models.layers.transformer.attend_packed", lambda q, *_: q.flatten(1))
-    torch.compiler.reset()
-    model = tiny_model(**TRANSFORMER, layers=3)
-    compile_parts(model)
-    for tokens in (5, 9):
-        for layer in model.encoder.layers:
-            layer.packed(torch.randn(tokens, 12, requires_grad=True), None, None)
-    assert len(graphs) == 2  # the probe, and the layers

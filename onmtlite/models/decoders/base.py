@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from onmtlite import options
-from onmtlite.batch import Decoded, Memory, Packed, State
+from onmtlite.batch import Decoded, Layout, Memory, Packed, State
 from onmtlite.errors import UserError
 
 __all__ = ["Decoder"]
@@ -28,6 +28,9 @@ class Decoder(nn.Module):
     def require_attention(self, flag: str) -> None:
         if not self.has_attention:
             raise UserError(f"{flag} needs attention, and this model's decoder has none.")
+
+    def prepare(self, tgt: Layout, src: Layout, is_half: bool) -> None:
+        """Optional: ask the layouts now for what `forward` will need of them. See `Seq2Seq.prepare`."""
 
     def start(self, memory: Memory, attention: bool = False) -> State:
         """The state before the first position, with one row for each sentence."""

@@ -16,7 +16,7 @@ from onmtlite.models.layers.dropout import Dropout
 from onmtlite.models.layers.global_attention import Attendable, GlobalAttention, GlobalAttentionOptions
 from onmtlite.models.layers.linear import Linear, resize
 from onmtlite.models.layers.loop_matmul import LoopMatmul
-from onmtlite.models.layers.matmul import Product, linear
+from onmtlite.models.layers.matmul import Matmul
 from onmtlite.models.layers.recurrent import CellState, Recurrent, RecurrentOptions, TimeMajor
 from onmtlite.models.shared_options import DecoderStackOptions
 from onmtlite.options import ADJUSTABLE
@@ -120,6 +120,9 @@ class RnnDecoder(Decoder):
         self.dropout = Dropout(options.dropout)
         self.truncation = options.truncated_decoder
 
+    def prepare(self, tgt: Layout, src: Layout, is_half: bool) -> None:
+        tgt.derived(TimeMajor)
+
     def start(self, memory: Memory, attention: bool = False) -> RnnState:
         cells = self.start_state(memory)
         source = None
@@ -128,20 +131,20 @@ class RnnDecoder(Decoder):
         return RnnState(cells, torch.zeros_like(cells[0][0]), source, Covered(), attention)
 
     def forward(self, tgt: Packed, state: RnnState) -> Decoded:
-        order = TimeMajor(tgt.layout)
+        order = tgt.layout.derived(TimeMajor)
         if self.feed or self.truncation:
             return self._position_by_position(tgt, order, state)
         x = order.arrange(tgt.data)
         for number, (layer, cell) in enumerate(zip(self._layers, state.cells, strict=True)):
             start = tuple(part[order.by_length] for part in cell)
             x, _ = layer(self.dropout(x) if number else x, order.running, start)
-        return self._attend(tgt.data, order.restore(x), state, tgt.layout, linear)
+        return self._attend(tgt.data, order.restore(x), state, tgt.layout)
 
     def step(self, x: Tensor, state: RnnState) -> Decoded:
-        return self._advance(x, self._layers[0].input_gates(x), state, linear)
+        return self._advance(x, self._layers[0].input_gates(x), state)
 
     def _position_by_position(self, tgt: Packed, order: TimeMajor, state: RnnState) -> Decoded:
-        product, words = LoopMatmul(), order.arrange(tgt.data)
+        matmul, words = LoopMatmul(), order.arrange(tgt.data)
         state.select(order.by_length, order.by_length)
         steps: list[Decoded] = []
         all_gates = self._layers[0].input_gates(words)
@@ -150,30 +153,30 @@ class RnnDecoder(Decoder):
                 state.select(slice(len(x)), slice(len(x)))
             if self.truncation and steps and len(steps) % self.truncation == 0:
                 state.detach()
-            steps.append(self._advance(x, gates, state, product))
+            steps.append(self._advance(x, gates, state, matmul))
         weights = [step.attention for step in steps if step.attention is not None]
         hidden = order.restore(torch.cat([step.hidden for step in steps]))
         return Decoded(hidden, order.restore(torch.cat(weights)) if weights else None)
 
-    def _advance(self, x: Tensor, gates: Tensor, state: RnnState, product: Product) -> Decoded:
+    def _advance(self, x: Tensor, gates: Tensor, state: RnnState, matmul: Matmul | None = None) -> Decoded:
         if self.feed:
-            gates = gates + self.feed(state.output, product)
+            gates = gates + self.feed(state.output, matmul)
             x = torch.cat([x, state.output], dim=1) if self.context_gate else x
         for number, layer in enumerate(self._layers):
             if number:
-                gates = layer.input_gates(self.dropout(state.cells[number - 1][0]), product)
-            state.cells[number] = layer.advance(gates, state.cells[number], product)
-        decoded = self._attend(x, state.cells[-1][0], state, None, product)
+                gates = layer.input_gates(self.dropout(state.cells[number - 1][0]), matmul)
+            state.cells[number] = layer.advance(gates, state.cells[number], matmul)
+        decoded = self._attend(x, state.cells[-1][0], state, None, matmul)
         state.output = decoded.hidden
         return decoded
 
     def _attend(
-        self, x: Tensor, top: Tensor, state: RnnState, layout: Layout | None, product: Product
+        self, x: Tensor, top: Tensor, state: RnnState, layout: Layout | None, matmul: Matmul | None = None
     ) -> Decoded:
         """From the decoder's input and its top layer's output."""
         if not self.attention:
             return Decoded(self.dropout(top))
-        output, weights = self.attention(top, state.source, state.covered, layout, product)
+        output, weights = self.attention(top, state.source, state.covered, layout, matmul)
         if self.context_gate:
-            output = self.context_gate(x, top, output, product)
+            output = self.context_gate(x, top, output, matmul)
         return Decoded(self.dropout(output), weights if state.wants_attention else None)

@@ -1,6 +1,7 @@
-"""Word vectors, merged with those of any word features, and with sinusoidal positions if asked."""
+"""Word embeddings, merged with those of any word features, and with absolute positions if asked."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Literal, Self
 
 import torch
@@ -11,6 +12,7 @@ from onmtlite.errors import UserError
 from onmtlite.models.embeddings.base import Embeddings
 from onmtlite.models.layers.dropout import Dropout
 from onmtlite.models.layers.linear import Linear
+from onmtlite.models.layers.norm import NormOptions, layer_norm
 from onmtlite.models.layers.positions import SINUSOIDS
 from onmtlite.models.shared_options import InputOptions
 from onmtlite.registry import embeddings
@@ -52,18 +54,38 @@ class FeatureOptions(InputOptions):
 
 @embeddings.register("word")
 class WordEmbeddings(Embeddings):
-    class Options(Embeddings.Options, FeatureOptions):
+    class Options(Embeddings.Options, FeatureOptions, NormOptions):
         """Embeddings."""
 
         scale_embeddings: bool = Field(
             False, description="Multiply vectors by the root of their width, as -position_encoding does."
         )
-        position_encoding_type: Literal["SinusoidalInterleaved", "SinusoidalConcat"] = Field(
-            "SinusoidalInterleaved", description="For text: sines and cosines in turn, or all sines first."
+        embedding_scale: float = Field(0.0, ge=0, description="If positive, multiply them by this instead.")
+        position_encoding_type: Literal[
+            "SinusoidalInterleaved", "SinusoidalConcat", "SinusoidalMarian", "Learned"
+        ] = Field(
+            "SinusoidalInterleaved",
+            description="For text: sines and cosines in turn, all sines first (in two ways), or learned.",
         )
+        n_positions: int = Field(1024, gt=0, le=1 << 20, description="How many positions are learned.")
+        position_shift: int = Field(0, ge=0, description="The position of the first token.")
+        embedding_norm: bool = Field(False, description="Normalise the vectors after adding positions.")
+
+        @property
+        def learns_positions(self) -> bool:
+            return self.position_encoding and self.position_encoding_type == "Learned"
 
         def idle(self) -> set[str]:
-            return set() if self.position_encoding else {"position_encoding_type"}
+            idle = set() if self.position_encoding else {"position_encoding_type", "position_shift"}
+            idle |= set() if self.learns_positions else {"n_positions"}
+            idle |= set() if self.embedding_norm else set(NormOptions.model_fields)
+            return idle | {"scale_embeddings"} if self.embedding_scale else idle
+
+        @model_validator(mode="after")
+        def _a_position_is_left(self) -> Self:
+            if self.learns_positions and self.position_shift >= self.n_positions:
+                raise ValueError(f"-position_shift must be less than -n_positions ({self.n_positions})")
+            return self
 
     def __init__(self, options: Options, side: str, vocab_sizes: Sequence[int]) -> None:
         size, (words, *features) = options.vector_size(side), vocab_sizes
@@ -77,18 +99,29 @@ class WordEmbeddings(Embeddings):
             self.features.append(table := nn.Embedding(values, width))
             nn.init.normal_(table.weight, std=size**-0.5)
         self.mlp = Linear(size + sum(widths), size) if features and self.merge == "mlp" else None
-        self.position_encoding = options.position_encoding
-        self.sinusoids = SINUSOIDS[options.position_encoding_type]
-        self.scale = self.output_size**0.5 if options.position_encoding or options.scale_embeddings else 1
+        is_scaled = options.position_encoding or options.scale_embeddings
+        self.scale = options.embedding_scale or (self.output_size**0.5 if is_scaled else 1)
+        self.position_shift = options.position_shift
+        self.positions: Callable[[Tensor], Tensor] | None
+        if options.learns_positions:
+            self.positions = learned = nn.Embedding(options.n_positions, self.output_size)
+            nn.init.normal_(learned.weight, std=self.scale * size**-0.5)  # as large as the scaled words
+            self.max_length = options.n_positions - options.position_shift
+        elif options.position_encoding:
+            self.positions = partial(SINUSOIDS[options.position_encoding_type], size=self.output_size)
+        else:
+            self.positions = None
+        self.norm = layer_norm(self.output_size, options) if options.embedding_norm else nn.Identity()
         self.dropout = Dropout(options.dropout)
 
     def forward(self, ids: Tensor, positions: Tensor) -> Tensor:
         x = self._merged(ids) if self.features else self.words(ids)
-        if self.position_encoding:
-            x = self.sinusoids(positions, self.output_size).add(x, alpha=self.scale)
+        if self.positions:
+            dtype = self.words.weight.dtype
+            x = self.positions(positions + self.position_shift).to(dtype).add(x, alpha=self.scale)
         elif self.scale != 1:
             x = x * self.scale
-        return self.dropout(x)
+        return self.dropout(self.norm(x))
 
     def _merged(self, ids: Tensor) -> Tensor:
         parts = [table(column) for table, column in zip([self.words, *self.features], ids.T, strict=True)]

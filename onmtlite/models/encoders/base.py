@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from onmtlite import options
-from onmtlite.batch import Memory, Packed
+from onmtlite.batch import Layout, Memory, Packed
 
 __all__ = ["Encoder", "MemoryShape"]
 
@@ -30,6 +30,9 @@ class Encoder(nn.Module):
     def __init__(self, output_size: int, final_parts: int = 0, final_layers: int = 0) -> None:
         super().__init__()
         self.memory_shape = MemoryShape(output_size, final_parts, final_layers)
+
+    def prepare(self, src: Layout, is_half: bool) -> None:
+        """Optional: ask the layout now for what `forward` will need of it. See `Seq2Seq.prepare`."""
 
     def forward(self, src: Packed) -> Memory:
         raise NotImplementedError

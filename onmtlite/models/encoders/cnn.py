@@ -2,11 +2,11 @@
 
 from torch import nn
 
-from onmtlite.batch import Memory, Packed
+from onmtlite.batch import Layout, Memory, Packed
 from onmtlite.models.encoders.base import Encoder
 from onmtlite.models.layers.convolution import ConvolutionOptions, GatedConvolution, Window
 from onmtlite.models.layers.linear import resize
-from onmtlite.models.layers.transformer import layer_norm
+from onmtlite.models.layers.norm import layer_norm
 from onmtlite.models.shared_options import EncoderStackOptions
 from onmtlite.registry import encoders
 
@@ -23,8 +23,11 @@ class CnnEncoder(Encoder):
         self.layers = nn.ModuleList(GatedConvolution(options) for _ in range(options.depth))
         self.norm = layer_norm(options.width)
 
+    def prepare(self, src: Layout, is_half: bool) -> None:
+        src.derived(Window, self.kernel, self.kernel // 2)
+
     def forward(self, src: Packed) -> Memory:
-        window = Window(src.layout, self.kernel, before=self.kernel // 2)
+        window = src.layout.derived(Window, self.kernel, self.kernel // 2)
         x = self.resize(src.data)
         for layer in self.layers:
             x = layer(x, window)

@@ -6,7 +6,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from onmtlite.batch import Memory, Packed
+from onmtlite.batch import Layout, Memory, Packed
 from onmtlite.models.encoders.base import Encoder
 from onmtlite.models.layers.dropout import Dropout
 from onmtlite.models.layers.linear import Linear
@@ -39,8 +39,14 @@ class RnnEncoder(Encoder):
             Linear(options.depth * width, options.depth * width) for _ in range(bridges)
         )
 
+    def prepare(self, src: Layout, is_half: bool) -> None:
+        self._orders(src)
+
+    def _orders(self, layout: Layout) -> list[TimeMajor]:
+        return [layout.derived(TimeMajor, bool(direction)) for direction in range(self.directions)]
+
     def forward(self, src: Packed) -> Memory:
-        orders = [TimeMajor(src.layout, reverse=bool(direction)) for direction in range(self.directions)]
+        orders = self._orders(src.layout)
         x, last_states = src.data, []
         for first in range(0, len(self.layers), self.directions):
             x = self.dropout(x) if first else x

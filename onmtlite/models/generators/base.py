@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from pydantic import Field
 from torch import Tensor, nn
 
 from onmtlite import options
 from onmtlite.batch import Batch, Decoded, Loss, Memory, Source, State
 from onmtlite.models.encoders.base import MemoryShape
 from onmtlite.models.layers.linear import Linear
+from onmtlite.vocab import SpecialIds
 
 __all__ = ["Generator"]
 
@@ -19,14 +21,17 @@ class Generator(nn.Module):
     """
 
     class Options(options.Options):
-        pass
+        """Model."""
+
+        generator_bias: bool = Field(True, description="The output layer has a bias.")
 
     copies = False  # true if `log_probs` has columns for source words
     needs_attention = False  # the decoder's
+    specials = SpecialIds()  # of the target; the model sets them
 
     def __init__(self, options: Options, input_size: int, vocab_size: int, memory: MemoryShape) -> None:
         super().__init__()
-        self.projection = Linear(input_size, vocab_size)  # the weight that may be tied to the embeddings
+        self.projection = Linear(input_size, vocab_size, options.generator_bias)  # its weight may be tied
 
     def start(self, memory: Memory, src: Source) -> State | None:
         """What the methods below need of the source, if anything."""

@@ -23,7 +23,6 @@ from onmtlite.models.layers.global_attention import (
 from onmtlite.models.layers.linear import resize
 from onmtlite.options import ADJUSTABLE
 from onmtlite.registry import generators
-from onmtlite.vocab import PAD
 
 _FLOOR = 1e-20
 _NEVER = -1e4  # a logit whose probability is 0, without the NaN that -inf would bring to sums
@@ -118,8 +117,8 @@ class CopyGenerator(Generator):
         return torch.sigmoid(-gate[:, 0]), gate.sigmoid() * attention
 
     def _padding_ban(self) -> Tensor:
-        ban = torch.zeros_like(self.projection.bias)
-        ban[PAD] = _NEVER
+        ban = self.projection.weight.new_zeros(self.vocab_size)
+        ban[self.specials.pad] = _NEVER
         return ban
 
     def _score(self, decoded: Decoded, batch: Batch, state: CopySource) -> tuple[Loss, Tensor]:
@@ -143,7 +142,7 @@ class CopyGenerator(Generator):
             by_generating = keep_in_loss[rows] * log_probs.gather(1, batch.tgt_out[rows, None])[:, 0].exp()
             return scale[rows] * by_generating / (by_generating + by_copying[rows])
 
-        bias = self.projection.bias + self._padding_ban()
+        bias = self._padding_ban() + (0 if self.projection.bias is None else self.projection.bias)
         words = fused_loss(decoded.hidden, self.projection.weight, bias, batch.tgt_out, weigh=weigh)
         total = -(scale * (keep_in_loss * words.log_probs.exp() + by_copying).log()).sum()
         total = total + (words.total - words.total.detach())  # the same value, with that gradient too

@@ -13,7 +13,7 @@ from onmtlite.models.layers.matmul import RepeatedMatmul, weight_gradient
 
 _CPU_CHUNK_LOGITS = 1 << 22
 _GPU_CHUNK_LOGITS = 1 << 27
-_FEWEST_ROWS = 128  # a thinner product would be bound by reading the weight
+_FEWEST_ROWS = 128  # a thinner matmul would be bound by reading the weight
 
 Weigh = Callable[[slice, Tensor], Tensor]  # some rows and their log-probabilities [n, V] → their weights [n]
 
@@ -27,7 +27,7 @@ class TokenLosses(NamedTuple):
 def fused_loss(
     hidden: Tensor,
     weight: Tensor,
-    bias: Tensor,
+    bias: Tensor | None,
     target: Tensor,
     smoothing: float = 0.0,
     chunk: int = 0,
@@ -45,7 +45,7 @@ def fused_loss(
         chunk = max((_CPU_CHUNK_LOGITS if hidden.is_cpu else _GPU_CHUNK_LOGITS) // len(weight), _FEWEST_ROWS)
     chunk += chunk % 2 if consistency else 0
     needs_grad = torch.is_grad_enabled()
-    hidden = hidden.to(weight.dtype)  # under autocast only the three products are narrower
+    hidden = hidden.to(weight.dtype)  # under autocast only the three matmuls are narrower
     return TokenLosses(
         *_FusedLoss.apply(hidden, weight, bias, target, smoothing, chunk, weigh, consistency, needs_grad)
     )
@@ -57,7 +57,7 @@ class _FusedLoss(torch.autograd.Function):
         ctx: Any,
         hidden: Tensor,
         weight: Tensor,
-        bias: Tensor,
+        bias: Tensor | None,
         target: Tensor,
         smoothing: float,
         chunk: int,
@@ -68,9 +68,11 @@ class _FusedLoss(torch.autograd.Function):
         uniform = smoothing / len(weight)
         project, project_back = RepeatedMatmul(weight), RepeatedMatmul(weight.T)
         losses, target_log_probs, best_log_probs = (hidden.new_empty(len(hidden)) for _ in range(3))
-        if needs_grad:
-            grads = torch.empty_like(hidden), torch.zeros_like(weight), torch.zeros_like(bias)
-            ctx.save_for_backward(*grads)
+        for_hidden, for_weight, for_bias = grads = [
+            torch.zeros_like(x) if needs_grad and x is not None and x.requires_grad else None
+            for x in (hidden, weight, bias)
+        ]  # a frozen weight gets none
+        ctx.save_for_backward(*grads)
         for start in range(0, len(hidden), chunk):
             rows = slice(start, start + chunk)
             gold = target[rows, None]
@@ -98,14 +100,17 @@ class _FusedLoss(torch.autograd.Function):
                 grad.scatter_add_(1, gold, grad.new_full(gold.shape, smoothing - 1))
                 if weigh:
                     grad.mul_(row_weights[:, None])
-                grads[2].add_(grad.sum(dim=0))
+                if for_bias is not None:
+                    for_bias.add_(grad.sum(dim=0))
                 if torch.is_autocast_enabled(hidden.device.type):
-                    grad = grad.to(torch.get_autocast_dtype(hidden.device.type))  # once for both products
-                grads[1].add_(weight_gradient(grad, hidden[rows]))
-                grads[0][rows] = project_back(grad)
+                    grad = grad.to(torch.get_autocast_dtype(hidden.device.type))  # once for both matmuls
+                if for_weight is not None:
+                    for_weight.add_(weight_gradient(grad, hidden[rows]))
+                if for_hidden is not None:
+                    for_hidden[rows] = project_back(grad)
         ctx.mark_non_differentiable(target_log_probs, best_log_probs)
         return losses.sum(), target_log_probs, best_log_probs
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-        return *(grad * scale for grad in ctx.saved_tensors), *[None] * 6
+        return *(None if grad is None else grad * scale for grad in ctx.saved_tensors), *[None] * 6

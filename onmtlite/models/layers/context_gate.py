@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from onmtlite.models.layers.linear import Linear
-from onmtlite.models.layers.matmul import Product, linear
+from onmtlite.models.layers.matmul import Matmul
 
 
 class ContextGate(nn.Module):
@@ -15,9 +15,9 @@ class ContextGate(nn.Module):
         self.source = Linear(width, width)
         self.target = Linear(input_size + width, width)
 
-    def forward(self, x: Tensor, state: Tensor, attended: Tensor, product: Product = linear) -> Tensor:
-        gate = self.gate(torch.cat([x, state, attended], dim=1), product).sigmoid()
-        source, target = self.source(attended, product), self.target(torch.cat([x, state], dim=1), product)
+    def forward(self, x: Tensor, state: Tensor, attended: Tensor, matmul: Matmul | None = None) -> Tensor:
+        gate = self.gate(torch.cat([x, state, attended], dim=1), matmul).sigmoid()
+        source, target = self.source(attended, matmul), self.target(torch.cat([x, state], dim=1), matmul)
         if self.kind == "both":
             return torch.lerp(target, source, gate).tanh()
         return (target + gate * source if self.kind == "source" else gate * target + source).tanh()

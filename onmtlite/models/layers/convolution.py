@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from onmtlite.batch import Layout
 from onmtlite.models.layers.dropout import Dropout
 from onmtlite.models.layers.linear import Linear
-from onmtlite.models.layers.transformer import layer_norm
+from onmtlite.models.layers.norm import layer_norm
 from onmtlite.models.shared_options import StackOptions
 
 

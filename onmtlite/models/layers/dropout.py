@@ -5,9 +5,10 @@ cut, at a random offset, from one long draw that is made once. The offset comes 
 so seeds and resumed runs work as usual.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from copy import copy
 from functools import lru_cache
 from random import Random
 from typing import Any
@@ -16,20 +17,41 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from onmtlite.models.layers.private_ops import relu_gradient
 
 _OFFSETS = 1 << 20
 
 _own_offsets: ContextVar[Random | None] = ContextVar("own_offsets", default=None)
 
 
-@contextmanager
-def seeded_masks(seed: int) -> Iterator[None]:
+def seeded_masks(seed: int) -> AbstractContextManager[None]:
     """For threads that work side by side, which would draw from torch's generator in no fixed order."""
-    token = _own_offsets.set(Random(seed))
+    return _offsets_from(Random(seed))
+
+
+@contextmanager
+def _offsets_from(offsets: Random | None) -> Iterator[None]:
+    token = _own_offsets.set(offsets)
     try:
         yield
     finally:
         _own_offsets.reset(token)
+
+
+def checkpointed(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Activation checkpointing: the backward pass calls `function` again, with the same dropout masks."""
+    if torch.compiler.is_compiling():
+        return checkpoint(function, *arguments, use_reentrant=False)
+    live = [_own_offsets.get()]  # torch restores its own generator, but does not know this one
+    start = copy(live[0])
+
+    def replayable(*arguments: Any) -> Any:
+        with _offsets_from(live.pop() if live else copy(start)):
+            return function(*arguments)
+
+    return checkpoint(replayable, *arguments, use_reentrant=False)
 
 
 @lru_cache(maxsize=16)
@@ -50,6 +72,12 @@ def _cuts_masks(x: Tensor) -> bool:
     return x.is_cpu and not torch.compiler.is_compiling()
 
 
+def dropout(x: Tensor, rate: float) -> Tensor:
+    if not rate:
+        return x
+    return (x * _mask(x, rate)).to(x.dtype) if _cuts_masks(x) else F.dropout(x, rate)
+
+
 class Dropout(nn.Module):
     def __init__(self, rate: float) -> None:
         super().__init__()
@@ -60,9 +88,7 @@ class Dropout(nn.Module):
         return self.rate if self.training else 0.0
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.active_rate:
-            return x
-        return (x * _mask(x, self.rate)).to(x.dtype) if _cuts_masks(x) else F.dropout(x, self.rate)
+        return dropout(x, self.active_rate)
 
     def add(self, residual: Tensor, x: Tensor) -> Tensor:
         """residual + dropout(x)"""
@@ -89,4 +115,4 @@ class _ReluDropout(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return torch.ops.aten.threshold_backward(grad, ctx.saved_tensors[0], 0).mul_(ctx.scale), None
+        return relu_gradient(grad, ctx.saved_tensors[0]).mul_(ctx.scale), None

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from onmtlite.batch import Layout
 from onmtlite.models.layers.coverage import Coverage, Covered
 from onmtlite.models.layers.linear import Linear
-from onmtlite.models.layers.matmul import Product, linear
+from onmtlite.models.layers.matmul import Matmul
 from onmtlite.models.layers.sparsemax import NORMALIZERS
 from onmtlite.options import Options
 
@@ -68,10 +68,10 @@ class AttentionScores(nn.Module):
         return Attendable(layout.pad(self.key(states)), layout.pad(states), layout.bias[:, None])
 
     def scores(
-        self, query: Tensor, source: Attendable, layout: Layout | None, product: Product = linear
+        self, query: Tensor, source: Attendable, layout: Layout | None, matmul: Matmul | None = None
     ) -> Tensor:
         """[N, D] → [B, T, S]"""
-        probe = by_sentence(self.query(query, product) if self.is_mlp else query, layout, len(source.keys))
+        probe = by_sentence(self.query(query, matmul) if self.is_mlp else query, layout, len(source.keys))
         if self.is_mlp:
             return self.score((probe[:, :, None] + source.keys[:, None]).tanh_()).squeeze(-1) + source.bias
         return probe @ source.keys.mT + source.bias
@@ -89,15 +89,15 @@ class GlobalAttention(AttentionScores):
         source: Attendable,
         covered: Covered,
         layout: Layout | None,
-        product: Product = linear,
+        matmul: Matmul | None = None,
     ) -> tuple[Tensor, Tensor]:
         """[N, D] → the attended output [N, D] and the weights [N, S]. Without a layout, one position."""
-        scores = self.scores(query, source, layout, product)
+        scores = self.scores(query, source, layout, matmul)
         if self.coverage:
             weights = self.coverage(
                 scores, by_sentence(query, layout, len(scores)), None if layout else covered
             )
         else:
             weights = self.normalize(scores)
-        output = self.output(torch.cat([by_row(weights @ source.values, layout), query], dim=1), product)
+        output = self.output(torch.cat([by_row(weights @ source.values, layout), query], dim=1), matmul)
         return output if self.is_mlp else output.tanh(), by_row(weights, layout)

@@ -1,4 +1,4 @@
-"""Matrix products inside a loop over positions."""
+"""Matmuls inside a loop over positions."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ class LoopMatmul:
     """`linear` for the steps of one loop.
 
     Autograd would make and add up a weight-sized gradient at every step. This notes each step's input and
-    output gradient, and gets each weight's gradient from one product over all steps.
+    output gradient, and gets each weight's gradient from one matmul over all steps.
     """
 
     def __init__(self) -> None:

@@ -1,6 +1,6 @@
-"""Matrix products with a weight, where nearly all of a model's time goes.
+"""Matmuls with a weight, where nearly all of a model's time goes.
 
-torch sends float32 products to MKL, which is slow on AMD processors and rearranges the weight at every
+torch sends float32 matmuls to MKL, which is slow on AMD processors and rearranges the weight at every
 call. On x86 there are two faster libraries at hand: oneDNN, through the operators that torch's own compiler
 uses, and NumPy's OpenBLAS. The processor decides, and not a timing, so that runs repeat exactly.
 """
@@ -13,59 +13,80 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from onmtlite.models.layers.private_ops import has_onednn, onednn_layout, onednn_linear
 from onmtlite.runtime.devices import numpy_has_one_thread
 
-Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # (x, weight, bias), as F.linear
+Matmul = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # (x, weight, bias), as F.linear
 Library = Literal["torch", "onednn", "numpy"]
 
 _HAS_MKL = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
 _HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
-_FEWEST_MULTIPLICATIONS = 1 << 22  # in a smaller product, the set-up costs more than it saves
+_FEWEST_MULTIPLICATIONS = 1 << 22  # in a smaller matmul, the set-up costs more than it saves
 _FEWEST_ROWS_CHARGED = 16  # fewer rows take about as long, as reading the weight dominates
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`."""
-    if not torch.is_grad_enabled() and (repeated := getattr(weight, "_repeated_product", None)):
-        return repeated(x, bias)
-    if not _is_plain_cpu_product(x, weight) or _library(x, weight) == "torch":
+    if not _is_float32_on_cpu(x, weight) or _library(x, weight) == "torch":
         return F.linear(x, weight, bias)
     return _Linear.apply(x, weight, bias)
 
 
 def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
     """`grad.T @ x`, outside autograd. oneDNN would first copy the transpose."""
-    uses_numpy = _is_plain_cpu_product(grad, x) and _is_large(grad.T, x) and _numpy_suits()
+    uses_numpy = _is_float32_on_cpu(grad, x) and _is_large(grad.T, x) and _numpy_suits()
     return _numpy(grad.T, x) if uses_numpy else grad.T @ x
 
 
+class MatmulModule(nn.Module):
+    """A layer that multiplies by its weights with `self.matmul`."""
+
+    matmul: Matmul = staticmethod(linear)
+
+    def freeze(self) -> None:
+        self.matmul = _FrozenMatmul()
+
+
 def freeze(model: nn.Module) -> None:
-    """Promise that the model's weights will not change, so that `linear` may keep them rearranged."""
-    for weight in model.requires_grad_(False).parameters():
-        vars(weight)["_repeated_product"] = RepeatedMatmul(weight.detach(), lasts=True)
+    """For inference: promise that the weights will not change, so that layers may keep them rearranged."""
+    for module in list(model.requires_grad_(False).modules()):
+        if isinstance(module, MatmulModule):
+            module.freeze()
+
+
+class _FrozenMatmul:
+    def __init__(self) -> None:
+        self._by_weight: dict[Tensor, RepeatedMatmul] = {}
+
+    def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        if torch.is_grad_enabled():
+            return linear(x, weight, bias)
+        if weight not in self._by_weight:
+            self._by_weight[weight] = RepeatedMatmul(weight.detach(), lasts=True)
+        return self._by_weight[weight](x, bias)
 
 
 class RepeatedMatmul:
-    """Many products with one unchanging weight, outside autograd. The weight is rearranged only once."""
+    """Many matmuls with one unchanging weight, outside autograd. The weight is rearranged only once."""
 
     def __init__(self, weight: Tensor, lasts: bool = False) -> None:
         self._weight = weight
-        self._wants_columns = lasts  # BLAS reads them faster, but the copy pays only over many products
+        self._wants_columns = lasts  # BLAS reads them faster, but the copy pays only over many matmuls
         self._for_onednn: Tensor | None = None
 
     def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
-        if not _is_plain_cpu_product(x, self._weight):
+        if not _is_float32_on_cpu(x, self._weight):
             return F.linear(x, self._weight, bias)
         if (library := _library(x, self._weight, is_repeated=True)) != "onednn":
             if self._wants_columns:
                 self._weight, self._wants_columns = self._weight.T.contiguous().T, False
-            return _product(library, x, self._weight, bias)
+            return _matmul_in(library, x, self._weight, bias)
         if self._for_onednn is None:
-            self._for_onednn = torch.ops.mkldnn._reorder_linear_weight(self._weight, len(x))
-        return _onednn(x, self._for_onednn, bias)
+            self._for_onednn = onednn_layout(self._weight, len(x))
+        return onednn_linear(x, self._for_onednn, bias)
 
 
-def _is_plain_cpu_product(x: Tensor, weight: Tensor) -> bool:
+def _is_float32_on_cpu(x: Tensor, weight: Tensor) -> bool:
     return (
         _HAS_MKL
         and x.is_cpu
@@ -87,22 +108,18 @@ def _numpy_suits() -> bool:
 def _library(x: Tensor, weight: Tensor, is_repeated: bool = False) -> Library:
     if not _is_large(x, weight):
         return "torch"
-    if _HAS_AVX512:
+    if _HAS_AVX512 and has_onednn():
         return "onednn"
     if _numpy_suits():
         return "numpy"
-    return "onednn" if is_repeated else "torch"
+    return "onednn" if is_repeated and has_onednn() else "torch"
 
 
-def _product(library: Library, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def _matmul_in(library: Library, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if library == "numpy":
         y = _numpy(x, weight.T)
         return y if bias is None else y.add_(bias)
-    return _onednn(x, weight, bias) if library == "onednn" else F.linear(x, weight, bias)
-
-
-def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return onednn_linear(x, weight, bias) if library == "onednn" else F.linear(x, weight, bias)
 
 
 def _numpy(left: Tensor, right: Tensor) -> Tensor:
@@ -120,15 +137,15 @@ def _array(x: Tensor) -> np.ndarray:
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        return _product(_library(x, weight), x, weight, bias)
+        ctx.save_for_backward(x if weight.requires_grad else None, weight)
+        return _matmul_in(_library(x, weight), x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         for_x, for_weight, for_bias = ctx.needs_input_grad
         return (
-            _product(_library(grad, weight), grad, weight.T) if for_x else None,
+            _matmul_in(_library(grad, weight), grad, weight.T) if for_x else None,
             weight_gradient(grad, x) if for_weight else None,
             grad.sum(dim=0) if for_bias else None,
         )

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from onmtlite.batch import Layout
 from onmtlite.models.layers.loop_matmul import LoopMatmul
-from onmtlite.models.layers.matmul import Product, linear
+from onmtlite.models.layers.matmul import Matmul, MatmulModule
 from onmtlite.models.shared_options import StackOptions
 
 CellState = tuple[Tensor, ...]  # (h,) for a GRU and (h, c) for an LSTM, each [B, D]
@@ -54,7 +54,7 @@ class TimeMajor:
         return x.index_select(0, self._slots)
 
 
-class Recurrent(nn.Module):
+class Recurrent(MatmulModule):
     """One layer in one direction. torch's module holds the weights, and runs them on a GPU."""
 
     def __init__(self, kind: str, input_size: int, width: int) -> None:
@@ -71,39 +71,44 @@ class Recurrent(nn.Module):
         return self.run_loop(x, running, state) if x.is_cpu else self.run_torch(x, running, state)
 
     def run_torch(self, x: Tensor, running: list[int], state: CellState) -> tuple[Tensor, CellState]:
-        start = tuple(part[None].contiguous() for part in state)
-        outputs, last = self.cell(
-            PackedSequence(x, torch.tensor(running)), start if self.is_lstm else start[0]
-        )
+        # Autocast would run cuDNN in fp16 even when it asks for bf16, with which no loss is scaled.
+        device, dtype = x.device.type, self._weights[0].dtype
+        is_fp16 = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == torch.float16
+        start = tuple(part[None].to(dtype).contiguous() for part in state)
+        with torch.autocast(device, torch.float16, enabled=is_fp16):
+            outputs, last = self.cell(
+                PackedSequence(x.to(dtype), torch.tensor(running)), start if self.is_lstm else start[0]
+            )
         return outputs.data, tuple(part[0] for part in (last if self.is_lstm else [last]))
 
     def run_loop(self, x: Tensor, running: list[int], state: CellState) -> tuple[Tensor, CellState]:
-        product = LoopMatmul()
+        matmul = LoopMatmul()
         outputs, ended = [], []
         for gates in self.input_gates(x).split(running):
             if len(gates) < len(state[0]):
                 ended.append(tuple(part[len(gates) :] for part in state))
                 state = tuple(part[: len(gates)] for part in state)
-            state = self.advance(gates, state, product)
+            state = self.advance(gates, state, matmul)
             outputs.append(state[0])
         return torch.cat(outputs), tuple(
             torch.cat(parts) for parts in zip(state, *reversed(ended), strict=True)
         )
 
-    def input_gates(self, x: Tensor, product: Product = linear) -> Tensor:
+    def input_gates(self, x: Tensor, matmul: Matmul | None = None) -> Tensor:
         """The part of the gates that does not depend on the state, and so needs no loop."""
         weight, _, bias, state_bias = self._weights
-        return product(x, weight, bias + state_bias if self.is_lstm else bias)
+        return (matmul or self.matmul)(x, weight, bias + state_bias if self.is_lstm else bias)
 
-    def advance(self, gates: Tensor, state: CellState, product: Product = linear) -> CellState:
+    def advance(self, gates: Tensor, state: CellState, matmul: Matmul | None = None) -> CellState:
         _, weight, _, bias = self._weights
+        matmul = matmul or self.matmul
         if self.is_lstm:
-            enter, forget, candidate, show = (gates + product(state[0], weight, None)).chunk(4, dim=1)
+            enter, forget, candidate, show = (gates + matmul(state[0], weight, None)).chunk(4, dim=1)
             cell = torch.addcmul(forget.sigmoid() * state[1], enter.sigmoid(), candidate.tanh())
             return show.sigmoid() * cell.tanh(), cell
         sizes = [2 * self.width, self.width]
         input_switches, input_candidate = gates.split(sizes, dim=1)
-        state_switches, state_candidate = product(state[0], weight, bias).split(sizes, dim=1)
+        state_switches, state_candidate = matmul(state[0], weight, bias).split(sizes, dim=1)
         reset, keep = (input_switches + state_switches).sigmoid().chunk(2, dim=1)
         candidate = torch.addcmul(input_candidate, reset, state_candidate).tanh()
         return (torch.addcmul(candidate, keep, state[0] - candidate),)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer
 
 from onmtlite.errors import UserError
-from onmtlite.models.layers.matmul import freeze, linear
+from onmtlite.models.layers.matmul import MatmulModule, freeze
 from onmtlite.nlu.learning.progress import with_progress
 from onmtlite.nlu.message import Message, Token
 from onmtlite.runtime.devices import limit_kernel_caches
@@ -19,11 +19,12 @@ _BATCH_SIZE = 32
 _MAX_SUBWORDS = 512
 
 
-class _FastLinear(nn.Linear):
+class _FastLinear(nn.Linear, MatmulModule):
     """The toolkit's matmuls, which are faster on many CPUs."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return linear(input.reshape(-1, self.in_features), self.weight, self.bias).view(*input.shape[:-1], -1)
+        rows = input.reshape(-1, self.in_features)
+        return self.matmul(rows, self.weight, self.bias).view(*input.shape[:-1], -1)
 
 
 class PretrainedEncoder:

@@ -1,0 +1,76 @@
+"""Positions inside self-attention: RoPE, Shaw's vectors and T5's buckets.
+
+A distance is the key's position minus the query's. Absolute positions belong to the embeddings.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from onmtlite.models.layers.dropout import Dropout
+
+_ROPE_BASE = 10000
+
+
+def rope_rotations(positions: Tensor, head_size: int) -> Tensor:
+    """[N, 3, 1, d / 2, 2]: the cosine and sine for each pair of a query, a key and a value (angle 0)."""
+    pair = torch.arange(0, head_size, 2, device=positions.device)
+    is_rotated = torch.arange(3, device=positions.device) < 2
+    angles = positions[:, None, None, None] * (is_rotated[:, None, None] * _ROPE_BASE ** (-pair / head_size))
+    return torch.stack([angles.cos(), angles.sin()], dim=-1)
+
+
+def apply_rope(projected: Tensor, rope: Tensor) -> Tensor:
+    """Rotate adjacent pairs of the queries, keys and values [N, 3 × H × d]."""
+    pairs = projected.view(len(projected), 3, -1, *rope.shape[-2:])
+    pairs = pairs.to(rope.dtype)  # bfloat16 has no complex form
+    if torch.compiler.is_compiling():  # it fuses only real arithmetic
+        (x, y), (cos, sin) = pairs.unbind(-1), rope.unbind(-1)
+        rotated = torch.stack([x * cos - y * sin, x * sin + y * cos], dim=-1)
+    else:
+        rotated = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(rope))
+    return rotated.view(projected.shape).to(projected.dtype)
+
+
+class RelativePositions(nn.Module):
+    """A vector for each distance up to `reach`, which every head adds to keys and values (Shaw et al.)."""
+
+    def __init__(self, reach: int, head_size: int, scale: float) -> None:
+        super().__init__()
+        self.reach, self.scale = reach, scale
+        self.table = nn.Embedding(2 * reach + 1, head_size)
+        nn.init.normal_(self.table.weight, std=head_size**-0.5)
+
+    def forward(
+        self, query: Tensor, keys: Tensor, values: Tensor, bias: Tensor, distances: Tensor, dropout: Dropout
+    ) -> Tensor:
+        """[B, H, T, d] queries over [B, H, S, d] keys, at [T, S] distances → the context."""
+        vectors = self.table(distances.clamp(-self.reach, self.reach) + self.reach)  # [T, S, d]
+        scores = query @ keys.mT + torch.einsum("bhtd,tsd->bhts", query, vectors)
+        weights = dropout((scores * self.scale).add_(bias).softmax(dim=-1))
+        return weights @ values + torch.einsum("bhts,tsd->bhtd", weights, vectors)
+
+
+class BucketBias(nn.Embedding):
+    """T5's bias on attention scores: one for each head and bucket of distances.
+
+    Half of a direction's buckets hold one distance each, and the others grow logarithmically.
+    """
+
+    def __init__(self, buckets: int, heads: int, max_distance: int, is_causal: bool) -> None:
+        super().__init__(buckets, heads)
+        self.max_distance, self.is_causal = max_distance, is_causal
+
+    def forward(self, input: Tensor) -> Tensor:
+        """Distances [T, S] → [H, T, S]"""
+        return super().forward(self.buckets(input)).permute(2, 0, 1).contiguous()
+
+    def buckets(self, distances: Tensor) -> Tensor:
+        count = self.num_embeddings if self.is_causal else self.num_embeddings // 2  # for one direction
+        exact = count // 2
+        length = (-distances).clamp(min=0) if self.is_causal else distances.abs()
+        growth = (length.clamp(min=exact) / exact).log() / math.log(self.max_distance / exact)
+        coarse = (exact + (growth * (count - exact)).long()).clamp(max=count - 1)
+        bucket = torch.where(length < exact, length, coarse)
+        return bucket if self.is_causal else bucket + count * (distances > 0)
