@@ -18,6 +18,7 @@ __all__ = [
     "decoders",
     "embeddings",
     "encoders",
+    "formats",
     "generators",
     "nlu_components",
     "objectives",
@@ -95,6 +96,7 @@ objectives = Registry("objective", "onmtlite.training.objectives")
 optimizers = Registry("optim", "onmtlite.training.optimizers")
 schedules = Registry("decay_method", "onmtlite.training.schedules")
 transforms = Registry("transforms", "onmtlite.data.transforms")
+formats = Registry("format", "onmtlite.documents.formats")
 nlu_components = Registry("pipeline", "onmtlite.nlu.components")
 
 
