@@ -43,6 +43,13 @@ MODULES = {
     "processes": "runtime.processes",
     "storage": "io.storage",
     "streams": "runtime.streams",
+    "training.parallel.replica": "training.parallel.gradient_sync",
+    "training.plan": "training.spec",
+    "training.precision": "training.step",
+    "training.pretrained": "training.weights",
+    "training.side_by_side": "training.step",
+    "training.stopping": "training.validation",
+    "training.trainer": "training.loop",
     "training.parallel.team": "training.parallel.process_group",
 }
 

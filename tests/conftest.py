@@ -45,6 +45,13 @@ def ctrl_c_works():
     signal.signal(signal.SIGINT, before)
 
 
+@pytest.fixture
+def any_dtype(monkeypatch):
+    """Training keeps -model_dtype even on a CPU that only emulates it."""
+    for name in ("has_fast_bf16", "has_fast_fp16"):
+        monkeypatch.setattr(f"onmtlite.training.step.{name}", lambda _: True)
+
+
 @pytest.fixture(scope="session")
 def toy(tmp_path_factory):
     """A folder with a reversal task as text (train, valid, test) and prepared (data)."""

@@ -15,11 +15,13 @@ from onmtlite import registry
 from onmtlite.api.arguments import CommonOptions
 from onmtlite.api.calls import PathLike, config_of, our_errors
 from onmtlite.api.preprocessing import fit_preset_to_data
+from onmtlite.api.training_config import with_checkpoint, with_data
 from onmtlite.checkpoint.saver import SaverOptions
 from onmtlite.data import opening
 from onmtlite.data.loader import BatchOptions
 from onmtlite.errors import Stopped
 from onmtlite.inference.scorer import greedy_ids
+from onmtlite.io.locks import locked
 from onmtlite.models.builder import ModelOptions
 from onmtlite.models.initialization import InitOptions
 from onmtlite.options import Config
@@ -33,21 +35,19 @@ from onmtlite.training.duration import DurationOptions
 from onmtlite.training.gradients import GradientOptions
 from onmtlite.training.parallel.launch import DeviceOptions, launch
 from onmtlite.training.parallel.process_group import ProcessGroup
-from onmtlite.training.plan import DataOptions, ObjectiveOptions
-from onmtlite.training.precision import PrecisionOptions
-from onmtlite.training.pretrained import FreezeOptions, PretrainedOptions
 from onmtlite.training.report import ReportOptions
-from onmtlite.training.resume import ResumeOptions
+from onmtlite.training.resume import ResumeOptions, find_resume
 from onmtlite.training.run import run_training
-from onmtlite.training.side_by_side import StreamOptions
+from onmtlite.training.spec import ObjectiveOptions, SeedOptions, TrainingSpec, options_idle_on
 from onmtlite.training.stages import StageOptions
-from onmtlite.training.stopping import StoppingOptions
+from onmtlite.training.step import PrecisionOptions, StreamOptions
 from onmtlite.training.updater import RateOptions, ShardingOptions
-from onmtlite.training.validation import ValidationOptions
+from onmtlite.training.validation import StoppingOptions, ValidationOptions
+from onmtlite.training.weights import FreezeOptions, WordVectorOptions
 
 OPTIONS = (
     PresetOptions,
-    DataOptions,
+    SeedOptions,
     *opening.OPTIONS,
     DeviceOptions,
     PrecisionOptions,
@@ -60,7 +60,7 @@ OPTIONS = (
     registry.generators,
     registry.front_ends,
     InitOptions,
-    PretrainedOptions,
+    WordVectorOptions,
     FreezeOptions,
     ObjectiveOptions,
     registry.objectives,
@@ -89,10 +89,10 @@ SetUp = Callable[[Config, ProcessGroup, bool], AbstractContextManager[object]]
 
 
 def train(config: PathLike | None = None, **options: Any) -> str:
-    """As `onmtlite train`, with a keyword for each flag. Returns the last checkpoint's path.
+    """As `onmtlite train`, with a keyword for each flag. Returns the path of the checkpoint to use.
 
-    The path is empty if the options say to save nothing. On Ctrl-C or SIGTERM, it saves and then raises
-    `KeyboardInterrupt` or `Stopped`.
+    That is the last one, or with `end_on_best` the best. It is empty if the options say to save nothing.
+    On Ctrl-C or SIGTERM, it saves and then raises `KeyboardInterrupt` or `Stopped`.
     """
     with our_errors():
         resolved = config_of("train", {"config": config, **options})
@@ -108,16 +108,23 @@ def train(config: PathLike | None = None, **options: Any) -> str:
             if stop.args[0] == signal.SIGINT:
                 raise KeyboardInterrupt from None
             raise
-        saver = resolved.read(SaverOptions)
-        steps = saver.steps_on_disk() if has_trained and saver.keep_checkpoint else []
-    return saver.path(steps[-1]) if steps else ""
+        return resolved.read(SaverOptions).result() if has_trained else ""
+
+
+def resolve(config: Config) -> Config:
+    """With what the checkpoint sets. A run itself then adds the few values that follow from its data."""
+    config = fit_preset_to_data(config)
+    return with_checkpoint(config, find_resume(config, ProcessGroup(torch.device("cpu"))))
 
 
 def run(config: Config, set_up: SetUp | None = None) -> bool:
     """False if only samples were written."""
     if opening.write_samples(config := fit_preset_to_data(config)):
         return False
-    launch(config.read(DeviceOptions), partial(_train_in_process, config, set_up, os.getpid()))
+    devices, saver = config.read(DeviceOptions), config.read(SaverOptions)
+    writes = devices.starts_rank_0 and saver.keep_checkpoint
+    with locked(saver.save_model, "-save_model") if writes else nullcontext():
+        launch(devices, partial(_train_in_process, config, set_up, os.getpid()))
     return True
 
 
@@ -125,15 +132,35 @@ def _train_in_process(
     config: Config,
     set_up: SetUp | None,
     launcher: int,
-    team: ProcessGroup,
+    group: ProcessGroup,
     meet_others: Callable[[], None],
 ) -> None:
     """What each process does. A spawned one starts without the launcher's plug-ins."""
     is_spawned, plugins = os.getpid() != launcher, config.read(CommonOptions).plugins
-    with set_up(config, team, is_spawned) if set_up else nullcontext():
+    with set_up(config, group, is_spawned) if set_up else nullcontext():
         if is_spawned:
             tqdm.set_lock(RLock())  # its own is a semaphore, which a killed worker would leave behind
             load_plugins(plugins)
             tune_process()
         meet_others()
-        run_training(config, team, greedy_ids, plugins)
+        _train(config, group, plugins)
+
+
+def _train(config: Config, group: ProcessGroup, plugins: list[str]) -> None:
+    resume = find_resume(config, group)
+    config = with_checkpoint(config, resume)
+    data = opening.open_training_data(
+        config,
+        resume.checkpoint.lexicon if resume else None,
+        extends=config.read(ResumeOptions).update_vocab,
+        is_weighted=not config.read(DurationOptions).single_pass,
+        cache=config.read(SaverOptions).save_model,
+        plugins=plugins,
+    )
+    config = with_data(config, data)
+    spec = TrainingSpec.read(config, resume is not None, group)
+    spec.check_against(data, group)
+    config.note_unread(options_idle_on(data, group))
+    data.report()
+    if not (resume and resume.has_finished(spec)):
+        run_training(spec, data, resume, group, greedy_ids)

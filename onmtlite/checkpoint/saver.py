@@ -12,7 +12,8 @@ from onmtlite.checkpoint.format import Snapshot, write_checkpoint
 from onmtlite.data.lexicon import Lexicon
 from onmtlite.errors import UserError
 from onmtlite.io import storage
-from onmtlite.io.checkpoint_names import checkpoint_path, saved_steps
+from onmtlite.io.checkpoint_names import checkpoint_path, find_checkpoint, saved_steps
+from onmtlite.io.container import read_header
 from onmtlite.models.builder import ModelSpec
 from onmtlite.options import Options
 
@@ -37,6 +38,13 @@ class SaverOptions(Options):
 
     def steps_on_disk(self) -> list[int]:
         return saved_steps(self.save_model)
+
+    def result(self) -> str:
+        """After a run: its newest checkpoint, or with -end_on_best its best. Empty if it saved none."""
+        if not (steps := self.steps_on_disk() if self.keep_checkpoint else []):
+            return ""
+        ends_on_best = read_header(self.path(steps[-1]))["training"]["options"].get("end_on_best")
+        return find_checkpoint(self.save_model) if ends_on_best else self.path(steps[-1])
 
 
 class Saver:

@@ -11,6 +11,7 @@ from onmtlite.runtime.devices import tune_process
 from onmtlite.training.parallel.process_group import ProcessGroup
 
 OPTIONS = training.OPTIONS
+resolve = training.resolve  # for -save_config
 
 
 def run(config: Config) -> None:
@@ -18,12 +19,12 @@ def run(config: Config) -> None:
 
 
 @contextmanager
-def _as_a_command(config: Config, team: ProcessGroup, is_spawned: bool) -> Iterator[None]:
+def _as_a_command(config: Config, group: ProcessGroup, is_spawned: bool) -> Iterator[None]:
     """The process is ours to tune, and a spawned one starts without the log."""
     with ExitStack() as stack:
         if is_spawned:
             stack.enter_context(Logs()).configure(config.read(LogOptions))
-        if not team.leads:
+        if not group.leads:
             logging.getLogger("onmtlite").setLevel(logging.ERROR)  # rank 0 says the rest
         tune_process()
         yield

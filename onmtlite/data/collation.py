@@ -18,9 +18,9 @@ def collate_sources(examples: Sequence[Example], device: torch.device) -> Source
 
 
 def collate(examples: Sequence[Example], lexicon: Lexicon, device: torch.device) -> Batch:
-    targets = [example.tgt for example in examples]
+    src, vocab = lexicon.src.collate(examples, device), lexicon.tgt.vocab
     links = [example.links for example in examples if example.links is not None]
-    return Batch.of(collate_sources(examples, device), targets, len(lexicon.tgt.vocab), links)
+    return Batch.of(src, [example.tgt for example in examples], len(vocab), links, vocab.specials)
 
 
 def load_batch(dataset: Dataset, examples: np.ndarray, device: torch.device) -> Batch:
@@ -35,9 +35,8 @@ def load_batch(dataset: Dataset, examples: np.ndarray, device: torch.device) -> 
         return rows * len(ids_of["tgt"]) + tokens
 
     src_copy_ids, tgt_copy_ids = ids_of["tgt"][src.ids], ids_of["tgt"][tgt.ids]
-    if len(
-        strange := np.flatnonzero(src_copy_ids == lexicon.tgt.vocab.specials.unk)
-    ):  # see `Lexicon.copy_ids`
+    strange = np.flatnonzero(src_copy_ids == lexicon.tgt.vocab.specials.unk)
+    if len(strange):  # see `Lexicon.copy_ids`
         words, first, word = np.unique(pairs(layout.host_rows, src.ids)[strange], True, True)
         word_ids = vocab_size + layout.host_positions[strange[first]]
         src_copy_ids[strange] = word_ids[word]
@@ -45,4 +44,4 @@ def load_batch(dataset: Dataset, examples: np.ndarray, device: torch.device) -> 
         copied = np.flatnonzero(np.isin(in_target, words))
         tgt_copy_ids[copied] = word_ids[words.searchsorted(in_target[copied])]
     text = Text(layout.tensor(ids_of["src"][src.ids]), layout, layout.tensor(src_copy_ids))
-    return Batch.of_packed(text, tgt_copy_ids, tgt.lengths, vocab_size)
+    return Batch.of_packed(text, tgt_copy_ids, tgt.lengths, vocab_size, specials=lexicon.tgt.vocab.specials)

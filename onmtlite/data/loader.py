@@ -1,17 +1,26 @@
-"""The order in which training meets its examples."""
+"""The order in which training meets its examples, and the thread that turns them into finished batches."""
 
-from collections.abc import Iterator
-from dataclasses import asdict
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from itertools import islice
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+import torch
 from pydantic import Field
 
+from onmtlite.batch import Batch
 from onmtlite.data.batching import BatchLimit, BatchType
+from onmtlite.data.collation import load_batch
 from onmtlite.data.corpora.mixture import Pools
 from onmtlite.data.prepared import Dataset, Examples
 from onmtlite.io.container import Header
 from onmtlite.options import Options
+
+FEWEST_TOKENS = 200  # in a part of a batch; with fewer, its matmuls are bound by reading the weights
+
+Item = TypeVar("Item")
 
 
 class BatchOptions(Options):
@@ -38,6 +47,7 @@ class TrainingBatches:
 
     def __init__(self, data: Pools, options: BatchOptions, seed: int) -> None:
         self.position = Position()
+        self.longest_source = 0  # in the pools so far
         self._data = data
         self._limit = BatchLimit(options.batch_size, options.batch_type, options.batch_size_multiple)
         self._seed = seed
@@ -67,6 +77,7 @@ class TrainingBatches:
         epoch, first_pool, first_batch = self.position
         for pool in range(first_pool, self._data.pools):
             examples = self._data.pool(self._seed, epoch, pool)
+            self.longest_source = max(self.longest_source, int(examples.lengths("src").max(initial=0)))
             batches = by_length(examples.dataset, examples.numbers, self._limit)
             np.random.default_rng([self._seed, epoch, pool + 1]).shuffle(batches)
             for index in range(first_batch if pool == first_pool else 0, len(batches)):
@@ -85,3 +96,93 @@ def by_length(dataset: Dataset, examples: np.ndarray, limit: BatchLimit) -> list
     longest = np.maximum(src_lengths, tgt_lengths)
     order = longest.argsort(kind="stable")
     return limit.cut(examples[order], longest[order])
+
+
+@dataclass(frozen=True)
+class LoadedBatch:
+    examples: Examples
+    _collated: Future[list[Batch]]
+
+    def parts(self) -> list[Batch]:
+        """The whole batch, or a part for each stream. Whatever went wrong in loading it is raised here."""
+        return self._collated.result()
+
+    @property
+    def padded_size(self) -> int:
+        return len(self.examples) * sum(int(self.examples.lengths(side).max()) for side in ("src", "tgt"))
+
+
+class UpdateBatches(NamedTuple):
+    """What one update learns from. Every rank knows all its batches, so the totals need no communication."""
+
+    own: list[LoadedBatch]  # this rank's
+    all_ranks_have_batches: bool
+    sentences: int
+    tgt_tokens: int
+    order: Header  # from which `TrainingBatches.resume` goes on after this update
+    longest_source: int
+    ends_data: bool
+
+
+class BatchLoader:
+    """Reads and collates batches on a thread of its own, and has the model `prepare` them on the device."""
+
+    def __init__(self, prepare: Callable[[Batch], Batch], device: torch.device, streams: int = 1) -> None:
+        self._prepare, self._device, self._streams = prepare, device, streams
+        self._thread = ThreadPoolExecutor(1, "loader")
+        if device.type == "cuda":  # or pinning memory would start CUDA on the first GPU too
+            self._thread.submit(torch.cuda.set_device, device)
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    def each(self, batches: Iterable[Examples]) -> Iterator[LoadedBatch]:
+        return self._one_ahead(map(self._load, batches))
+
+    def updates(
+        self, order: TrainingBatches, counts: Iterable[int], single_pass: bool, rank: int, ranks: int
+    ) -> Iterator[UpdateBatches]:
+        """For each of `counts`, so many batches for each rank. `order` belongs to the thread from now on."""
+
+        def grouped() -> Iterator[UpdateBatches]:
+            first_epoch = order.position.epoch
+            source = order.rest_of_epoch() if single_pass else order.forever()
+            for count in counts:
+                if not (batches := list(islice(source, count * ranks))):
+                    return
+                while len(batches) % ranks:  # the end of a single pass
+                    batches.sort(key=len)
+                    batches += batches.pop().split(2)
+                yield UpdateBatches(
+                    own=[self._load(batch) for batch in batches[rank::ranks] if len(batch)],
+                    all_ranks_have_batches=all(map(len, batches)),
+                    sentences=sum(map(len, batches)),
+                    tgt_tokens=sum(len(batch) + int(batch.lengths("tgt").sum()) for batch in batches),
+                    order=order.describe(),
+                    longest_source=order.longest_source,
+                    ends_data=single_pass and order.position.epoch > first_epoch,
+                )
+
+        return self._one_ahead(grouped())
+
+    def halves(self, batch: LoadedBatch) -> list[LoadedBatch]:
+        return [self._load(half) for half in batch.examples.split(2) if len(half)]
+
+    def _one_ahead(self, items: Iterator[Item]) -> Iterator[Item]:
+        def fetch() -> Item | None:
+            return next(items, None)
+
+        upcoming = self._thread.submit(fetch)
+        while (item := upcoming.result()) is not None:
+            upcoming = self._thread.submit(fetch)
+            yield item
+
+    def _load(self, examples: Examples) -> LoadedBatch:
+        return LoadedBatch(examples, self._thread.submit(self._collate, examples))
+
+    def _collate(self, examples: Examples) -> list[Batch]:
+        count = self._streams
+        if count > len(examples) or examples.lengths("tgt").sum() < count * FEWEST_TOKENS:
+            count = 1
+        parts = (examples.numbers[part::count] for part in range(count))
+        return [self._prepare(load_batch(examples.dataset, numbers, self._device)) for numbers in parts]

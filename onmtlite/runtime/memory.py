@@ -7,15 +7,26 @@ import torch
 
 Item = TypeVar("Item")
 
+# torch has an exception class only for its own GPU allocator. These come from the CPU's, cuBLAS and cuDNN.
+_NO_MEMORY = (
+    "DefaultCPUAllocator",
+    "_STATUS_ALLOC_FAILED",
+    "_ALLOCATION_FAILED",
+    "CUDA error: out of memory",
+)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    is_typed = isinstance(error, torch.OutOfMemoryError | MemoryError)
+    return is_typed or any(sign in str(error) for sign in _NO_MEMORY)
+
 
 def runs_out_of_memory(work: Callable[[Item], object], argument: Item) -> bool:
     """Do the work. On return, whatever a failed attempt had allocated is free again."""
     try:
         work(argument)
-    except (torch.OutOfMemoryError, MemoryError):
-        return True
-    except RuntimeError as error:
-        if "DefaultCPUAllocator" not in str(error):  # on a CPU, torch has no exception class for it
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
             raise
         return True
     return False

@@ -1,7 +1,7 @@
 """Several batches at once. Cores that each have a batch beat cores that share every small operation."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Self, TypeVar
 
 import torch
@@ -43,3 +43,12 @@ class Streams:
 
     def map(self, work: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
         return map(work, items) if self.count == 1 else self._pool.map(work, items)
+
+    def gather(self, work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
+        """As `map`, but no thread is still at work when it returns or raises."""
+        futures = [self._pool.submit(work, item) for item in items]
+        wait(futures)
+        try:
+            return [future.result() for future in futures]
+        finally:
+            futures.clear()  # a failed one holds its traceback, and with it the tensors of its frames

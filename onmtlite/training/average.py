@@ -1,4 +1,4 @@
-"""A moving average of the weights, which is what gets validated and saved."""
+"""A moving average of the trained weights, which is what gets validated and saved."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,7 +28,7 @@ class AverageOptions(Options):
 class MovingAverage:
     def __init__(self, options: AverageOptions, model: nn.Module) -> None:
         self._options = options
-        self._current = dict(model.named_parameters())
+        self._current = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         self.weights: dict[str, Tensor] = {}  # empty until its first update, and while it is off
 
     def start(self) -> None:
@@ -55,8 +55,6 @@ class MovingAverage:
         finally:
             self._swap()
 
-    @torch.no_grad()
     def _swap(self) -> None:
         for name, average in self.weights.items():
-            self.weights[name] = self._current[name].clone()
-            self._current[name].copy_(average)
+            self.weights[name], self._current[name].data = self._current[name].data, average

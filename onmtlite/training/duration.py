@@ -35,6 +35,9 @@ class DurationOptions(Options):
         """0 if the run has none."""
         return 0 if self.single_pass else self.train_steps
 
+    def is_over(self, step: int, seconds: float) -> bool:
+        return 0 < self.last_step <= step or 0 < 60 * self.train_minutes <= seconds
+
 
 class Clock:
     """The time that a run with -train_minutes has used. Without that option it stands at 0."""
@@ -50,12 +53,12 @@ class Clock:
         """The share of the budget."""
         return min(self.seconds / self._budget, 1) if self._budget else 0.0
 
-    def tick(self, team: ProcessGroup) -> bool:
+    def tick(self, group: ProcessGroup) -> bool:
         """Call before each update. True if there is no time for another after it."""
         if not self._budget:
             return False
         now = time.monotonic()
-        interval = team.highest(round(1e6 * (now - (self._last_tick or now)))) / 1e6
+        interval = group.highest(round(1e6 * (now - (self._last_tick or now)))) / 1e6
         # One of two intervals may hold a validation or a save, which is no guide to the next update.
         update = min(interval, self._last_interval)
         self._last_tick, self._last_interval = now, interval

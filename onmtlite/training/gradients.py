@@ -1,23 +1,19 @@
 """The gradient of one update: this rank's share of the batches, in pieces that fit in memory."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import Field
 
-from onmtlite.data.collation import load_batch
-from onmtlite.data.prepared import Examples
-from onmtlite.data.shards import SIDES
+from onmtlite.data.loader import BatchLoader, LoadedBatch, UpdateBatches
 from onmtlite.errors import UserError
 from onmtlite.options import Options
 from onmtlite.runtime.memory import runs_out_of_memory
+from onmtlite.training.parallel.gradient_sync import GradientSync
 from onmtlite.training.parallel.process_group import ProcessGroup
-from onmtlite.training.parallel.replica import Replica
-from onmtlite.training.precision import Precision
-from onmtlite.training.side_by_side import SideBySide
 from onmtlite.training.statistics import Statistics
+from onmtlite.training.step import TrainStep
 
 logger = logging.getLogger(__name__)
 
@@ -37,76 +33,58 @@ class GradientOptions(Options):
 
 
 @dataclass
-class Gradients:
+class GradientAccumulator:
     options: GradientOptions
-    replica: Replica
-    precision: Precision
-    team: ProcessGroup
-    side_by_side: SideBySide
+    step: TrainStep
+    loader: BatchLoader
+    sync: GradientSync
+    group: ProcessGroup
     _unfit_in_a_row: int = 0
 
-    def compute(self, batches: Sequence[Examples], step: int) -> Statistics:
-        """Leave the gradient of all ranks' `batches` in the weights, and return this rank's statistics.
-
-        Every rank knows all the batches, so the divisor needs no communication.
-        """
-        team, batches = self.team, list(batches)
-        divisor = sum(map(len, batches))
-        if self.options.normalization == "tokens":
-            divisor += sum(int(batch.lengths("tgt").sum()) for batch in batches)
-        while len(batches) % team.size:  # the end of a single pass
-            batches.sort(key=len)
-            batches += batches.pop().split(2)
-        self.replica.begin_update(all_have_batches=all(map(len, batches)))
-        share = [batch for batch in batches[team.rank :: team.size] if len(batch)]
+    def accumulate(self, update: UpdateBatches, number: int) -> Statistics:
+        """Leave the gradient of all ranks' batches in the weights, and return this rank's statistics."""
+        divisor = update.tgt_tokens if self.options.normalization == "tokens" else update.sentences
+        scale, batches = self.group.size / divisor, update.own  # DDP takes the mean over ranks
+        self.sync.begin_update(update.all_ranks_have_batches)
         while True:
             statistics = Statistics()
-            unfit = self._attempt(share, team.size / divisor, step, statistics)  # DDP takes the ranks' mean
-            self.replica.end_update(step)
-            if not team.highest(unfit is not None):
-                statistics.batches = len(share)
+            unfit = self._attempt(batches, number, scale, statistics)
+            self.sync.end_update()
+            if not self.group.highest(unfit is not None):
                 return statistics
             # A backward pass that broke off has left part of its gradient, so all ranks start again.
-            self.replica.clear_gradients()
+            self.sync.clear_gradients()
             if unfit is not None:
-                share = self._relieved(share, unfit)
+                batches = self._smaller(batches, unfit)
 
-    def _attempt(self, share: list[Examples], scale: float, step: int, statistics: Statistics) -> int | None:
+    def _attempt(
+        self, batches: list[LoadedBatch], number: int, scale: float, statistics: Statistics
+    ) -> int | None:
         """The place of the first batch that does not fit, if there is one."""
+        for place, batch in enumerate(batches):
+            if batch is batches[-1]:
+                self.sync.before_last_batch()
+            if runs_out_of_memory(lambda own: statistics.merge(self.step(own, number, scale)), batch):
+                return place
+        if batches:
+            self._unfit_in_a_row = 0
+        return None
 
-        def add_gradient(place: int) -> None:
-            if self.side_by_side.suits(share[place]):
-                for part, loss in self.side_by_side.add_gradient(share[place], step, scale):
-                    statistics.add(part, loss)
-                return
-            batch = load_batch(share[place].dataset, share[place].numbers, self.team.device)
-            with self.precision.autocast():
-                loss = self.replica.forward(batch, step, is_last=place == len(share) - 1)
-            self.precision.scaler.scale(loss.total * scale).backward()
-            statistics.add(batch, loss)
-
-        unfit = next((place for place in range(len(share)) if runs_out_of_memory(add_gradient, place)), None)
-        if unfit is not None and self.replica.syncs_batchnorm:
+    def _smaller(self, batches: list[LoadedBatch], unfit: int) -> list[LoadedBatch]:
+        """With that batch and all as large in halves, so that each does not cost another start."""
+        examples, size = batches[unfit].examples, batches[unfit].padded_size
+        if self.sync.syncs_batchnorm:
             raise UserError(
-                f"The batch with {share[unfit].place(-1)} does not fit in memory, and with "
+                f"The batch with {examples.place(-1)} does not fit in memory, and with "
                 "-sync_batchnorm one process cannot split it alone. Lower -batch_size."
             )
-        if unfit is None and share:
-            self._unfit_in_a_row = 0
-        return unfit
-
-    def _relieved(self, share: list[Examples], unfit: int) -> list[Examples]:
-        """With that batch and all as large in halves, so that each does not cost another start."""
-        if len(share[unfit]) > 1:
-            level = logging.WARNING if self.team.leads else logging.ERROR  # other ranks log only errors
-            logger.log(level, "A batch of %d examples does not fit, so it is split.", len(share[unfit]))
-            sizes = [len(batch) * sum(batch.lengths(side).max() for side in SIDES) for batch in share]
-            pieces = (
-                min(len(batch), 1 + (size >= sizes[unfit])) for batch, size in zip(share, sizes, strict=True)
-            )
-            return [piece for split in map(Examples.split, share, pieces) for piece in split]
-        logger.error("%s does not fit in memory even alone, so it is left out.", share[unfit].place(0))
+        if len(examples) > 1:
+            level = logging.WARNING if self.group.leads else logging.ERROR  # other ranks log only errors
+            logger.log(level, "A batch of %d examples does not fit, so it is split.", len(examples))
+            pieces = (self.loader.halves(own) if own.padded_size >= size else [own] for own in batches)
+            return [piece for own in pieces for piece in own]
+        logger.error("%s does not fit in memory even alone, so it is left out.", examples.place(0))
         self._unfit_in_a_row += 1
         if self._unfit_in_a_row == MOST_UNFIT_IN_A_ROW:
             raise UserError(f"{MOST_UNFIT_IN_A_ROW} examples in a row do not fit; use a smaller model.")
-        return share[:unfit] + share[unfit + 1 :]
+        return batches[:unfit] + batches[unfit + 1 :]

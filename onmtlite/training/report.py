@@ -42,18 +42,18 @@ class ReportOptions(Options):
 class Reporter:
     """A context manager around a run."""
 
-    def __init__(self, options: ReportOptions, start_step: int, last_step: int, team: ProcessGroup) -> None:
-        self._team = team
+    def __init__(self, options: ReportOptions, start_step: int, last_step: int, group: ProcessGroup) -> None:
+        self._group = group
         self.options = options
         self.window = Statistics()  # since the last report
-        self._reported_cross_entropy = 0.0
+        self._recent_cross_entropy: float | None = 0.0  # none once a step has made it stale
         self._since_validation, self._learning_rate, self._speed = Statistics(), 0.0, 0.0
         self._start_step, self._last_step = start_step, last_step
         self._board: Any = None
         self.has_stepped = False
 
     def __enter__(self) -> None:
-        if self.options.tensorboard and self._team.leads:
+        if self.options.tensorboard and self._group.leads:
             from torch.utils.tensorboard import SummaryWriter  # slow to import
 
             self._board = SummaryWriter(
@@ -64,7 +64,7 @@ class Reporter:
             total=self._last_step or None,
             initial=self._start_step,
             unit="step",
-            disable=None if self._team.leads else True,
+            disable=None if self._group.leads else True,
         )
         self._started = self._window_started = time.perf_counter()
 
@@ -86,10 +86,10 @@ class Reporter:
     def step(self, step: int, learning_rate: float, is_last: bool) -> bool:
         """Whether it has reported."""
         self._bar.update()
-        self.has_stepped, self._learning_rate = True, learning_rate
+        self.has_stepped, self._learning_rate, self._recent_cross_entropy = True, learning_rate, None
         if not (is_last or self.is_due(step)):
             return False
-        self.window = self.window.over(self._team)
+        self.window = self.window.over(self._group)
         scores, now = self.window.scores(), time.perf_counter()
         extras = self.window.extras()
         seconds = now - self._window_started
@@ -111,13 +111,14 @@ class Reporter:
         self._plot("progress", {**scores, **extras, "tgtper": tgt_speed, "lr": learning_rate}, step)
         self._since_validation.merge(self.window)
         self.window, self._window_started, self._speed = Statistics(), now, tgt_speed
-        self._reported_cross_entropy = scores["xent"]
+        self._recent_cross_entropy = scores["xent"]
         return True
 
     def recent_cross_entropy(self) -> float:
         """Since the last report, or else that report's. Every rank must ask."""
-        window = self.window.over(self._team)
-        return window.scores()["xent"] if window.tgt_tokens else self._reported_cross_entropy
+        if self._recent_cross_entropy is None:
+            self._recent_cross_entropy = self.window.over(self._group).scores()["xent"]
+        return self._recent_cross_entropy
 
     def validation(self, step: int, scores: Mapping[str, float], patience: int | None) -> None:
         trained, self._since_validation = self._since_validation, Statistics()

@@ -1,33 +1,34 @@
-"""What a run takes over from `-train_from`."""
+"""The checkpoint that a run starts from, and the state that the run takes over from it."""
 
 import logging
-from collections.abc import Mapping
-from typing import Any, Literal, Self
+from dataclasses import dataclass
+from typing import Literal, Self
 
 import torch
 from pydantic import Field, model_validator
-from torch import nn
 
-from onmtlite.checkpoint.format import Checkpoint
+from onmtlite.checkpoint.format import Checkpoint, weights_of
+from onmtlite.checkpoint.rows import RowMap
 from onmtlite.checkpoint.saver import Saver, SaverOptions
+from onmtlite.data.lexicon import Lexicon
+from onmtlite.data.loader import TrainingBatches
 from onmtlite.errors import UserError
 from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.io.container import Damaged, intact
 from onmtlite.io.storage import is_same_file
-from onmtlite.models.builder import ModelSpec
-from onmtlite.models.shared_options import BothSidesOptions
-from onmtlite.options import Config, Options, Origin
-from onmtlite.training.duration import DurationOptions
+from onmtlite.models.seq2seq import Seq2Seq
+from onmtlite.options import Config, Options
 from onmtlite.training.parallel.process_group import ProcessGroup
-from onmtlite.training.plan import Plan
+from onmtlite.training.spec import TrainingSpec
 from onmtlite.training.state import TrainingState, random_name
-from onmtlite.training.stopping import History
+from onmtlite.training.validation import History
 
 logger = logging.getLogger(__name__)
 
-
 AUTO = "auto"
-_SHORTHANDS = {name: sides[-1] for name, sides in BothSidesOptions.SHORTHANDS.items()}
+SPENT_SCHEDULE = 0.1  # of its peak rate
+
+Reset = Literal["none", "all", "states", "keep_states"]
 
 
 class ResumeOptions(Options):
@@ -35,20 +36,25 @@ class ResumeOptions(Options):
 
     train_from: str | None = Field(
         None,
-        description="Go on from this checkpoint, with its model, vocabulary and training options. auto takes "
-        "the newest whole one of -save_model, or starts afresh.",
+        description="Go on from this checkpoint or prefix, with its model, vocabulary and training options; "
+        "or fine-tune hf://ORG/NAME or its folder. auto is -resume with a new model.",
     )
-    reset_optim: Literal["none", "all", "states", "keep_states"] = Field(
+    resume: bool = Field(
+        False,
+        description="If -save_model already has a whole checkpoint, go on from the newest, whatever "
+        "-train_from says. The same command then finishes an interrupted run.",
+    )
+    reset_optim: Reset = Field(
         "none",
-        description="With -train_from: all starts a new optimiser at step 0; states clears its moments; "
-        "keep_states keeps them and applies the optimiser options that you give.",
+        description="With -train_from: all starts a new optimizer at step 0; states clears its state; "
+        "keep_states keeps that and applies the optimizer options that you give.",
     )
     update_vocab: bool = Field(
         False, description="With -train_from: add the data's new words to the vocabulary."
     )
 
     def idle(self) -> set[str]:
-        return set() if self.train_from else {"reset_optim", "update_vocab"}
+        return set() if self.train_from or self.resume else {"reset_optim", "update_vocab"}
 
     @model_validator(mode="after")
     def _auto_only_continues(self) -> Self:
@@ -59,12 +65,159 @@ class ResumeOptions(Options):
         return self
 
 
-def find_resume(config: Config, team: ProcessGroup) -> "Resume | None":
-    options = config.read(ResumeOptions)
-    path = options.train_from
-    if path == AUTO:
-        path = team.gather(_newest_whole(config.read(SaverOptions)) if team.leads else None)[0]
-    return Resume(find_checkpoint(path), options, config) if path else None
+@dataclass(frozen=True)
+class Resume:
+    checkpoint: Checkpoint
+    reset: Reset
+    is_restart: bool  # it is the newest of the same command's own checkpoints
+
+    @property
+    def step(self) -> int:
+        return 0 if self.reset == "all" else self.checkpoint.step
+
+    @property
+    def seconds(self) -> float:
+        return 0.0 if self.reset == "all" else self.checkpoint.training.get("seconds", 0.0)
+
+    def has_finished(self, spec: TrainingSpec) -> bool:
+        """Whether a restarted command has nothing left to do. For a named checkpoint, that is an error."""
+        last_step, path, training = spec.duration.last_step, self.checkpoint.path, self.checkpoint.training
+        is_over = spec.duration.is_over(self.step, self.seconds)
+        if is_over and not self.is_restart:
+            raise UserError(
+                f"{path} is already at step {self.step}, and -train_steps counts from the start. For "
+                f"{last_step} more steps, give -train_steps {self.step + last_step}."
+                if 0 < last_step <= self.step
+                else f"{path} has already had {self.seconds / 60:.3g} minutes, and -train_minutes counts "
+                "from the start. Give more than that, or -preset finetune to start a new schedule."
+            )
+        if not self.is_restart or training.get("awaits_validation"):
+            return False
+        has_passed = spec.duration.single_pass and training.get("order", {}).get("position", [0])[0] > 0
+        has_given_up = History(spec.stopping, training.get("history", [])).patience == 0
+        if has_finished := is_over or has_passed or has_given_up:
+            logger.info("The run has already finished, with %s.", path)
+        return has_finished
+
+    @torch.no_grad()
+    def load_weights(self, model: Seq2Seq, lexicon: Lexicon) -> None:
+        """`lexicon` may have other tokens than the checkpoint's, and the model new LoRA adapters."""
+        stored, wanted = self.checkpoint.tensors("model."), weights_of(model)
+        if not self.checkpoint.model_options.get("lora_rank"):
+            wanted = {name: weight for name, weight in wanted.items() if ".adapters." not in name}
+        rows = RowMap(self.checkpoint.lexicon, lexicon)
+        for name in sorted(stored.keys() | wanted.keys()):
+            weight = rows.applied(name, stored[name]) if name in stored else None
+            if weight is None or name not in wanted or weight.shape != wanted[name].shape:
+                raise UserError(
+                    f"{self.checkpoint.path} does not fit the model that its options describe, at {name}."
+                )
+            wanted[name].copy_(weight)
+
+    def restore(
+        self,
+        state: TrainingState,
+        batches: TrainingBatches,
+        lexicon: Lexicon,
+        group: ProcessGroup,
+        saver: Saver,
+    ) -> None:
+        """Put back what the model's own weights do not hold."""
+        checkpoint, training = self.checkpoint, self.checkpoint.training
+        given_seed = state.given.get("seed", -1)
+        state.given = training.get("given", {}) | state.given
+        state.pretrained, state.longest_source = checkpoint.pretrained, training.get("longest_source", 0)
+        if self.reset == "all":
+            return
+        if checkpoint.is_imported:
+            logger.info(
+                f"{checkpoint.path} is from OpenNMT-py: the run goes on from step {self.step} with its "
+                "options, but the optimizer's state and the data's order start afresh."
+            )
+            return
+        state.clock.seconds = self.seconds
+        rows = RowMap(checkpoint.lexicon, lexicon)
+        with intact(checkpoint.path):
+            if self.reset != "states":
+                state.updater.load_optimizer_state(rows.applied_to(checkpoint.tensors("training.moments.")))
+            if training.get("loss_scaler"):
+                state.scaler.load_state_dict(training["loss_scaler"])
+            if unaveraged := rows.applied_to(checkpoint.tensors("training.unaveraged.")):
+                state.average.start()
+                state.model.load_state_dict(unaveraged, strict=False)
+            if batches.resume(training["order"]):
+                state.order = batches.describe()
+                self._restore_validations(state, saver)
+            else:
+                logger.info("The data is not the checkpoint's, so its order and early stopping start afresh.")
+            if training["options"].get("objective") == state.options["objective"]:
+                state.objective.load_tensors(checkpoint.tensors("training.objective."))
+            if given_seed not in (-1, training["order"]["seed"]):
+                logger.warning("-seed has no effect: a resumed run continues its random state.")
+            self._restore_random(group)
+
+    def warn_of_pitfalls(self, state: TrainingState) -> None:
+        """Two ways to adapt a trained model that look right and are not."""
+        before, updater = self.checkpoint.training, state.updater
+        remedy = f"To fine-tune, give -train_from {self.checkpoint.path} -preset finetune."
+        if self.reset == "all":
+            old, new = before.get("optimizer", {}).get("optim"), updater.spec.options
+            if old not in (None, new.optim) and updater.spec.is_default:
+                logger.warning(
+                    f"-reset_optim all replaces the checkpoint's optimizer, {old}, with the default: "
+                    f"{new.optim} at rate {new.learning_rate:g}, which can ruin a trained model. {remedy}"
+                )
+            return
+        goals = ("train_steps", "train_minutes")
+        has_same_goal = all(before["options"].get(goal, 0) == state.options[goal] for goal in goals)
+        has_same_data = before.get("order", {}).get("data") == state.order["data"]
+        share = updater.learning_rate(state.step + 1, state.clock.spent) / updater.peak_rate(state.step + 1)
+        if share < SPENT_SCHEDULE and not (has_same_goal and has_same_data):
+            logger.warning(
+                f"The checkpoint's schedule has run down: the rate is {share:.0%} of its peak, so little "
+                f"will be learnt. {remedy}"
+            )
+
+    def _restore_validations(self, state: TrainingState, saver: Saver) -> None:
+        training = self.checkpoint.training
+        state.history = History(state.history.options, training["history"])
+        state.awaits_validation = training.get("awaits_validation", False)
+        # A run that goes on under its own name keeps its earlier checkpoints in the rotation.
+        if is_same_file(self.checkpoint.path, saver.path(self.step)):
+            state.saved, best = list(training.get("saved", ())), training.get("best_saved")
+            if best and set(state.history.options.early_stopping_criteria) <= set(best):
+                state.best_saved = best
+
+    def _restore_random(self, group: ProcessGroup) -> None:
+        if (before := self.checkpoint.training.get("world_size", 1)) != group.size:
+            logger.warning(
+                f"The checkpoint is from -world_size {before}. The data goes on from where it was, but "
+                "its order over updates and the dropout masks differ from an uninterrupted run's."
+            )
+        random = self.checkpoint.tensors("training.random.")
+        if (name := random_name("cpu", group.rank)) in random:
+            torch.set_rng_state(random[name])
+        if (name := random_name(group.device.type, group.rank)) in random and group.device.type == "cuda":
+            torch.cuda.set_rng_state(random[name])
+
+
+def find_resume(config: Config, group: ProcessGroup) -> Resume | None:
+    options, own = config.read(ResumeOptions), None
+    if options.resume or options.train_from == AUTO:
+        own = group.gather(_newest_whole(config.read(SaverOptions)) if group.leads else None)[0]
+    if not own and options.train_from in (None, "", AUTO):
+        return None
+    path = own or find_checkpoint(options.train_from or "")
+    logger.info("Loading checkpoint from %s", path)
+    checkpoint, reset = Checkpoint.open(path), options.reset_optim
+    if own:
+        return Resume(checkpoint, "keep_states" if reset == "keep_states" else "none", is_restart=True)
+    is_untuned = bool(checkpoint.pretrained) and not checkpoint.training
+    if "reset_optim" not in config.given and (is_untuned or config.given.get("preset") == "finetune"):
+        reset = "all"
+    if not checkpoint.training and reset != "all":
+        raise UserError(f"{path} holds weights but no optimizer; add -preset finetune or -reset_optim all.")
+    return Resume(checkpoint, reset, is_restart=False)
 
 
 def _newest_whole(saver: SaverOptions) -> str | None:
@@ -77,154 +230,3 @@ def _newest_whole(saver: SaverOptions) -> str | None:
         "There is no checkpoint %s yet, so the run starts afresh.", saver.path(0).replace("0.pt", "N.pt")
     )
     return None
-
-
-class Resume:
-    """An opened checkpoint whose options have become the defaults of `settings`."""
-
-    def __init__(self, path: str, options: ResumeOptions, config: Config) -> None:
-        logger.info("Loading checkpoint from %s", path)
-        self.checkpoint = checkpoint = Checkpoint.open(path)
-        self._options, reset = options, options.reset_optim
-        self._reset = reset
-        self.step = 0 if reset == "all" else checkpoint.step
-        self._seconds = 0.0 if reset == "all" else checkpoint.training.get("seconds", 0.0)
-        trained = ModelSpec.read(Config(checkpoint.model_options))
-        if checkpoint.is_imported:
-            config = self._pass_over_changes(config, trained.values(fixed_only=True))
-        wanted = ModelSpec.read(Config(checkpoint.model_options | config.given)).values()
-        self._refuse_changes(wanted, trained.values(fixed_only=True), "a trained model's shape cannot change")
-        inherited = trained.values()
-        if bool(wanted["lambda_ctc"]) != bool(checkpoint.model_options.get("lambda_ctc")):
-            raise UserError("-lambda_ctc adds an output layer, so a resumed run cannot turn it on or off.")
-        if not checkpoint.training and reset != "all":
-            raise UserError(f"{path} holds weights but no optimiser; add -reset_optim all.")
-        with intact(path):
-            inherited |= checkpoint.training.get("options", {})
-            if reset != "all":
-                inherited |= self._optimizer_options(config, checkpoint.training["optimizer"])
-        for name, old in inherited.items():
-            if config.given.get(name, old) != old:
-                logger.info("-%s changes from the checkpoint's %s to %s.", name, old, config.given[name])
-        has_new_goal = "train_steps" in config.given or "train_minutes" in config.given
-        if has_new_goal or not (options.train_from == AUTO or self._is_unfinished(inherited)):
-            for goal in DurationOptions.model_fields:  # only an unfinished run's goal still stands
-                inherited.pop(goal, None)
-        if lost := [
-            f"-{name}"
-            for name, value in config.values(Origin.PRESET).items()
-            if name not in config.given and inherited.get(name, value) != value
-        ]:
-            logger.warning("The checkpoint's values override -preset for %s.", ", ".join(lost))
-        self.config = config.with_values(Origin.CHECKPOINT, inherited, path)
-        self._given_seed = config.given.get("seed", -1)
-
-    def _is_unfinished(self, options: Mapping[str, Any]) -> bool:
-        if self._reset == "all":
-            return False
-        goals = (self.step, options["train_steps"]), (self._seconds, 60 * options.get("train_minutes", 0))
-        unmet = [done < goal for done, goal in goals if goal]
-        return bool(unmet) and all(unmet)
-
-    def load_weights(self, model: nn.Module, prefix: str) -> None:
-        self.checkpoint.load_weights(model, prefix, has_grown=True)  # by new words or tags
-
-    def has_finished(self, plan: Plan) -> bool:
-        """Whether a restarted command has nothing left to do. For a named checkpoint, that is an error."""
-        last_step, training = plan.duration.last_step, self.checkpoint.training
-        is_past_end = 0 < last_step <= self.step
-        is_past_time = 0 < 60 * plan.duration.train_minutes <= self._seconds
-        if self._options.train_from != AUTO:
-            if is_past_time:
-                raise UserError(
-                    f"{self.checkpoint.path} has already had {self._seconds / 60:.3g} minutes, and "
-                    "-train_minutes counts from the start. Give more than that."
-                )
-            if is_past_end:
-                raise UserError(
-                    f"{self.checkpoint.path} is already at step {self.step}, and -train_steps counts from "
-                    f"the start. For {last_step} more steps, give -train_steps {self.step + last_step}."
-                )
-            return False
-        is_own = not self.checkpoint.is_imported
-        has_passed = is_own and plan.duration.single_pass and training["order"]["position"][0] > 0
-        if (
-            has_finished := is_past_end
-            or is_past_time
-            or has_passed
-            or History(plan.stopping, training.get("history", [])).patience == 0
-        ):
-            logger.info("The run has already finished, with %s.", self.checkpoint.path)
-        return has_finished
-
-    def restore(self, state: TrainingState, team: ProcessGroup, saver: Saver) -> None:
-        """Put back what the model's own weights do not hold."""
-        if self._reset == "all":
-            return
-        checkpoint, training = self.checkpoint, self.checkpoint.training
-        if checkpoint.is_imported:
-            logger.info(
-                f"{checkpoint.path} is from OpenNMT-py: the run goes on from step {self.step} with its "
-                "options, but the optimiser's moments and the data's order start afresh."
-            )
-            return
-        state.clock.seconds = self._seconds
-        with intact(checkpoint.path):
-            if self._reset != "states":
-                state.updater.load_moments(checkpoint.tensors("training.moments."))
-            if training.get("loss_scaler"):
-                state.scaler.load_state_dict(training["loss_scaler"])
-            if checkpoint.tensors("training.unaveraged."):
-                state.average.start()
-                self.load_weights(state.model, "training.unaveraged.")
-            if state.batches.resume(training["order"]):
-                state.history = History(state.history.options, training["history"])
-                if is_same_file(checkpoint.path, saver.path(checkpoint.step)):
-                    self._adopt_saved_files(state)
-            else:
-                logger.info("The data is not the checkpoint's, so its order and early stopping start afresh.")
-            if training["options"].get("objective") == state.options["objective"]:
-                state.objective.load_tensors(checkpoint.tensors("training.objective."))
-            self._restore_random(team)
-
-    def _adopt_saved_files(self, state: TrainingState) -> None:
-        """The run goes on under its own name, so its earlier checkpoints stay in the rotation."""
-        state.saved = list(self.checkpoint.training.get("saved", ()))
-        best = self.checkpoint.training.get("best_saved")
-        if best and set(state.history.options.early_stopping_criteria) <= set(best):
-            state.best_saved = best
-
-    def _restore_random(self, team: ProcessGroup) -> None:
-        training = self.checkpoint.training
-        if self._given_seed not in (-1, training["order"]["seed"]):
-            logger.warning("-seed has no effect: a resumed run continues its random state.")
-        if (before := training.get("world_size", 1)) != team.size:
-            logger.warning(
-                f"The checkpoint is from -world_size {before}. The data goes on from where it was, but "
-                "its order over updates and the dropout masks differ from an uninterrupted run's."
-            )
-        random = self.checkpoint.tensors("training.random.")
-        if (name := random_name("cpu", team.rank)) in random:
-            torch.set_rng_state(random[name])
-        if (name := random_name(team.device.type, team.rank)) in random and team.device.type == "cuda":
-            torch.cuda.set_rng_state(random[name])
-
-    def _optimizer_options(self, config: Config, saved: Mapping[str, Any]) -> Mapping[str, Any]:
-        self._refuse_changes(config.given, {"optim": saved["optim"]}, "add -reset_optim all to change it")
-        if self._reset != "keep_states":
-            self._refuse_changes(config.given, saved, "add -reset_optim keep_states to change it")
-        return saved
-
-    def _pass_over_changes(self, config: Config, fixed: Mapping[str, Any]) -> Config:
-        """As OpenNMT-py does. An old command may hold flags that never had an effect on its model."""
-        shorthands = {name: fixed[side] for name, side in _SHORTHANDS.items() if side in fixed}
-        for name, old in (shorthands | dict(fixed)).items():
-            if config.given.get(name, old) not in (old, -1 if name in shorthands else old):
-                given, config = config.given[name], config.without([name], Origin.FILE, Origin.FLAG)
-                logger.warning(f"-{name} {given} has no effect: {self.checkpoint.path} works as with {old}.")
-        return config
-
-    def _refuse_changes(self, wanted: Mapping[str, Any], saved: Mapping[str, Any], remedy: str) -> None:
-        for name, old in saved.items():
-            if wanted.get(name, old) != old:
-                raise UserError(f"-{name} is {wanted[name]} but {self.checkpoint.path} has {old}; {remedy}.")

@@ -1,6 +1,7 @@
 """Sums over batches. They stay on the device until someone reads them."""
 
 import math
+from collections.abc import Sequence
 from typing import Self
 
 from torch import Tensor
@@ -17,7 +18,16 @@ class Statistics:
         self.batches = 0
         self._means: dict[str, tuple[Tensor | float, int]] = {}  # a sum, and what it is over
 
-    def add(self, batch: Batch, loss: Loss) -> None:
+    @classmethod
+    def of(cls, parts: Sequence[Batch], losses: Sequence[Loss]) -> Self:
+        """Of one batch."""
+        statistics = cls()
+        statistics.batches = 1
+        for part, loss in zip(parts, losses, strict=True):
+            statistics._add(part, loss)
+        return statistics
+
+    def _add(self, batch: Batch, loss: Loss) -> None:
         tokens = batch.tgt_in.layout.tokens
         self.src_tokens += batch.src.layout.tokens
         self.tgt_tokens += tokens
@@ -38,11 +48,11 @@ class Statistics:
         for name, (total, count) in other._means.items():
             self._add_mean(name, total, count)
 
-    def over(self, team: ProcessGroup) -> Self:
+    def over(self, group: ProcessGroup) -> Self:
         """The sums of all ranks."""
         self._means = {name: (float(total), count) for name, (total, count) in self._means.items()}
         whole = type(self)()
-        for part in team.gather(self):
+        for part in group.gather(self):
             whole.merge(part)
         return whole
 

@@ -1,5 +1,6 @@
-"""From gradients to new weights: clipping, the learning rate and the optimiser's step."""
+"""From gradients to new weights: clipping, the learning rate and the optimizer's step."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -12,11 +13,16 @@ from torch import Tensor, nn
 from onmtlite.options import Config, Options
 from onmtlite.registry import Choice, optimizers, schedules
 
+logger = logging.getLogger(__name__)
+
+MOST_SKIPPED_UPDATES = 10
+MOST_SKIPPED_WITH_SCALING = 40  # fp16 finds its loss scale by overflowing
+
 
 class OptimizerOptions(Options):
-    """Optimiser."""
+    """Optimizer."""
 
-    optim: str = Field("sgd", description="The optimiser.")
+    optim: str = Field("sgd", description="The optimizer.")
     max_grad_norm: float = Field(5.0, ge=0, description="Scale down a larger gradient; 0 is off.")
 
 
@@ -30,10 +36,10 @@ class RateOptions(OptimizerOptions):
 
 
 class ShardingOptions(Options):
-    """Optimiser."""
+    """Optimizer."""
 
     shard_optimizer: bool = Field(
-        False, description="Each process keeps only its share of the optimiser's state."
+        False, description="Each process keeps only its share of the optimizer's state."
     )
 
 
@@ -42,6 +48,7 @@ class UpdaterSpec:
     options: RateOptions
     optimizer: Choice
     schedule: Choice
+    is_default: bool = False  # nobody has chosen the optimizer or its rate
 
     @classmethod
     def read(cls, config: Config) -> Self:
@@ -50,6 +57,7 @@ class UpdaterSpec:
             options,
             optimizers.choose(options.optim, config),
             schedules.choose(options.decay_method, config),
+            is_default=not (config.source("optim") or config.source("learning_rate")),
         )
 
     def values(self) -> dict[str, Any]:
@@ -70,10 +78,11 @@ class Updater:
         is_sharded: bool = False,
     ) -> None:
         self.spec, self.is_sharded = spec, is_sharded
-        self._weights = dict(model.named_parameters())
+        self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         self._schedule = spec.schedule.build(width, last_step)
         device = next(model.parameters()).device
         self.skips = torch.zeros(2, dtype=torch.int64, device=device)  # in all, and in a row
+        self._noted_skips = 0
         build: Any = partial(spec.optimizer.build, model)
         self._optimizer: Any
         if is_sharded:
@@ -82,10 +91,22 @@ class Updater:
             self._optimizer = ZeroRedundancyOptimizer(list(self._weights.values()), build)
         else:
             self._optimizer = build([{"params": list(self._weights.values())}])
-        self._own = self._optimizer.optim if is_sharded else self._optimizer  # has this process's moments
+        self._own = self._optimizer.optim if is_sharded else self._optimizer  # has this process's state
 
     def learning_rate(self, step: int, spent: float = 0.0) -> float:
         return self.spec.options.learning_rate * self._schedule.at(step, spent)
+
+    def peak_rate(self, until: int) -> float:
+        """About the highest of the steps up to this one."""
+        return max(self.learning_rate(round(until ** (power / 200))) for power in range(201))
+
+    def describe(self, step: int, spent: float) -> str:
+        options = self.spec.options
+        schedule = "step decay" if options.decay_method == "none" else f"the {options.decay_method} schedule"
+        return (
+            f"{options.optim} with -learning_rate {options.learning_rate:g} and {schedule}, which gives "
+            f"step {step} a rate of {self.learning_rate(step, spent):.3g}"
+        )
 
     def update(
         self,
@@ -114,25 +135,36 @@ class Updater:
         self.skips += skip
         self.skips[1] *= skip
 
-    def moments(self) -> dict[str, Tensor]:
-        """This process's part of the optimiser's state, under the names of the weights."""
+    def divergence(self, step: int, scales_loss: bool = False) -> str:
+        """Log the updates that were skipped since the last call. If training has diverged, say how."""
+        skips, in_a_row = self.skips.tolist()
+        if skips > self._noted_skips and not scales_loss:
+            more = skips - self._noted_skips
+            logger.warning("By step %d, %d more updates were not finite, and were skipped.", step, more)
+        self._noted_skips = skips
+        limit = MOST_SKIPPED_WITH_SCALING if scales_loss else MOST_SKIPPED_UPDATES
+        return f"{in_a_row} updates in a row were not finite" if in_a_row >= limit else ""
+
+    @torch.no_grad()
+    def weights_are_finite(self) -> bool:
+        extremes = [extreme for weight in self._weights.values() for extreme in weight.aminmax()]
+        return bool(torch.stack(extremes).isfinite().all())
+
+    def optimizer_state(self) -> dict[str, Tensor]:
+        """This process's part of it, as WEIGHT.KEY."""
         return {
-            f"{name}.{key}": moment
+            f"{name}.{key}": tensor
             for name, weight in self._weights.items()
-            for key, moment in self._own.state.get(weight, {}).items()
+            for key, tensor in self._own.state.get(weight, {}).items()
         }
 
-    def load_moments(self, moments: Mapping[str, Tensor]) -> None:
+    def load_optimizer_state(self, tensors: Mapping[str, Tensor]) -> None:
+        """What belongs to a frozen weight, or to another process's, is left out."""
         own = (weight for group in self._own.param_groups for weight in group["params"])
         numbers = {weight: number for number, weight in enumerate(own)}
         state: dict[int, dict[str, Tensor]] = {}
-        for full_name, moment in moments.items():
+        for full_name, tensor in tensors.items():
             name, _, key = full_name.rpartition(".")
-            weight = self._weights[name]
-            if moment.dim() and 1 < len(moment) < len(weight):  # the vocabulary has grown
-                moment = torch.cat(
-                    [moment, moment.mean(dim=0).expand(len(weight) - len(moment), *moment.shape[1:])]
-                )
-            if weight in numbers:
-                state.setdefault(numbers[weight], {})[key] = moment
+            if (weight := self._weights.get(name)) is not None and weight in numbers:
+                state.setdefault(numbers[weight], {})[key] = tensor
         self._own.load_state_dict({**self._own.state_dict(), "state": state})

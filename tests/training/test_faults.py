@@ -2,14 +2,15 @@
 
 import os
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 from torch.testing import assert_close
 
+from onmtlite.checkpoint import format as checkpoint_format
 from onmtlite.checkpoint.format import Checkpoint
-from onmtlite.io import container
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.training.updater import Updater
 from tests.helpers import QUICK_LEARNING, SMALL_TRANSFORMER, call, read_lines, refused, run, write_lines
@@ -48,7 +49,7 @@ def at_step(monkeypatch, step, action):
     monkeypatch.setattr(Updater, "update", hooked)
 
 
-@pytest.mark.usefixtures("ctrl_c_works")
+@pytest.mark.usefixtures("ctrl_c_works", "any_dtype")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("dtype", ["fp32", "fp16"])
 def test_a_signal_finishes_the_step_and_the_same_command_finishes_the_run(train, monkeypatch, number, dtype):
@@ -74,7 +75,7 @@ def test_auto_passes_over_a_damaged_checkpoint_and_clears_half_written_ones(trai
     log = run(f"{train} -train_steps 4 -train_from auto")
     assert "Loading checkpoint from model_step_2.pt" in log
     assert Checkpoint.open("model_step_4.pt").step == 4
-    assert not list(Path().glob(".*"))
+    assert not list(Path().glob(".*.tmp"))
 
 
 def test_a_new_run_moves_an_old_runs_checkpoints_aside_and_rotates_only_its_own(train):
@@ -102,9 +103,10 @@ def test_a_full_disk_leaves_the_earlier_checkpoint_whole(train, monkeypatch):
         Path(path).write_bytes(b"half")
         raise OSError("No space left on device")
 
-    at_step(monkeypatch, 2, lambda: monkeypatch.setattr(container, "save_file", fill_the_disk))
+    full = replace(checkpoint_format.TORCH, save_file=fill_the_disk)
+    at_step(monkeypatch, 2, lambda: monkeypatch.setattr(checkpoint_format, "TORCH", full))
     assert "No space left" in refused(f"{train} -save_checkpoint_steps 1 -keep_checkpoint 1 -log_file log")
-    assert sorted(os.listdir()) == ["log", "model_step_1.pt"]
+    assert sorted(os.listdir()) == [".model.lock", "log", "model_step_1.pt"]
     assert "No space left" in Path("log").read_text()
     assert tensors("model_step_1.pt")
 
@@ -182,6 +184,7 @@ def test_update_vocab_adds_new_words_and_keeps_what_was_learnt(toy, train, optim
         assert_close(after.tensors("model.")[name][: len(weight)], weight)
 
 
+@pytest.mark.usefixtures("any_dtype")
 @pytest.mark.parametrize("dtype", ["bf16", "fp16"])
 def test_mixed_precision_learns_as_fp32_does(toy, dtype):
     def perplexity(flags):

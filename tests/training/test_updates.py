@@ -7,8 +7,8 @@ from onmtlite import registry
 from onmtlite.options import Config
 from onmtlite.training.average import AverageOptions, MovingAverage
 from onmtlite.training.optimizers.muon import orthogonalize
-from onmtlite.training.stopping import History, StoppingOptions
 from onmtlite.training.updater import Updater, UpdaterSpec
+from onmtlite.training.validation import History, StoppingOptions
 
 
 def updater(model, **options):
@@ -93,11 +93,11 @@ def test_orthogonalize_is_close_to_the_polar_factor(shape):
 
 
 def test_the_moving_average_follows_its_formula_and_leaves_the_weights_alone():
-    model = nn.Linear(1, 1, bias=False).requires_grad_(False)
+    model = nn.Linear(1, 1, bias=False)
     expected = 2  # it starts as the weights of its first update
     average = MovingAverage(AverageOptions(average_decay=0.3, average_every=2), model)
     for step in range(1, 41):
-        model.weight.fill_(step)
+        model.weight.data.fill_(step)
         average.update(step)
         if step % 2 == 0:
             expected += max(0.3, 1 - (step + 1) / (step + 10)) * (step - expected)

@@ -1,11 +1,10 @@
-"""Training the network on augmented batches, with the toolkit's loop, optimizer and schedule."""
+"""Training the network on augmented batches, with the toolkit's optimizer and schedule."""
 
 import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -20,7 +19,6 @@ from onmtlite.nlu.learning.progress import with_progress
 from onmtlite.nlu.learning.tags import NO_TARGET, TaggedSentences, TaggedSpan
 from onmtlite.options import Config
 from onmtlite.runtime.devices import limit_kernel_caches
-from onmtlite.training.loop import Loop
 from onmtlite.training.updater import Updater, UpdaterSpec
 
 logger = logging.getLogger(__name__)
@@ -108,17 +106,8 @@ class AugmentedBatches:
         return features
 
 
-@dataclass
-class _NetworkLoop(Loop[SentenceBatch]):
-    network: JointNetwork
-    updater: Updater
-
-    def update(self, work: SentenceBatch, step: int) -> None:
-        (self.network.loss(work) / len(work.lengths)).backward()
-        self.updater.update(step)
-
-    def diverged(self, sign: str) -> UserError:
-        return UserError(f"Training has diverged: {sign}. Lower learning_rate.")
+def _diverged(sign: str) -> UserError:
+    return UserError(f"Training has diverged: {sign}. Lower learning_rate.")
 
 
 def batch_size_for(examples: int) -> int:
@@ -152,11 +141,14 @@ def fit(
         updater = _updater(network, steps, settings)
         all_batches = (batch for _ in range(epochs) for batch in examples.epoch(batch_size, rng))
         with np.errstate(all="ignore"):  # the loop deals with what is not finite
-            loop = _NetworkLoop(network, updater)
-            loop.run(with_progress(all_batches, settings.title, steps), updater)
+            for step, batch in enumerate(with_progress(all_batches, settings.title, steps), 1):
+                (network.loss(batch) / len(batch.lengths)).backward()
+                updater.update(step)
+                if sign := updater.divergence(step):
+                    raise _diverged(sign)
             # The loop skips a few such steps before it gives up, and a short run may end sooner.
             if not network.loss(next(examples.epoch(batch_size, rng))).isfinite():
-                raise loop.diverged("the loss is not finite")
+                raise _diverged("the loss is not finite")
     return weights
 
 

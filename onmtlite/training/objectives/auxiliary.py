@@ -5,7 +5,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from onmtlite.batch import Batch, Layout
-from onmtlite.vocab import PAD
 
 
 def coverage_loss(attention: Tensor, layout: Layout) -> Tensor:
@@ -23,9 +22,9 @@ def alignment_loss(attention: Tensor, links: Tensor) -> Tensor:
     return -((attention[tokens, positions].float() + 1e-20).log() / links_of_token[tokens]).sum()
 
 
-def ctc_loss(logits: Tensor, layout: Layout, batch: Batch) -> Tensor:
+def ctc_loss(logits: Tensor, layout: Layout, batch: Batch, blank: int) -> Tensor:
     """From the logits [N, V] of each source position. A target too long for its source adds nothing."""
     target = batch.tgt_in.layout
     log_probs = layout.pad(logits.float().log_softmax(dim=1)).transpose(0, 1)
     lengths = layout.host_lengths.tolist(), (target.host_lengths - 1).tolist()
-    return F.ctc_loss(log_probs, target.pad(batch.tgt_out), *lengths, PAD, "sum", zero_infinity=True)
+    return F.ctc_loss(log_probs, target.pad(batch.tgt_out), *lengths, blank, "sum", zero_infinity=True)

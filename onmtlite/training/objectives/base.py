@@ -46,6 +46,10 @@ class Objective:
                 "-lambda_coverage" if options.lambda_coverage else "-lambda_align"
             )
 
+    @property
+    def needs_alignments(self) -> bool:
+        return self.options.lambda_align > 0
+
     def loss(self, batch: Batch, step: int) -> Loss:
         raise NotImplementedError
 
@@ -78,10 +82,13 @@ class Objective:
             terms["align"] = self.options.lambda_align, alignment_loss(decoded.aligning, batch.links)
         if model.ctc:
             self._warn_of_short_sources(memory, batch.tgt_in)
-            terms["ctc"] = self._lambda_ctc, ctc_loss(model.ctc(memory.states), memory.layout, batch)
+            terms["ctc"] = (
+                self._lambda_ctc,
+                ctc_loss(model.ctc(memory.states), memory.layout, batch, model.specials.pad),
+            )
         total = loss.total + sum(weight * term for weight, term in terms.values())
         extras = {name: (term, layout.tokens) for name, (_, term) in terms.items()}
-        return replace(loss, total=total, extras=extras)
+        return replace(loss, total=total, extras={**loss.extras, **extras})
 
     @torch.no_grad()
     def own_inputs(self, batch: Batch, memory: Memory, share: float) -> Packed:

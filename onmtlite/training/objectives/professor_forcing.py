@@ -92,7 +92,7 @@ class ProfessorForcing(Objective):
         self._updater.update(step, scaler, needs_gradient=True)
 
     def tensors(self) -> dict[str, Tensor]:
-        moments = {f"moments.{name}": moment for name, moment in self._updater.moments().items()}
+        moments = {f"moments.{name}": moment for name, moment in self._updater.optimizer_state().items()}
         return self.discriminator.state_dict() | moments
 
     def load_tensors(self, tensors: Mapping[str, Tensor]) -> None:
@@ -105,4 +105,4 @@ class ProfessorForcing(Objective):
         moments = {
             name.removeprefix("moments."): moment for name, moment in tensors.items() if name not in weights
         }
-        self._updater.load_moments(moments)
+        self._updater.load_optimizer_state(moments)

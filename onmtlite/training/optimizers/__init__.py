@@ -1,1 +1,1 @@
-"""Built-in optimisers, built from (options, model, groups). The registry imports every module here."""
+"""Built-in optimizers, built from (options, model, groups). The registry imports every module here."""

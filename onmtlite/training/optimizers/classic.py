@@ -1,4 +1,4 @@
-"""OpenNMT's optimisers. All but Adadelta and Adafactor update in one fused pass."""
+"""OpenNMT's optimizers. All but Adadelta and Adafactor update in one fused pass."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ class Sgd(torch.optim.SGD):
 @optimizers.register("adam")
 class Adam(torch.optim.AdamW):
     class Options(options.Options):
-        """Optimiser."""
+        """Optimizer."""
 
         adam_beta1: float = Field(0.9, ge=0, lt=1, description="Adam's decay of the mean gradient.")
         adam_beta2: float = Field(0.999, ge=0, lt=1, description="Adam's decay of the squared gradient.")
@@ -47,7 +47,7 @@ class Adam(torch.optim.AdamW):
 @optimizers.register("adagrad")
 class Adagrad(torch.optim.Adagrad):
     class Options(options.Options):
-        """Optimiser."""
+        """Optimizer."""
 
         adagrad_accumulator_init: float = Field(0.0, ge=0, description="Adagrad's first sum of squares.")
 

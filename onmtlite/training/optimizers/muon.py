@@ -26,7 +26,7 @@ class Muon(Adam):
     """
 
     class Options(Adam.Options):
-        """Optimiser."""
+        """Optimizer."""
 
         muon_momentum: float = Field(0.95, ge=0, lt=1, description="Muon's decay of the mean gradient.")
 

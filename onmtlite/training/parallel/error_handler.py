@@ -19,9 +19,9 @@ from onmtlite.errors import Stopped, UserError, WorkerCrash
 
 _BEAT_SECONDS = 0.25
 _MISSED_BEATS = 30
-_USUAL_CAUSES: dict[int, str] = {
-    signal.SIGKILL: ", as when memory runs out",
-    signal.SIGABRT: ", as when NCCL has waited for another rank longer than -timeout",
+_USUAL_CAUSES = {  # by name, as Windows lacks SIGKILL
+    "SIGKILL": ", as when memory runs out",
+    "SIGABRT": ", as when NCCL has waited for another rank longer than -timeout",
 }
 _GRACE_SECONDS = 0.5  # for the first cause to arrive, as the other ranks fail too when it does
 
@@ -89,10 +89,10 @@ class ErrorHandler(threading.Thread):
             if (status := statuses[rank]) and not worker.failure:
                 if status == -signal.SIGTERM:  # before its first step, so there was nothing to save
                     return Stopped(-status)
-                cause = (
-                    f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with {status}"
-                )
-                return UserError(f"Rank {rank} {cause}{_USUAL_CAUSES.get(-status, '')}.")
+                if status > 0:
+                    return UserError(f"Rank {rank} exited with {status}.")
+                name = signal.Signals(-status).name
+                return UserError(f"Rank {rank} was killed by {name}{_USUAL_CAUSES.get(name, '')}.")
             if worker.missed_beats > (_MISSED_BEATS if worker.meetings else self._missed_at_start):
                 return UserError(f"Rank {rank} has stopped responding.")
         failed = [(w.failure.time, rank, w.failure.error) for rank, w in self._workers.items() if w.failure]

@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import signal
-import socket
 from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
@@ -25,10 +24,10 @@ from onmtlite.training.parallel.error_handler import (
     report_to_parent,
 )
 from onmtlite.training.parallel.process_group import ProcessGroup
-from onmtlite.training.parallel.rendezvous import connect_store, join, open_store
+from onmtlite.training.parallel.rendezvous import connect_store, join, open_store, use_interface
 from onmtlite.training.signals import StopRequest
 
-# Gets the team, and a call that waits for its other members. It must be picklable.
+# Gets the group, and a call that waits for its other members. It must be picklable.
 Work = Callable[[ProcessGroup, Callable[[], None]], None]
 
 _LOOPBACK = "127.0.0.1"
@@ -61,6 +60,11 @@ class DeviceOptions(Options):
     @property
     def is_one_machine(self) -> bool:
         return len(self.local_ranks) == self.world_size
+
+    @property
+    def starts_rank_0(self) -> bool:
+        """Whether this command's process is the one that writes, or its parent."""
+        return os.environ["RANK"] == "0" if dist.is_torchelastic_launched() else 0 in self.local_ranks
 
     def idle(self) -> set[str]:
         if dist.is_torchelastic_launched():
@@ -98,9 +102,10 @@ def _work_under_torchrun(options: DeviceOptions, work: Work) -> None:
     store, rank, size = next(dist.rendezvous("env://", timeout=timedelta(seconds=options.timeout)))
     if options.world_size not in (1, size):
         raise UserError(f"-world_size is {options.world_size}, but torchrun started {size}; leave it out.")
-    gpu = int(os.environ["LOCAL_RANK"]) if options.gpu_ranks or torch.cuda.is_available() else None
-    team = ProcessGroup(pick_device(gpu, "torchrun"), rank, size)
-    work(team, partial(join, store, team, "gloo" if gpu is None else options.gpu_backend, options.timeout))
+    gpu = int(os.environ["LOCAL_RANK"]) if options.gpu_ranks or torch.cuda.device_count() else None
+    group = ProcessGroup(pick_device(gpu, "torchrun"), rank, size)
+    backend = "gloo" if gpu is None else options.gpu_backend
+    work(group, partial(join, store, os.environ["MASTER_ADDR"], group, backend, options.timeout))
     dist.destroy_process_group()
 
 
@@ -137,19 +142,17 @@ def _worker(
     options: DeviceOptions, work: Work, place: int, threads: int, address: tuple[str, int], pipe: Connection
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes Ctrl-C on, as SIGTERM
-    team = ProcessGroup(torch.device("cpu"), options.local_ranks[place], options.world_size)
+    group = ProcessGroup(torch.device("cpu"), options.local_ranks[place], options.world_size)
 
     def meet() -> None:
         backend = options.gpu_backend if options.gpu_ranks else "gloo"
-        join(connect_store(*address, options.timeout), team, backend, options.timeout)
+        join(connect_store(*address, options.timeout), address[0], group, backend, options.timeout)
 
     def start() -> None:
         torch.set_num_threads(threads)
-        team.device = pick_device(place if options.gpu_ranks else None, "-gpu_ranks")
+        group.device = pick_device(place if options.gpu_ranks else None, "-gpu_ranks")
         if options.is_one_machine:
-            loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-            for backend in ("GLOO", "NCCL"):
-                os.environ.setdefault(f"{backend}_SOCKET_IFNAME", loopback)
-        work(team, meet)
+            use_interface("NCCL", _LOOPBACK)
+        work(group, meet)
 
-    report_to_parent(start, lambda: team.meetings, pipe)
+    report_to_parent(start, lambda: group.meetings, pipe)

@@ -1,12 +1,14 @@
 """How the processes of a run find each other, and say whom they are waiting for."""
 
 import logging
+import os
 import secrets
 import socket
 import time
 from datetime import timedelta
 from ipaddress import ip_address
 
+import psutil
 import torch.distributed as dist
 
 from onmtlite.errors import UserError
@@ -47,30 +49,61 @@ def connect_store(host: str, port: int, timeout: int) -> dist.TCPStore:
             wait.longer(f"rank 0 at {host}:{port}")
 
 
-def join(store: dist.Store, team: ProcessGroup, backend: str, timeout: int) -> None:
+def join(store: dist.Store, master: str, group: ProcessGroup, backend: str, timeout: int) -> None:
     """Wait for every rank, then set up the process groups."""
     limit = timedelta(seconds=timeout)
-    attempt = dist.PrefixStore(_roll_call(store, team, _Wait(timeout)), store)
-    dist.init_process_group(backend, store=attempt, rank=team.rank, world_size=team.size, timeout=limit)
-    team.host_group = dist.new_group(backend="gloo", timeout=limit)
-    team.statistics_group = dist.new_group(backend="gloo", timeout=limit)
-    team.patient_group = dist.new_group(backend="gloo", timeout=max(limit, _LONGEST_SAVE))
+    attempt = dist.PrefixStore(_roll_call(store, group, _Wait(timeout)), store)
+    use_interface("GLOO", reachable_address(attempt, master, group))
+    dist.init_process_group(backend, store=attempt, rank=group.rank, world_size=group.size, timeout=limit)
+    group.host_group = dist.new_group(backend="gloo", timeout=limit)
+    group.statistics_group = dist.new_group(backend="gloo", timeout=limit)
+    group.patient_group = dist.new_group(backend="gloo", timeout=max(limit, _LONGEST_SAVE))
 
 
-def _roll_call(store: dist.Store, team: ProcessGroup, wait: "_Wait") -> str:
+def reachable_address(store: dist.Store, master: str, group: ProcessGroup) -> str:
+    """The address of this machine at which the other ranks can reach it.
+
+    Gloo by itself would take that of the host's name, which Debian and Ubuntu set to 127.0.1.1. For the same
+    reason the master may reach itself by loopback, and then it takes its route to another machine.
+    """
+    own = _source_address(master)
+    store.set(f"address/{group.rank}", own)
+    if not ip_address(own).is_loopback:
+        return own
+    addresses = (store.get(f"address/{rank}").decode() for rank in range(group.size))
+    remote = next((address for address in addresses if not ip_address(address).is_loopback), None)
+    return _source_address(remote) if remote else own
+
+
+def use_interface(backend: str, address: str) -> None:
+    """The network interface that has this address, unless the user has named one."""
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(own.address == address for own in addresses):
+            os.environ.setdefault(f"{backend}_SOCKET_IFNAME", name)
+
+
+def _source_address(host: str) -> str:
+    """The one that the routing table picks for that host. Connecting a datagram socket sends nothing."""
+    family, kind, _, _, address = min(socket.getaddrinfo(host, 1, type=socket.SOCK_DGRAM))  # IPv4 first
+    with socket.socket(family, kind) as probe:
+        probe.connect(address)
+        return probe.getsockname()[0]
+
+
+def _roll_call(store: dist.Store, group: ProcessGroup, wait: "_Wait") -> str:
     """A name for this attempt, once all have answered to it. A restarted run's store holds old keys."""
     name = secrets.token_hex(8)
-    if not team.leads:
-        store.set(f"asks/{team.rank}", name)
+    if not group.leads:
+        store.set(f"asks/{group.rank}", name)
         while not store.check([f"told/{name}"]):
             wait.longer("rank 0")
         name = store.get(f"told/{name}").decode()
-    store.set(f"{name}/here/{team.rank}", "")
-    while missing := [rank for rank in range(team.size) if not store.check([f"{name}/here/{rank}"])]:
-        for rank in missing if team.leads else ():
+    store.set(f"{name}/here/{group.rank}", "")
+    while missing := [rank for rank in range(group.size) if not store.check([f"{name}/here/{rank}"])]:
+        for rank in missing if group.leads else ():
             if store.check([f"asks/{rank}"]):
                 store.set(f"told/{store.get(f'asks/{rank}').decode()}", name)
-        wait.longer(f"rank{'s' * (len(missing) > 1)} {', '.join(map(str, missing))} of {team.size}")
+        wait.longer(f"rank{'s' * (len(missing) > 1)} {', '.join(map(str, missing))} of {group.size}")
     return name
 
 

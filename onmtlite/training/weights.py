@@ -21,7 +21,7 @@ from onmtlite.options import Options
 logger = logging.getLogger(__name__)
 
 
-class PretrainedOptions(Options):
+class WordVectorOptions(Options):
     """Pretrained word vectors and freezing."""
 
     both_embeddings: str | None = Field(
@@ -63,7 +63,7 @@ class FreezeOptions(Options):
     freeze_decoder: bool = Field(False, description="Do not train the decoder's layers.")
 
 
-def load_pretrained(model: Seq2Seq, lexicon: Lexicon, options: PretrainedOptions) -> None:
+def load_word_vectors(model: Seq2Seq, lexicon: Lexicon, options: WordVectorOptions) -> None:
     sides = (
         ("src", model.src_embeddings, lexicon.src, options.src_embeddings, options.pre_word_vecs_enc),
         ("tgt", model.tgt_embeddings, lexicon.tgt, options.tgt_embeddings, options.pre_word_vecs_dec),

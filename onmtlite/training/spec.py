@@ -13,7 +13,7 @@ from onmtlite.data.loader import BatchOptions
 from onmtlite.data.opening import OpenedData
 from onmtlite.errors import UserError
 from onmtlite.io.container import Header
-from onmtlite.io.storage import without_secrets
+from onmtlite.io.storage import redacted
 from onmtlite.models.builder import ModelSpec
 from onmtlite.models.initialization import InitOptions
 from onmtlite.options import Config, Options
@@ -24,19 +24,17 @@ from onmtlite.training.compilation import CompileOptions
 from onmtlite.training.duration import DurationOptions
 from onmtlite.training.gradients import GradientOptions
 from onmtlite.training.parallel.process_group import ProcessGroup
-from onmtlite.training.precision import PrecisionOptions
-from onmtlite.training.pretrained import FreezeOptions, PretrainedOptions
 from onmtlite.training.report import ReportOptions
-from onmtlite.training.side_by_side import StreamOptions
 from onmtlite.training.stages import StageOptions
-from onmtlite.training.stopping import StoppingOptions
+from onmtlite.training.step import PrecisionOptions, StreamOptions
 from onmtlite.training.updater import ShardingOptions, UpdaterSpec
-from onmtlite.training.validation import ValidationOptions
+from onmtlite.training.validation import StoppingOptions, ValidationOptions
+from onmtlite.training.weights import FreezeOptions, WordVectorOptions
 
 logger = logging.getLogger(__name__)
 
 
-class DataOptions(Options):
+class SeedOptions(Options):
     """Data."""
 
     seed: int = Field(
@@ -51,11 +49,11 @@ class ObjectiveOptions(Options):
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingSpec:
     seed: int
     model: ModelSpec
     init: InitOptions | None  # none when the weights come from a checkpoint
-    pretrained: PretrainedOptions | None  # likewise
+    word_vectors: WordVectorOptions | None  # likewise
     frozen: FreezeOptions
     objective_name: ObjectiveOptions
     objective: Choice
@@ -77,14 +75,14 @@ class Plan:
     given: Header  # the options as the user gave them
 
     @classmethod
-    def read(cls, config: Config, is_resumed: bool, team: ProcessGroup) -> Self:
-        data, validation = config.read(DataOptions), config.read(ValidationOptions)
+    def read(cls, config: Config, is_resumed: bool, group: ProcessGroup) -> Self:
+        seed, validation = config.read(SeedOptions).seed, config.read(ValidationOptions)
         objective = config.read(ObjectiveOptions)
-        plan = cls(
-            seed=team.gather(secrets.randbelow(2**31) if data.seed < 0 else data.seed)[0],
+        spec = cls(
+            seed=group.gather(secrets.randbelow(2**31) if seed < 0 else seed)[0],
             model=ModelSpec.read(config),
             init=None if is_resumed else config.read(InitOptions),
-            pretrained=None if is_resumed else config.read(PretrainedOptions),
+            word_vectors=None if is_resumed else config.read(WordVectorOptions),
             frozen=config.read(FreezeOptions),
             objective_name=objective,
             objective=objectives.choose(objective.objective, config),
@@ -103,38 +101,35 @@ class Plan:
             stopping=config.read(StoppingOptions),
             saver=config.read(SaverOptions),
             report=config.read(ReportOptions),
-            given=json.loads(without_secrets(json.dumps(config.given, default=str))),
+            given=json.loads(json.dumps(redacted(config.given), default=str)),
         )
-        for name in plan.stopping.early_stopping_criteria:
+        for name in spec.stopping.early_stopping_criteria:
             if name not in ("ppl", "accuracy", *validation.valid_metrics):
                 raise UserError(f"-early_stopping_criteria {name} needs -valid_metrics {name}.")
-        if plan.updater.schedule.component.needs_end and not (
-            plan.duration.last_step or plan.duration.train_minutes
+        if spec.updater.schedule.component.needs_end and not (
+            spec.duration.last_step or spec.duration.train_minutes
         ):
             raise UserError(
-                f"-decay_method {plan.updater.options.decay_method} ends at -train_steps or -train_minutes, "
+                f"-decay_method {spec.updater.options.decay_method} ends at -train_steps or -train_minutes, "
                 "so give one of them and not -single_pass."
             )
-        return plan
+        return spec
 
-    def check_against(self, data: OpenedData, team: ProcessGroup) -> None:
+    def check_against(self, data: OpenedData, group: ProcessGroup) -> None:
         own = data.train.size, self.model.values(), self.updater.values(), self.lasting_options()
-        if others := [rank for rank, theirs in enumerate(team.gather(own)) if theirs != own]:
+        if others := [rank for rank, theirs in enumerate(group.gather(own)) if theirs != own]:
             raise UserError(
                 f"Rank {others[0]} has other data or options; give every machine the same command."
             )
         model_type, data_type = self.model.options.model_type, data.lexicon.data_type
         if model_type != data_type:
             raise UserError(f"-model_type is {model_type}, but the data is {data_type}.")
-        if self.lasting_options()["lambda_align"] and not data.train.has_links:
+        if getattr(self.objective.options, "lambda_align", 0) and not data.train.has_links:
             raise UserError(
                 "-lambda_align needs alignments; give preprocess -train_align, or each corpus path_align and "
                 "no transform that moves tokens."
             )
-        subword_models = {
-            getattr(t, "subword_model", None)
-            for t in (data.lexicon.src.tokenizer, data.lexicon.tgt.tokenizer)
-        }
+        subword_models = {side.tokenizer.sentencepiece for side in data.lexicon.sides.values()}
         if self.model.generator.component.copies and len(subword_models) > 1:
             logger.warning(
                 "The sides are split differently, so few tokens can be copied; preprocess with -share_vocab."
@@ -146,7 +141,7 @@ class Plan:
             )
 
     def lasting_options(self) -> Header:
-        """What a resumed run keeps unless it is told otherwise, besides the model and optimiser."""
+        """What a resumed run keeps unless it is told otherwise, besides the model and optimizer."""
         groups = (
             self.batches,
             self.gradients,
@@ -168,10 +163,10 @@ class Plan:
         )
 
 
-def options_idle_on(data: OpenedData, team: ProcessGroup) -> set[str]:
+def options_idle_on(data: OpenedData, group: ProcessGroup) -> set[str]:
     idle = set() if data.valid else {*ValidationOptions.model_fields, *StoppingOptions.model_fields}
     idle |= data.idle
-    if team.size == 1:
+    if group.size == 1:
         idle |= {"shard_optimizer", "sync_batchnorm"}
     if data.lexicon.src.is_text:
         idle.add("sync_batchnorm")
