@@ -1,0 +1,1 @@
+"""Models of transformers and adapters of PEFT, read as checkpoints and written from them."""
