@@ -12,6 +12,12 @@ from pathlib import Path
 import sentencepiece
 import torch
 
+from onmtlite.checkpoint.format import Checkpoint
+from onmtlite.data.collation import collate
+from onmtlite.io.checkpoint_names import find_checkpoint
+from onmtlite.options import Config
+from tests.helpers import CPU, read_lines, run, write_lines
+
 ENGLISH = [
     "The quick brown fox jumps over the lazy dog.",
     "Open the file and save it under a new name.",
@@ -248,3 +254,49 @@ def reference_tokenizer(folder, kind=None):
         warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")
         languages = dict(zip(("src_lang", "tgt_lang"), LANGUAGES.get(kind, ()), strict=False))
         return AutoTokenizer.from_pretrained(folder, **languages)
+
+
+def language_flags(kind):
+    return "-src_lang {} -tgt_lang {}".format(*LANGUAGES[kind]) if kind in LANGUAGES else ""
+
+
+@torch.no_grad()
+def assert_same_logits(name, theirs, kind=None, pairs=None):
+    """Of a checkpoint and a model of transformers, on a padded batch, within 1e-4 of their scale."""
+    checkpoint = Checkpoint.open(find_checkpoint(str(name)))
+    languages = dict(zip(("src_lang", "tgt_lang"), LANGUAGES.get(kind, ()), strict=False))
+    lexicon, model = checkpoint.lexicon.located(Config(languages)), checkpoint.restore_model().eval()
+    examples = [
+        lexicon.example(lexicon.src.tokens(src), lexicon.tgt.tokens(tgt))
+        for src, tgt in pairs or zip(ENGLISH, GERMAN, strict=True)
+    ]
+    batch = collate(examples, lexicon, CPU)
+    ours = model.generator.projection(model.decode(model.encode(batch.src), batch.tgt_in).hidden)
+    src, tgt = batch.src.layout, batch.tgt_in.layout
+    logits = theirs(
+        input_ids=src.pad(batch.src.data),
+        attention_mask=src.mask.long(),
+        decoder_input_ids=tgt.pad(batch.tgt_in.data),
+    ).logits
+    expected = tgt.pack(logits)
+    torch.testing.assert_close(ours, expected, rtol=0, atol=1e-4 * expected.abs().max().item())
+
+
+def translated(name, kind=None, beams=1, flags="", lines=ENGLISH, longest=12):
+    write_lines("src", lines)
+    search = f"-beam_size {beams} -max_length {longest} {language_flags(kind)} {flags}"
+    run(f"translate -model {name} -src src -output out {search}")
+    return read_lines("out")
+
+
+def generated(folder, kind=None, beams=1, lines=ENGLISH, longest=12, model=None):
+    """The same by transformers."""
+    tokenizer, settings = reference_tokenizer(folder, kind), {"num_beams": beams, "max_length": longest + 1}
+    if kind in LANGUAGES:
+        tag = f"__{LANGUAGES[kind][1]}__" if kind == "m2m100" else LANGUAGES[kind][1]
+        settings["forced_bos_token_id"] = tokenizer.convert_tokens_to_ids(tag)
+    ids = (model or reference(folder)).generate(
+        **tokenizer(lines, return_tensors="pt", padding=True), **settings
+    )
+    texts = tokenizer.batch_decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    return [text.replace("\r", " ").replace("\n", " ") for text in texts]

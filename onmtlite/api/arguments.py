@@ -29,10 +29,10 @@ COMMANDS = {
     "score": "Compare an output file with references, or with another system's output.",
     "inspect": "Say what a checkpoint holds and how it was trained.",
     "shortlist": "Store in a checkpoint which target tokens each source token makes likely.",
-    "export": "Write a checkpoint as a CTranslate2 folder.",
+    "export": "Write a checkpoint as a folder for CTranslate2, transformers or PEFT.",
     "average_models": "Write a checkpoint whose weights are the mean of several checkpoints' weights.",
     "release_model": "Write a checkpoint without its training state.",
-    "import": "Convert a checkpoint of OpenNMT-py.",
+    "import": "Convert a checkpoint of OpenNMT-py, or a pretrained model, into one file.",
     "examples": "Copy the example configs and NLU projects into a new folder.",
 }
 CATALOG = Path(__file__).with_name("catalog.json")

@@ -3,48 +3,36 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from onmtlite.checkpoint.architecture import Architecture, embedding_scale, flag, foreign_parts
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.models.layers.positions import SINUSOIDS
 
 POSITIONS = 2048  # CTranslate2's own sinusoids are ordered differently, so it is given a table of ours
 
-ModelValues = Mapping[str, Any]  # as from `ModelSpec.values`
-
-_COMPONENTS = {
-    "model_type": "text",
-    "encoder_type": "transformer",
-    "decoder_type": "transformer",
-    "embedder_type": "word",
-    "generator_function": "softmax",
-}
-# CTranslate2's name for each activation, and whether it is gated.
-_ACTIVATIONS = {
-    "relu": ("RELU", False),
-    "gelu": ("GELU", False),
-    "silu": ("SWISH", True),
-    "gated-gelu": ("GELU", True),
-}
+_ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu-tanh": "GELUTanh", "swish": "SWISH"}
+_KINDS_OF_POSITION = ("position_encoding", "max_relative_positions", "relative_positions_buckets")
 
 
-def is_rotary(options: ModelValues) -> bool:
-    return options.get("max_relative_positions") == -1
+def longest_sequence(options: Architecture) -> int | None:
+    """How many positions the converted model has. Relative ones have no end."""
+    if options["max_relative_positions"] or options["relative_positions_buckets"]:
+        return None
+    return options["n_positions"] - options["position_shift"] if _learns_positions(options) else POSITIONS
 
 
-def _is_relative(options: ModelValues) -> bool:
-    return options.get("max_relative_positions", 0) > 0
+def _learns_positions(options: Architecture) -> bool:
+    return options["position_encoding"] and options["position_encoding_type"] == "Learned"
 
 
-def obstacles(options: ModelValues, lexicon: Lexicon) -> list[str]:
+def obstacles(options: Architecture, lexicon: Lexicon) -> list[str]:
     """The model's options that have no counterpart."""
-    found = [f"-{name} {options[name]}" for name, known in _COMPONENTS.items() if options[name] != known]
-    found += [f"-{name}" for name in ("copy_attn", "coverage_attn") if options.get(name)]
-    if (reach := options.get("max_relative_positions")) and options.get("position_encoding"):
-        found.append(f"-position_encoding together with -max_relative_positions {reach}")
-    if options.get("self_attn_type") == "average":
-        found.append("-self_attn_type average")
+    found = foreign_parts(options)
+    if len(kinds := [flag(name, options[name]) for name in _KINDS_OF_POSITION if options.get(name)]) > 1:
+        found.append(" together with ".join(kinds))
     if isinstance(src := lexicon.src, Side) and src.feature_vocabs:
         if options.get("feat_merge") == "mlp":
             found.append("-feat_merge mlp")
@@ -56,24 +44,25 @@ def obstacles(options: ModelValues, lexicon: Lexicon) -> list[str]:
 class SpecBuilder:
     """Takes each weight out of `unplaced` as it finds it a place."""
 
-    def __init__(self, options: ModelValues, lexicon: Lexicon, weights: Mapping[str, Tensor]) -> None:
-        self._options, self._lexicon = options, lexicon
-        # The CTC output is no part of the encoder or the decoder.
-        self.unplaced = {name: weight for name, weight in weights.items() if not name.startswith("ctc.")}
+    def __init__(self, options: Architecture, lexicon: Lexicon, weights: Mapping[str, Tensor]) -> None:
+        self._options, self._lexicon, self.unplaced = options, lexicon, dict(weights)
 
     def build(self) -> Any:
         from ctranslate2 import specs
 
-        options, src = self._options, self._lexicon.src
+        options, src, tgt = self._options, self._lexicon.src, self._lexicon.tgt.vocab
         assert isinstance(src, Side)
-        activation, is_gated = _ACTIVATIONS[options["pos_ffn_activation_fn"]]
         shared = {
             "num_heads": options["heads"],
-            "activation": specs.Activation[activation],
-            "ffn_glu": is_gated,
+            "head_dim": options["head_dim"] or None,
+            "activation": specs.Activation[_ACTIVATIONS[options["pos_ffn_activation_fn"]]],
+            "ffn_glu": options["gated_ffn"],
             "rms_norm": options["layer_norm"] == "rms",
-            "rotary_dim": 0 if is_rotary(options) else None,
-            "relative_position": _is_relative(options),
+            "no_final_norm": not options["final_norm"],
+            "layernorm_embedding": options["embedding_norm"],
+            "rotary_dim": 0 if options["max_relative_positions"] == -1 else None,
+            "relative_position": options["max_relative_positions"] > 0,
+            "relative_attention_bias": options["relative_positions_buckets"] > 0,
         }
         adds = options["feat_merge"] == "sum" or "encoder.resize.weight" in self.unplaced
         encoder = specs.TransformerEncoderSpec(
@@ -83,48 +72,71 @@ class SpecBuilder:
             **shared,
         )
         decoder = specs.TransformerDecoderSpec(options["dec_layers"], **shared)
-        features = [f"src_embeddings.features.{number}" for number in range(len(src.feature_vocabs))]
-        self._inputs(encoder, "encoder", encoder.embeddings, ["src_embeddings.words", *features])
-        self._inputs(decoder, "decoder", [decoder.embeddings], ["tgt_embeddings.words"])
+        features = [f"features.{number}" for number in range(len(src.feature_vocabs))]
+        self._inputs(encoder, "encoder", "src_embeddings", encoder.embeddings, ["words", *features])
+        self._inputs(decoder, "decoder", "tgt_embeddings", [decoder.embeddings], ["words"])
         self._stack(encoder, "encoder")
         self._stack(decoder, "decoder")
         self._linear("generator.projection", decoder.projection)
+        if options["output_scale"] != 1:
+            decoder.scale_outputs = options["output_scale"]
 
         spec = specs.TransformerSpec(encoder, decoder)
-        spec.config.layer_norm_epsilon = 1e-6
+        config, ids = spec.config, tgt.specials
+        config.layer_norm_epsilon = options["norm_eps"]
+        config.unk_token, config.eos_token, config.bos_token = tgt.decode([ids.unk, ids.eos, ids.start])
+        config.decoder_start_token = config.bos_token
         for vocab in (src.vocab, *src.feature_vocabs):
             spec.register_source_vocabulary(vocab.tokens)
-        spec.register_target_vocabulary(self._lexicon.tgt.vocab.tokens)
+        spec.register_target_vocabulary(tgt.tokens)
         return spec
 
-    def _inputs(self, stack: Any, name: str, embeddings: list[Any], table_names: list[str]) -> None:
+    def _inputs(self, stack: Any, name: str, side: str, embeddings: list[Any], parts: list[str]) -> None:
         options, is_sum = self._options, self._options["feat_merge"] == "sum"
-        tables = [self.unplaced.pop(f"{table}.weight") for table in table_names]
+        tables = [self.unplaced.pop(f"{side}.{part}.weight").float() for part in parts]
         widths = [table.shape[1] for table in tables]
         width = widths[0] if is_sum else sum(widths)
-        sinusoids = SINUSOIDS[options["position_encoding_type"]]
-        positions = sinusoids(torch.arange(POSITIONS), width) * options["position_encoding"]
-        if (resize := self.unplaced.pop(f"{name}.resize.weight", None)) is not None:
-            # CTranslate2's encoder has no such layer, but a linear one can be folded into the tables.
+        positions = self._positions(side, width)
+        if options["embedding_norm"]:
+            self._norm(f"{side}.norm", stack.layernorm_embedding)
+        elif (resize := self.unplaced.pop(f"{name}.resize.weight", None)) is not None:
+            # CTranslate2's encoder has no such layer, but a linear one can be folded into the embeddings.
+            resize = resize.float()
             shares = [resize] * len(tables) if is_sum else resize.split(widths, dim=1)
             tables = [table @ share.T for table, share in zip(tables, shares, strict=True)]
             positions = positions @ resize.T
         for embedding, table in zip(embeddings, tables, strict=True):
             embedding.weight = _array(table)
-        is_scaled = options["position_encoding"] or options["scale_embeddings"]
-        stack.scale_embeddings = width**0.5 if is_scaled else False
-        if not options["max_relative_positions"]:
+        stack.scale_embeddings = float(embedding_scale(options, width))
+        if longest_sequence(options):
             stack.position_encodings.encodings = _array(positions)
 
+    def _positions(self, side: str, width: int) -> Tensor:
+        options, first = self._options, self._options["position_shift"]
+        if _learns_positions(options):
+            return self.unplaced.pop(f"{side}.positions.weight")[first:].float().cpu()
+        if not options["position_encoding"]:
+            return torch.zeros(POSITIONS, width)
+        return SINUSOIDS[options["position_encoding_type"]](torch.arange(POSITIONS) + first, width)
+
     def _stack(self, stack: Any, name: str) -> None:
-        self._norm(f"{name}.norm", stack.layer_norm)
+        options = self._options
+        stack.pre_norm = options["norm_placement"] == "pre"  # its constructor would drop the final norm
+        if options["final_norm"]:
+            self._norm(f"{name}.norm", stack.layer_norm)
+        buckets = self.unplaced.pop(f"{name}.relative_bias.weight", None)
         for number, layer in enumerate(stack.layer):
-            own = f"{name}.layers.{number}"
-            self._attention(f"{own}.self_attention", layer.self_attention, ["query_key_value", "output"])
-            if _is_relative(self._options):
+            own, attention = f"{name}.layers.{number}", layer.self_attention
+            self._attention(f"{own}.self_attention", attention, ["query_key_value", "output"])
+            if options["max_relative_positions"] > 0:
                 table = self.unplaced.pop(f"{own}.self_attention.relative.table.weight")
-                layer.self_attention.relative_position_keys = _array(table)
-                layer.self_attention.relative_position_values = _array(table)
+                attention.relative_position_keys = _array(table)
+                attention.relative_position_values = _array(table)
+            if buckets is not None:
+                attention.relative_attention_bias = _array(buckets)
+                attention.relative_attention_max_distance = np.int32(
+                    options["relative_positions_max_distance"]
+                )
             if name == "decoder":
                 self._attention(f"{own}.source_attention", layer.attention, ["query", "key_value", "output"])
             ffn = layer.ffn
@@ -134,9 +146,18 @@ class SpecBuilder:
             self._linear(f"{own}.feed_forward.narrow", ffn.linear_1)
 
     def _attention(self, name: str, attention: Any, projections: list[str]) -> None:
+        options = self._options
+        if options["attn_scaling"]:
+            attention.queries_scale = options["attn_scaling"]
         self._norm(f"{name}.norm", attention.layer_norm)
         for projection, linear in zip(projections, attention.linear, strict=True):
             self._linear(f"{name}.{projection}", linear)
+            if (
+                "key" in (parts := projection.split("_"))
+                and linear.has_bias()
+                and not options["add_key_bias"]
+            ):
+                linear.bias.reshape(len(parts), -1)[parts.index("key")] = 0
 
     def _norm(self, name: str, norm: Any) -> None:
         norm.gamma = _array(self.unplaced.pop(f"{name}.weight"))
@@ -153,4 +174,4 @@ class SpecBuilder:
 
 def _array(tensor: Tensor) -> Any:
     """A copy, as quantising works in place."""
-    return tensor.detach().cpu().numpy().copy()
+    return tensor.detach().float().cpu().numpy().copy()

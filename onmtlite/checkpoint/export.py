@@ -1,38 +1,44 @@
-"""A checkpoint as a CTranslate2 folder."""
+"""A checkpoint as a folder for CTranslate2, transformers or PEFT."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from onmtlite.checkpoint.ctranslate2_spec import ModelValues, SpecBuilder, obstacles
+from safetensors import SafetensorError
+
+from onmtlite.checkpoint.architecture import Architecture, architecture_of, merged_weights
+from onmtlite.checkpoint.ctranslate2_spec import SpecBuilder, obstacles
 from onmtlite.checkpoint.format import Checkpoint
+from onmtlite.checkpoint.huggingface.writing import write_peft, write_transformers
 from onmtlite.checkpoint.shortlist import Shortlist
 from onmtlite.data.lexicon import Side
+from onmtlite.data.pretrained_tokenizers import write_tokenizer
 from onmtlite.errors import UserError, require_extra
 from onmtlite.io.storage import local_only
-from onmtlite.models.builder import ModelSpec
 from onmtlite.models.seq2seq import Seq2Seq
-from onmtlite.options import Config
 
 
-def export(checkpoint: Checkpoint, output: str, quantization: str) -> None:
+def export(checkpoint: Checkpoint, output: str, quantization: str, format: str = "ctranslate2") -> None:
     """The folder appears only once it is whole, and never replaces anything."""
     target = local_only(output, "-output").resolve()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise UserError(f"-output {output} already exists; remove it, or name a new folder.")
-    convertible_options(checkpoint)
-    model, shortlist = checkpoint.restore_model(), Shortlist.stored_in(checkpoint)
+    write = {"ctranslate2": _write_ctranslate2, "transformers": write_transformers, "peft": write_peft}[
+        format
+    ]
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(".tmp", f".{target.name}.", target.parent) as temporary:
-        folder = Path(temporary, "new")
-        folder.mkdir()
-        write_folder(folder, checkpoint, model, quantization, shortlist)
+        (folder := Path(temporary, "new")).mkdir()
+        try:
+            write(folder, checkpoint, quantization)
+        except (OSError, SafetensorError) as error:
+            raise UserError(f"Cannot write {output}: {getattr(error, 'strerror', None) or error}.") from None
         folder.replace(target)
 
 
-def convertible_options(checkpoint: Checkpoint) -> ModelValues:
-    """The model's options, or an error that names all that stands in the way."""
+def convertible_options(checkpoint: Checkpoint) -> Architecture:
+    """The model's options, or an error that names all that keeps it from CTranslate2."""
     require_extra("ctranslate2", "ctranslate2")
-    options = ModelSpec.read(Config(checkpoint.model_options)).values()
+    options = architecture_of(checkpoint.model_options)
     _refuse(checkpoint, obstacles(options, checkpoint.lexicon))
     return options
 
@@ -40,19 +46,30 @@ def convertible_options(checkpoint: Checkpoint) -> ModelValues:
 def write_folder(
     folder: Path, checkpoint: Checkpoint, model: Seq2Seq, quantization: str, shortlist: Shortlist | None
 ) -> None:
-    builder = SpecBuilder(convertible_options(checkpoint), checkpoint.lexicon, model.state_dict())
+    """What CTranslate2 itself reads."""
+    builder = SpecBuilder(convertible_options(checkpoint), checkpoint.lexicon, merged_weights(model))
     spec = builder.build()
     _refuse(checkpoint, [f"the weight {name}" for name in builder.unplaced])
     spec.validate()
     spec.optimize(quantization)
     spec.save(str(folder))
-    src, tgt = checkpoint.lexicon.src, checkpoint.lexicon.tgt
-    assert isinstance(src, Side)
-    for name, side in (("source", src), ("target", tgt)):
+    if shortlist:
+        src, tgt = checkpoint.lexicon.src, checkpoint.lexicon.tgt
+        assert isinstance(src, Side)
+        (folder / "vmap.txt").write_bytes("".join(shortlist.vmap_lines(src, tgt)).encode())
+
+
+def _write_ctranslate2(folder: Path, checkpoint: Checkpoint, quantization: str) -> None:
+    convertible_options(checkpoint)
+    write_folder(
+        folder, checkpoint, checkpoint.restore_model(), quantization, Shortlist.stored_in(checkpoint)
+    )
+    lexicon = checkpoint.lexicon
+    if lexicon.is_pretrained:
+        write_tokenizer(lexicon, folder)
+    for name, side in (("source", lexicon.src), ("target", lexicon.tgt)):
         if side.tokenizer.sentencepiece:
             (folder / f"{name}.spm").write_bytes(side.tokenizer.sentencepiece)
-    if shortlist:
-        (folder / "vmap.txt").write_bytes("".join(shortlist.vmap_lines(src, tgt)).encode())
 
 
 def _refuse(checkpoint: Checkpoint, found: list[str]) -> None:

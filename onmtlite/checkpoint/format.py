@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from onmtlite import __version__
+from onmtlite.checkpoint.huggingface.reading import read_pretrained
 from onmtlite.checkpoint.opennmt.convert import read_opennmt
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.errors import UserError
 from onmtlite.io import container
 from onmtlite.io.container import Format, Framework, Header
+from onmtlite.io.hub import is_ctranslate2_folder, is_pretrained
 from onmtlite.models.builder import DataShape, ModelSpec
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Config
@@ -61,7 +64,10 @@ def write_checkpoint(path: str, spec: ModelSpec, lexicon: Lexicon, snapshot: Sna
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """An opened checkpoint. Its tensors are read when asked for, unless the file is one of OpenNMT-py's."""
+    """An opened checkpoint. Its tensors are read when asked for, unless the file is one of OpenNMT-py's.
+
+    A pretrained model, on the Hugging Face Hub or in a folder, opens as one too.
+    """
 
     path: str
     step: int
@@ -74,6 +80,13 @@ class Checkpoint:
 
     @classmethod
     def open(cls, path: str) -> Self:
+        if is_pretrained(path):
+            return cls.of_header(path, *read_pretrained(path))
+        if is_ctranslate2_folder(path):
+            raise UserError(
+                f"{path} is a CTranslate2 folder, which only CTranslate2 reads. Give the checkpoint that "
+                "it was made from; -engine ctranslate2 converts that as it loads."
+            )
         if container.is_torch_save(path):
             return cls.of_header(path, *read_opennmt(path))
         return cls.of_header(path, container.read_header(path))
@@ -82,7 +95,6 @@ class Checkpoint:
     def of_header(cls, path: str, header: Header, weights: Mapping[str, Tensor] | None = None) -> Self:
         """With `weights`, nothing more is read from the file."""
         CHECKPOINT.check(path, header)
-        converted = None if weights is None else {f"model.{name}": each for name, each in weights.items()}
         with container.intact(path):
             return cls(
                 path,
@@ -92,34 +104,39 @@ class Checkpoint:
                 dict(header["training"]),
                 bool(header.get("imported")),
                 dict(header.get("pretrained", {})),
-                converted,
+                weights,
             )
 
-    def tensors(self, prefix: str) -> dict[str, Tensor]:
+    def tensors(self, prefix: str) -> Mapping[str, Tensor]:
+        """A pretrained model's are converted one at a time, as they are looked up."""
         if self._converted is not None:
-            return {
-                name.removeprefix(prefix): tensor
-                for name, tensor in self._converted.items()
-                if name.startswith(prefix)
-            }
+            return self._converted if prefix == "model." else {}
         return container.read_arrays(self.path, prefix, TORCH)
 
     def restore_model(self) -> Seq2Seq:
         spec = ModelSpec.read(Config(self.model_options))
-        model = spec.build(data_shape(self.lexicon))
+        with without_random_init():
+            model = spec.build(data_shape(self.lexicon))
         self.load_weights(model, "model.")
         return model
 
     @torch.no_grad()
-    def load_weights(self, model: nn.Module, prefix: str, has_grown: bool = False) -> None:
-        """If the vocabulary `has_grown`, the stored rows are the first ones."""
+    def load_weights(self, model: nn.Module, prefix: str) -> None:
         stored, wanted = self.tensors(prefix), weights_of(model)
         for name in sorted(stored.keys() | wanted.keys()):
-            if has_grown and name in stored and name in wanted and stored[name].dim():
-                wanted[name] = wanted[name][: len(stored[name])]
-            if name not in stored or name not in wanted or stored[name].shape != wanted[name].shape:
+            weight, place = stored.get(name), wanted.get(name)
+            if weight is None or place is None or weight.shape != place.shape:
                 raise UserError(f"{self.path} does not fit the model that its options describe, at {name}.")
-            wanted[name].copy_(stored[name])
+            place.copy_(weight)
+
+
+class without_random_init(TorchFunctionMode):
+    """A context for building a model whose weights will all be loaded. Drawing them first is slow."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__module__", None) == "torch.nn.init":
+            return kwargs["tensor"]
+        return func(*args, **(kwargs or {}))
 
 
 def data_shape(lexicon: Lexicon) -> DataShape:

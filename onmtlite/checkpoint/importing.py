@@ -1,8 +1,9 @@
-"""Converting one of OpenNMT-py's files for good."""
+"""Converting one of OpenNMT-py's files, or a pretrained model, into a file of ours."""
 
 import logging
 from base64 import b64encode
 from collections.abc import Mapping
+from dataclasses import replace
 
 from sentencepiece import SentencePieceProcessor
 
@@ -13,7 +14,6 @@ from onmtlite.data.subword import read_subword_model
 from onmtlite.errors import UserError
 from onmtlite.io import container
 from onmtlite.io.container import Header
-from onmtlite.io.storage import is_same_file
 from onmtlite.models.builder import ModelSpec
 from onmtlite.options import Config
 
@@ -26,9 +26,9 @@ _LEAST_SHARE_OF_PIECES = 0.5
 def import_file(path: str, output: str, subword_models: Mapping[str, str | None]) -> None:
     """A checkpoint or a .vocab.pt. `subword_models` has a SentencePiece file or None, for src and tgt."""
     if not container.is_torch_save(path):
-        raise UserError(f"{path} was not written by OpenNMT-py, so there is nothing to import.")
-    if is_same_file(output, path):
-        raise UserError(f"-output {output} would overwrite the -model file.")
+        raise UserError(
+            f"{path} was not written by OpenNMT-py or transformers, so there is nothing to import."
+        )
     header, weights = read_opennmt(path)
     for side, model in subword_models.items():
         if model:
@@ -36,11 +36,25 @@ def import_file(path: str, output: str, subword_models: Mapping[str, str | None]
     if header["kind"] == "vocabulary":
         Lexicon.from_header(header["lexicon"]).save(output)
         return
-    checkpoint = Checkpoint.of_header(path, header, weights)
+    _write(replace(Checkpoint.of_header(path, header, weights), is_imported=True), output)
+
+
+def import_pretrained(name: str, output: str, config: Config) -> None:
+    """The file remembers the config's prefix and languages."""
+    checkpoint = Checkpoint.open(name)
+    _write(replace(checkpoint, lexicon=checkpoint.lexicon.located(config)), output)
+
+
+def _write(checkpoint: Checkpoint, output: str) -> None:
     checkpoint.restore_model()  # so that a file that cannot be used is never written
-    spec = ModelSpec.read(Config(checkpoint.model_options))
-    snapshot = Snapshot(checkpoint.step, weights, checkpoint.training, is_imported=True)
-    write_checkpoint(output, spec, checkpoint.lexicon, snapshot)
+    snapshot = Snapshot(
+        checkpoint.step,
+        checkpoint.tensors("model."),
+        checkpoint.training,
+        is_imported=checkpoint.is_imported,
+        pretrained=checkpoint.pretrained,
+    )
+    write_checkpoint(output, ModelSpec.read(Config(checkpoint.model_options)), checkpoint.lexicon, snapshot)
 
 
 def _embed(side: Header, path: str, flag: str) -> None:

@@ -11,7 +11,7 @@ from onmtlite.io.container import intact
 
 def summarise(checkpoint: Checkpoint) -> dict[str, Any]:
     """It builds no model, so it needs none of the model's plug-ins, apart from transforms."""
-    training, sizes = checkpoint.training, Counter[str]()
+    training, base, sizes = checkpoint.training, checkpoint.pretrained, Counter[str]()
     for name, weight in checkpoint.tensors("model.").items():
         sizes[name.partition(".")[0]] += weight.numel()
     with intact(checkpoint.path):
@@ -19,6 +19,8 @@ def summarise(checkpoint: Checkpoint) -> dict[str, Any]:
             "step": checkpoint.step,
             "minutes_trained": round(training["seconds"] / 60, 2) if "seconds" in training else None,
             "from_opennmt": checkpoint.is_imported,
+            "base_model": {name: base[name] for name in ("name", "family", "license")} if base else None,
+            "prompt": checkpoint.lexicon.prompt,
             "can_resume": bool(training),
             "has_shortlist": Shortlist.stored_in(checkpoint) is not None,
             "parameters": {"total": sizes.total(), **sizes},

@@ -13,6 +13,7 @@ from onmtlite.checkpoint.summary import summarise, summarise_lexicon
 from onmtlite.data.lexicon import VOCABULARY, Lexicon
 from onmtlite.io import container
 from onmtlite.io.checkpoint_names import find_checkpoint
+from onmtlite.io.hub import is_ctranslate2_folder, is_pretrained
 from onmtlite.io.storage import local_path
 from onmtlite.nlu.store.model_file import NLU_MODEL, StoredModel
 from onmtlite.options import Config, Options
@@ -22,7 +23,7 @@ class InspectOptions(Options):
     """File."""
 
     model: str = Field(
-        description="A checkpoint, a -save_model prefix for its newest, a .vocab.pt file or an NLU model."
+        description="A checkpoint, a -save_model prefix, a pretrained model, a .vocab.pt or an NLU model."
     )
     format: Literal["text", "json"] = Field("text", description="Of the report, on standard output.")
 
@@ -46,7 +47,17 @@ _Dumper.add_representer(list, _Dumper.represent_list)
 
 def run(config: Config) -> None:
     options = config.read(InspectOptions)
-    path = find_checkpoint(options.model)
+    report = _report(find_checkpoint(options.model))
+    as_json = json.dumps(report, indent=2)
+    if options.format == "json":
+        print(as_json)
+    else:
+        yaml.dump(json.loads(as_json), sys.stdout, _Dumper, sort_keys=False, allow_unicode=True, width=110)
+
+
+def _report(path: str) -> dict[str, Any]:
+    if is_pretrained(path) or is_ctranslate2_folder(path):
+        return {"file": path, "kind": "pretrained model", **summarise(Checkpoint.open(path))}
     header = (
         {"kind": "checkpoint of OpenNMT-py"} if container.is_torch_save(path) else container.read_header(path)
     )
@@ -60,8 +71,4 @@ def run(config: Config) -> None:
         report |= {"language": model.config.language, "pipeline": header["pipeline"], **model.labels}
     else:
         report |= summarise(Checkpoint.open(path))
-    as_json = json.dumps(report, indent=2)
-    if options.format == "json":
-        print(as_json)
-    else:
-        yaml.dump(json.loads(as_json), sys.stdout, _Dumper, sort_keys=False, allow_unicode=True, width=110)
+    return report

@@ -12,21 +12,18 @@ from onmtlite.cli import export
 from onmtlite.errors import UserError
 from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.io.storage import is_same_file
-from onmtlite.options import Config, Options
+from onmtlite.options import Config
 
 logger = logging.getLogger(__name__)
 
 
-class ReleaseOptions(Options):
+class ReleaseOptions(export.QuantizationOptions):
     """Files."""
 
     model: str = Field(description="A checkpoint, or a -save_model prefix for its newest; also -m.")
     output: str = Field(min_length=1, description="The checkpoint or folder to write; also -o.")
     format: Literal["pytorch", "ctranslate2"] = Field(
-        "pytorch", description="ctranslate2 is the same as export."
-    )
-    quantization: Literal["float32", "float16", "int8"] = Field(
-        "float32", description="How a CTranslate2 folder stores the weights; also -q."
+        "pytorch", description="ctranslate2 is the same as export, with -q for -quantization."
     )
 
     def idle(self) -> set[str]:

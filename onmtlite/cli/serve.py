@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from onmtlite.errors import UserError, require_extra
 from onmtlite.io import container
+from onmtlite.io.hub import is_ctranslate2_folder, is_pretrained
 from onmtlite.io.storage import is_file, paths_starting
 from onmtlite.nlu import Interpreter
 from onmtlite.nlu.store.locations import find_model
@@ -57,6 +58,8 @@ def application(config: Config) -> tuple["FastAPI", HttpOptions]:
 def _is_nlu(models: list[str]) -> bool:
     """Checkpoints that have the name as their prefix come first."""
     if len(models) != 1 or (not is_file(path := models[0]) and paths_starting(f"{path}_step_")):
+        return False
+    if is_pretrained(path) or is_ctranslate2_folder(path):
         return False
     if os.path.isdir(path) or path.endswith("/"):
         return True

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from onmtlite.checkpoint.ctranslate2_spec import POSITIONS, is_rotary
+from onmtlite.checkpoint.ctranslate2_spec import longest_sequence
 from onmtlite.checkpoint.export import convertible_options, write_folder
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.checkpoint.shortlist import Shortlist
@@ -40,7 +40,7 @@ class CTranslate2Engine:
         line_by_line: bool,
         callers: int,
     ) -> None:
-        self.longest_source = None if is_rotary(convertible_options(checkpoint)) else POSITIONS
+        self.longest_source = longest_sequence(convertible_options(checkpoint))
         self._refuse_what_it_lacks(search, members)
         import ctranslate2
 
@@ -130,7 +130,7 @@ class CTranslate2Engine:
             "-length_penalty wu": search.length_penalty == "wu" and search.alpha,
             "-coverage_penalty": search.charges_coverage,
             "-max_length_ratio": search.max_length_ratio,
-            f"a -max_length above {POSITIONS}": self.longest_source and search.max_length > POSITIONS,
+            f"a -max_length above {(most := self.longest_source)}": most and search.max_length > most,
             "-ignore_when_blocking": search.block_ngram_repeat and search.ignore_when_blocking,
             "-random_sampling_epsilon": search.random_sampling_epsilon,
             "-random_sampling_topp with -random_sampling_topk 1": (

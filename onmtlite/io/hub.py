@@ -35,6 +35,12 @@ def is_ctranslate2_folder(name: str) -> bool:
     return bool(name) and os.path.isfile(os.path.join(plain_path(name), "model.bin"))
 
 
+def hub_parts(name: str) -> tuple[str, str | None] | None:
+    """The repository and the revision, if it is a name on the Hub."""
+    match = _HUB_NAME.fullmatch(name)
+    return (match["repo"], match["revision"]) if match else None
+
+
 @dataclass(frozen=True)
 class Repository:
     """One revision of a model's files. A file of the Hub is downloaded when it is first asked for."""
@@ -48,12 +54,12 @@ class Repository:
     @classmethod
     def open(cls, name: str) -> Self:
         require_extra("tokenizers", "pretrained")
-        if not (match := _HUB_NAME.fullmatch(name)):
+        if not (parts := hub_parts(name)):
             return cls(name, Path(plain_path(name)))
         require_extra("huggingface_hub", "pretrained")
         from huggingface_hub import HfApi
 
-        repo_id, revision = match["repo"], match["revision"]
+        repo_id, revision = parts
         try:
             files = HfApi().model_info(repo_id, revision=revision, timeout=_LISTING_SECONDS).siblings or ()
         except Exception as error:  # the HTTP client, and so its error classes, change with the version
@@ -64,6 +70,11 @@ class Repository:
         if not (configs := sorted(listed & {CONFIG, ADAPTER_CONFIG})):
             raise UserError(f"{name} has no {CONFIG}, so it is not a model of transformers.")
         return cls(name, _download(name, repo_id, revision, configs[0]).parent, repo_id, listed)
+
+    @property
+    def pinned_name(self) -> str:
+        """A name that will mean the same files later, and from another folder."""
+        return f"hf://{self.repo_id}@{self.folder.name}" if self.repo_id else str(self.folder.resolve())
 
     def file(self, name: str) -> Path | None:
         """None if the model has no such file."""

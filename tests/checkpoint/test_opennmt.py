@@ -138,8 +138,8 @@ def test_an_embedded_subword_model_splits_and_joins():
 
 def test_what_import_refuses(half_trained):
     old = shutil.copy(OLD / "2.3.0-mean.pt", "old.pt")
+    assert "would overwrite" in refused(f"import -model {old} -output {old}")
     for message, arguments in {
-        "would overwrite": {"model": old, "output": old},
         "nothing to import": {"model": half_trained},
         "not a SentencePiece model": {"model": old, "src_subword_model": str(OLD / "test.src")},
         "Cannot read absent": {"model": old, "tgt_subword_model": "absent"},

@@ -10,7 +10,7 @@ from onmtlite import errors
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.collation import collate
 from onmtlite.data.lexicon import Lexicon
-from tests.helpers import CPU, TRANSFORMER, read_lines, refused, run, write_lines
+from tests.helpers import BART_LIKE, CPU, MODERN, T5_LIKE, TRANSFORMER, read_lines, refused, run, write_lines
 from tests.inference.checkpoints import SOURCES, TARGETS, random_checkpoint, translate
 
 CT2 = "-engine ctranslate2"
@@ -29,6 +29,11 @@ VARIANTS = [
     {"max_relative_positions": -1, "position_encoding": False},
     {"max_relative_positions": -1, "position_encoding": False, "scale_embeddings": True, **UNEQUAL},
     {"position_encoding": False, "scale_embeddings": True},
+    T5_LIKE,
+    BART_LIKE,
+    {"norm_placement": "post", "position_encoding_type": "SinusoidalConcat", "position_shift": 2},
+    {"final_norm": False, "position_encoding_type": "Learned", "lora_rank": 2, **UNEQUAL},
+    {**MODERN, "add_qkvbias": True, "add_key_bias": False, "head_dim": 6},
 ]
 
 
@@ -123,7 +128,7 @@ def test_the_folder_has_the_subword_models_and_replaces_nothing(toy):
     run(f"export -model {path} -output ct2")
     assert Path("ct2/source.spm").read_bytes() == lexicon.src.tokenizer.sentencepiece
     assert Path("ct2/target.spm").read_bytes() == lexicon.tgt.tokenizer.sentencepiece
-    for taken in ("ct2", path):
+    for taken in ("ct2", "data.vocab.pt"):
         assert "already exists" in refused(f"export -model {path} -output {taken}")
 
 

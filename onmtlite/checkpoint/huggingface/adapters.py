@@ -11,22 +11,25 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from torch import Tensor
 
-from onmtlite.checkpoint.architecture import ADAPTERS
 from onmtlite.checkpoint.huggingface.family import Family, Values
 from onmtlite.checkpoint.huggingface.weights import (
     DECODER_EMBEDDING,
     ENCODER_EMBEDDING,
+    LM_HEAD,
+    LOGITS_BIAS,
     SHARED,
     Loader,
     Loaders,
+    are_equal,
     open_tensors,
 )
 from onmtlite.errors import UserError
-from onmtlite.io.hub import ADAPTER_CONFIG, Repository, is_pretrained
+from onmtlite.io.hub import ADAPTER_CONFIG, Repository, hub_parts, is_pretrained
 
 logger = logging.getLogger(__name__)
 
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
+ADAPTERS = ".adapters."  # our weights are named LINEAR.adapters.PROJECTION.down and .up
 KEY_PREFIX = "base_model.model."
 _MATRICES = {"down": "lora_A.weight", "up": "lora_B.weight"}
 _MAGNITUDE = "lora_magnitude_vector"  # DoRA's
@@ -59,7 +62,9 @@ class PeftConfig(BaseModel):
     def unsupported(self) -> list[str]:
         if self.peft_type != "LORA":
             return [f"peft_type {self.peft_type}"]
-        found = [key for key, is_set in (self.model_extra or {}).items() if is_set and not _HARMLESS.fullmatch(key)]
+        found = [
+            key for key, is_set in (self.model_extra or {}).items() if is_set and not _HARMLESS.fullmatch(key)
+        ]
         if self.init_lora_weights not in _INITS_THAT_KEEP_THE_BASE:
             found.append(f"init_lora_weights {self.init_lora_weights}, which changes the base model")
         return found
@@ -91,7 +96,9 @@ class Adapter:
             raise UserError(f"{refusal}: {'; '.join(found)}. Merge it in PEFT, with merge_and_unload.")
         return cls(repository, config, _open_base(repository, config))
 
-    def apply(self, base: Loaders, family: Family, options: Values) -> tuple[Loaders, Loaders, dict[str, Any]]:
+    def apply(
+        self, base: Loaders, family: Family, options: Values
+    ) -> tuple[Loaders, Loaders, dict[str, Any]]:
         """The model's tensors, then our adapters' weights and options.
 
         An adapter that our LoRA cannot express is merged into the tensors instead.
@@ -102,10 +109,12 @@ class Adapter:
         updates = {module: self._take_update(own, module, family) for module in adapted}
         if SHARED in own:
             own = dict.fromkeys((ENCODER_EMBEDDING, DECODER_EMBEDDING), own.pop(SHARED)) | own
-        if strangers := own.keys() - base.keys():
+        if DECODER_EMBEDDING in own and are_equal(base[DECODER_EMBEDDING], base[LM_HEAD]):
+            own.setdefault(LM_HEAD, own[DECODER_EMBEDDING])
+        if strangers := own.keys() - base.keys() - {LOGITS_BIAS}:
             raise UserError(
-                f"{self.repository.name} has the weight {min(strangers)}. onmtlite reads LoRA on the attention "
-                f"and feed-forward layers of {self.base.name}. Merge it in PEFT, with merge_and_unload."
+                f"{self.repository.name} has the weight {min(strangers)}. onmtlite reads LoRA on the "
+                f"attention and feed-forward layers of {self.base.name}. Merge it with PEFT first."
             )
         tensors = base | own  # biases, resized embeddings and modules_to_save are stored whole
 
@@ -191,12 +200,12 @@ def to_peft(
 ) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The content of adapter_config.json, and the adapters' weights."""
     adapted = [each for each in _projections(family, options) if each[1] in options["lora_layers"]]
-    name, _, revision = base_name.removeprefix("hf://").partition("@") if "://" in base_name else (base_name, "", "")
+    name, revision = hub_parts(base_name) or (base_name, None)
     config = {
         "peft_type": "LORA",
         "task_type": "SEQ_2_SEQ_LM",
         "base_model_name_or_path": name,
-        "revision": revision or None,
+        "revision": revision,
         "r": options["lora_rank"],
         "lora_alpha": options["lora_alpha"],
         "lora_dropout": options["lora_dropout"],

@@ -153,6 +153,7 @@ MARIAN = Family(
     prefix="model.",
     ignored=r"embed_positions",
     has_logits_bias=True,
+    may_have_two_vocabularies=True,
 )
 
 # Also NLLB.

@@ -25,7 +25,9 @@ class Copied:
 
     def write(self, options: Architecture) -> Any:
         value = options[self.options.split()[0]]
-        return value - self.offset if self.offset else value
+        if isinstance(value, int):  # a size of 0 turns one of our parts off, and theirs is always on
+            return value - self.offset or self.default
+        return self.default if value is None else value
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,9 @@ class OneOf:
     def write(self, options: Architecture) -> Any:
         """If no value fits, the first."""
         width = options["dec_hid_size"]
-        fitting = (value for value in self.meanings if not differences(self.read(value, width) or {}, options))
+        fitting = (
+            value for value in self.meanings if not differences(self.read(value, width) or {}, options)
+        )
         return next(fitting, next(iter(self.meanings)))
 
 
@@ -69,6 +73,7 @@ class Family:
     constants: Values = field(default_factory=dict)  # keys that other tools want in a config.json
     has_logits_bias: bool = False
     always_shares_embeddings: bool = False  # even where the config unties the output layer
+    may_have_two_vocabularies: bool = False
 
     def read_config(self, config: Values) -> dict[str, Any]:
         """Our options, but for those that say which weights are tied."""
@@ -90,7 +95,11 @@ class Family:
     def write_config(self, options: Architecture) -> dict[str, Any]:
         """The nearest config of this family. Reading it back shows whether it is the same model."""
         values = {name: key.write(options) for name, key in self.keys.items()}
-        about = {"model_type": self.model_type, "architectures": [self.class_name], "is_encoder_decoder": True}
+        about = {
+            "model_type": self.model_type,
+            "architectures": [self.class_name],
+            "is_encoder_decoder": True,
+        }
         return about | dict(self.constants) | {name: own for name, own in values.items() if own is not None}
 
     def module_names(self, options: Values) -> Iterator[tuple[str, list[str]]]:

@@ -29,7 +29,7 @@ from onmtlite.options import Config
 
 logger = logging.getLogger(__name__)
 
-GENERATION_CONFIG = "generation_config.json"
+WEIGHTS, GENERATION_CONFIG = "model.safetensors", "generation_config.json"
 # Older models have no such file, and keep these in config.json.
 GENERATION_KEYS = re.compile(
     r"forced_\w+|(min|max)_(length|new_tokens)|num_beam\w+|\w+_penalty|\w*no_repeat_ngram_size|early_stopping"
@@ -49,7 +49,7 @@ def read_pretrained(name: str) -> tuple[Header, Mapping[str, Tensor]]:
     family, options = _read_config(base.name, config)
     generation = given.json(GENERATION_CONFIG) or base.json(GENERATION_CONFIG) or _generation_in(config)
 
-    stored = with_embeddings(open_tensors(base, "model.safetensors", "pytorch_model.bin"), family, config)
+    stored = with_embeddings(open_tensors(base, WEIGHTS, "pytorch_model.bin"), family, config)
     adapter_weights: Loaders = {}
     if adapter:
         stored, adapter_weights, lora_options = adapter.apply(stored, family, options)
@@ -91,7 +91,9 @@ def _read_config(name: str, config: dict[str, Any]) -> tuple[Family, dict[str, A
     try:
         return family, _validated(name, family.read_config(config))
     except Unsupported as error:
-        raise UserError(f"onmtlite cannot follow the {CONFIG} of {name}: {'; '.join(error.args[0])}.") from None
+        raise UserError(
+            f"onmtlite cannot follow the {CONFIG} of {name}: {'; '.join(error.args[0])}."
+        ) from None
 
 
 def _validated(name: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -102,7 +104,9 @@ def _validated(name: str, options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _generation_in(config: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in config.items() if key in _TOKEN_KEYS or GENERATION_KEYS.fullmatch(key)}
+    return {
+        key: value for key, value in config.items() if key in _TOKEN_KEYS or GENERATION_KEYS.fullmatch(key)
+    }
 
 
 def _without_nulls(values: dict[str, Any]) -> dict[str, Any]:
@@ -112,9 +116,7 @@ def _without_nulls(values: dict[str, Any]) -> dict[str, Any]:
 def _read_lexicon(repositories: list[Repository], family: Family, config: dict[str, Any]) -> Lexicon:
     """From the first that has a tokenizer. Every file is asked for, as that downloads it."""
     holders = (each for each in repositories if list(filter(each.file, TOKENIZER_FILES)))
-    lexicon = read_tokenizer(next(holders, repositories[-1]).folder, family.model_type, config)
-    prefix = config.get("prefix")  # what transformers' pipelines put before each source
-    return lexicon.located(Config({"src_prefix": prefix.strip()})) if isinstance(prefix, str) else lexicon
+    return read_tokenizer(next(holders, repositories[-1]).folder, family.model_type, config)
 
 
 def _warn_if_untied(name: str, ties: dict[str, bool]) -> None:

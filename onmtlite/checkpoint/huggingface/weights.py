@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -25,6 +26,7 @@ LM_HEAD = "lm_head.weight"
 
 SOURCE_EMBEDDING, TARGET_EMBEDDING = "src_embeddings.words.weight", "tgt_embeddings.words.weight"
 PROJECTION, PROJECTION_BIAS = "generator.projection.weight", "generator.projection.bias"
+OUR_EMBEDDINGS = (SOURCE_EMBEDDING, TARGET_EMBEDDING, PROJECTION, PROJECTION_BIAS)  # a row for each token
 
 
 class LazyWeights(Mapping[str, Tensor]):
@@ -121,8 +123,8 @@ def to_ours(stored: Loaders, family: Family, options: Values, name: str) -> tupl
     source, target, projection = map(take, (ENCODER_EMBEDDING, DECODER_EMBEDDING, LM_HEAD))
     bias = left.pop(LOGITS_BIAS, None) if family.has_logits_bias else None
     found = {
-        "share_embeddings": _are_equal(source, target),
-        "share_decoder_embeddings": _are_equal(target, projection),
+        "share_embeddings": are_equal(source, target),
+        "share_decoder_embeddings": are_equal(target, projection),
         "generator_bias": bool(bias and bias().any()),
     }
     weights = {SOURCE_EMBEDDING: source}
@@ -153,7 +155,29 @@ def to_theirs(weights: Mapping[str, Tensor], family: Family, options: Values) ->
     }
 
 
-def _are_equal(one: Loader, other: Loader) -> bool:
+def embeddings_to_theirs(
+    weights: Mapping[str, Tensor], family: Family, options: Values
+) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The embeddings and the output layer, and the keys of config.json that say which are tied."""
+    is_shared, is_tied = options["share_embeddings"], options["share_decoder_embeddings"]
+    source = weights[SOURCE_EMBEDDING]
+    target = source if is_shared else weights[TARGET_EMBEDDING]
+    config: dict[str, Any] = {"vocab_size": len(source), "tie_word_embeddings": is_tied}
+    if family.may_have_two_vocabularies:
+        config |= {"decoder_vocab_size": len(target), "share_encoder_decoder_embeddings": is_shared}
+    embeddings = {SHARED: source} if is_shared or not family.may_have_two_vocabularies else {}
+    if not is_shared or not (is_tied or family.always_shares_embeddings):
+        # transformers 5 then ties nothing. They are copied, as safetensors gives a tensor only one name.
+        embeddings |= {ENCODER_EMBEDDING: source.clone(), DECODER_EMBEDDING: target.clone()}
+    tensors = {family.prefix + name: weight for name, weight in embeddings.items()}
+    if not is_tied:
+        tensors[LM_HEAD] = weights[PROJECTION]
+    if family.has_logits_bias:
+        tensors[LOGITS_BIAS] = weights.get(PROJECTION_BIAS, torch.zeros(len(target)))[None]
+    return tensors, config
+
+
+def are_equal(one: Loader, other: Loader) -> bool:
     return one is other or one().equal(other())
 
 

@@ -17,7 +17,7 @@ _WIDTHS = {"enc_hid_size": "src_word_vec_size", "dec_hid_size": "tgt_word_vec_si
 class PresetOptions(Options):
     """Configuration."""
 
-    preset: Literal["tiny", "small", "base", "big"] | None = Field(
+    preset: Literal["tiny", "small", "base", "big", "portable"] | None = Field(
         None, description="Start from a tuned Transformer recipe, which any other option overrides."
     )
 
