@@ -5,6 +5,7 @@ folder as they come; running a workload again replaces its results and keeps the
 """
 
 import argparse
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -31,9 +32,8 @@ def describe(bench: Bench, workload: Workload, arguments: argparse.Namespace) ->
     )
     if workload.steps:
         measured.setting += f", {arguments.steps or workload.steps} steps"
-        bench.prepared(workload.corpus)
-        lengths = corpus.lengths(bench.folder, workload.corpus)
-        measured.flop_per_token = arithmetic.flop_per_target_token(workload.options, lengths, corpus.PIECES)
+        lengths, vocab = corpus.sizes(bench.folder / bench.prepared(workload.corpus))
+        measured.flop_per_token = arithmetic.flop_per_target_token(workload.options, lengths, vocab)
     if workload.on_gpu:
         peak = arguments.gpu_tflops * 1e12 if arguments.gpu_tflops else arithmetic.gpu_peak(device)
         measured.limits = [peak] if peak else []
@@ -41,13 +41,13 @@ def describe(bench: Bench, workload: Workload, arguments: argparse.Namespace) ->
 
 
 def measure(bench: Bench, workload: Workload, results: Results, arguments: argparse.Namespace) -> None:
-    suited = (*workload.toolkits, *workload.also_suits)
+    suited = (*workload.toolkits, *workload.also_suits, "earlier")
     if not (names := [name for name in arguments.toolkits or workload.toolkits if name in suited]):
         return
     measured = results.workloads[workload.name] = describe(bench, workload, arguments)
     for round_number in range(arguments.rounds):
         if workload.steps and not workload.on_gpu:
-            measured.limits.append(bench.product_rate())
+            measured.limits.append(bench.matmul_rate())
         for name in names[::-1] if round_number % 2 else names:
             if name in measured.failed:
                 continue
@@ -72,6 +72,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--folder", type=Path, default=Path("runs/benchmark"), help="for data, models, logs and results")
     add("--peer-venv", type=Path, default=Path("runs/peer-venv"), help="OpenNMT-py's; made if it is missing")
     add("--eole-venv", type=Path, default=Path("runs/eole-venv"), help="Eole's; made if it is missing")
+    add("--earlier", type=Path, help="a checkout of another commit, for the toolkit `earlier`")
     add(
         "--workloads",
         nargs="+",
@@ -97,6 +98,11 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--rounds and --threads must be at least 1")
     if arguments.steps is not None and (arguments.steps < 1 or arguments.steps % REPORTS):
         parser.error(f"--steps must be a positive multiple of {REPORTS}")
+    if (
+        "earlier" in (arguments.toolkits or ())
+        and not Path(arguments.earlier or os.devnull, "onmtlite").is_dir()
+    ):
+        parser.error("the toolkit `earlier` needs a checkout of onmtlite as --earlier")
     if bool(arguments.trained_model) != bool(arguments.trained_data):
         parser.error("--trained-model and --trained-data go together")
     if arguments.trained_model and not arguments.trained_model.is_file():
@@ -111,8 +117,8 @@ def main() -> None:
     folder = arguments.folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
     corpus.write_encoded_data(arguments.data, folder)
-    venvs = {"OpenNMT-py": arguments.peer_venv, "Eole": arguments.eole_venv}
-    bench = Bench(folder, arguments.threads, venvs, arguments.peer_allocator == "tuned", arguments.steps)
+    installs = {"OpenNMT-py": arguments.peer_venv, "Eole": arguments.eole_venv, "earlier": arguments.earlier}
+    bench = Bench(folder, arguments.threads, installs, arguments.peer_allocator == "tuned", arguments.steps)
     results = Results.load(folder / "results.json")
     try:
         for workload in WORKLOADS.values():

@@ -1,4 +1,4 @@
-"""The arithmetic that training cannot do without: matrix products on real tokens, forwards and backwards."""
+"""The arithmetic that training cannot do without: matmuls on real tokens, forwards and backwards."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,17 +16,19 @@ def flop_per_target_token(
     options: Mapping[str, Any], lengths: Sequence[tuple[int, int]], vocab: int
 ) -> float:
     count = _transformer if options.get("encoder_type") == "transformer" else _default_lstm
-    products = sum(count(options, src, tgt, vocab) for src, tgt in lengths)
-    # A product is a multiplication and an addition, and the backward pass has two for each.
-    return 6 * products / sum(tgt for _, tgt in lengths)
+    multiplications = sum(count(options, src, tgt, vocab) for src, tgt in lengths)
+    # Each comes with an addition, and the backward pass has two for each.
+    return 6 * multiplications / sum(tgt for _, tgt in lengths)
 
 
 def _transformer(options: Mapping[str, Any], src: int, tgt: int, vocab: int) -> int:
     width = options["hidden_size"]
-    projections = width * width * (4 * src + 4 * tgt + 2 * (src + tgt))  # encoder, decoder, across
-    feed_forward = 2 * width * options["transformer_ff"] * (src + tgt)
-    attention = 2 * width * (src * src + tgt * (tgt + 1) // 2 + src * tgt)
-    return options["layers"] * (projections + feed_forward + attention) + tgt * width * vocab
+    per_token = 4 * width * width + 2 * width * options["transformer_ff"]
+    encoder = src * per_token + 2 * width * src * src
+    across = 2 * width * width * (src + tgt) + 2 * width * src * tgt
+    decoder = tgt * per_token + width * tgt * (tgt + 1) + across
+    enc_layers, dec_layers = (options.get(f"{side}_layers") or options["layers"] for side in ("enc", "dec"))
+    return enc_layers * encoder + dec_layers * decoder + tgt * width * vocab
 
 
 def _default_lstm(options: Mapping[str, Any], src: int, tgt: int, vocab: int) -> int:

@@ -16,9 +16,14 @@ from .workloads import FORCED_LENGTH, REPORTS, WORKLOADS, Workload
 
 class Bench:
     def __init__(
-        self, folder: Path, threads: int, venvs: Mapping[str, Path], tuned_allocator: bool, steps: int | None
+        self,
+        folder: Path,
+        threads: int,
+        installs: Mapping[str, Path],
+        tuned_allocator: bool,
+        steps: int | None,
     ) -> None:
-        self.folder, self._venvs, self._steps = folder, venvs, steps
+        self.folder, self._installs, self._steps = folder, installs, steps
         self._environment = {"OMP_NUM_THREADS": str(threads)}
         self._peer_environment = self._environment | (TUNED_ALLOCATOR if tuned_allocator else {})
         self.ours = toolkits.onmtlite(folder, self._environment)
@@ -26,8 +31,8 @@ class Bench:
     def run(self, name: str, workload: Workload) -> Run:
         return self._train(name, workload) if workload.steps else self._decode(name, workload)
 
-    def product_rate(self) -> float:
-        script = Path(__file__).with_name("product_rate.py")
+    def matmul_rate(self) -> float:
+        script = Path(__file__).with_name("matmul_rate.py")
         settings = [f"{name}={value}" for name, value in (self._environment | TUNED_ALLOCATOR).items()]
         return float(subprocess.check_output(["env", *settings, sys.executable, script]))
 
@@ -51,6 +56,8 @@ class Bench:
                 corpus.write_joined_data(self.folder)
             files = {"train_src": f"{name}.en", "train_tgt": f"{name}.de", "src_vocab": "vocab.txt"}
             options = {"share_vocab": True, "src_seq_length": 200, "tgt_seq_length": 200, "overwrite": True}
+            if name == "raw":
+                files = {"train_src": "raw.en", "train_tgt": "raw.de", "preset": "tiny"}
             self.ours.run("preprocess", f"preprocess-{name}", files | options | {"save_data": prefix})
             done.touch()
         return prefix
@@ -67,10 +74,13 @@ class Bench:
         return self.with_shortlist(self.folder / self.checkpoint("onmtlite"), self.prepared("train"))
 
     def _toolkit(self, name: str) -> Toolkit:
+        if name == "earlier":
+            checkout = {"PYTHONPATH": str(self._installs[name].resolve())}
+            return toolkits.onmtlite(self.folder, self._environment | checkout)
         if name == "OpenNMT-py":
-            return toolkits.opennmt(self.folder, self._peer_environment, self._venvs["OpenNMT-py"])
+            return toolkits.opennmt(self.folder, self._peer_environment, self._installs["OpenNMT-py"])
         if name.startswith("Eole"):
-            return toolkits.eole(self.folder, self._peer_environment, self._venvs["Eole"])
+            return toolkits.eole(self.folder, self._peer_environment, self._installs["Eole"])
         return toolkits.ctranslate2(self.folder, self._environment) if name == "CTranslate2" else self.ours
 
     def _train(self, name: str, workload: Workload) -> Run:

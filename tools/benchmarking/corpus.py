@@ -1,11 +1,14 @@
-"""Multi30k in joint BPE pieces, so that no toolkit is timed on tokenising."""
+"""Multi30k in joint BPE subwords, so that no toolkit is timed on tokenising."""
 
 import random
 import shutil
 from pathlib import Path
 
+import numpy as np
 import sentencepiece
 from sacrebleu.metrics import BLEU
+
+from onmtlite.data.prepared import open_prepared
 
 PIECES = 8000
 JOINED_COPIES = 4
@@ -57,7 +60,8 @@ def read_detokenised(path: Path, folder: Path) -> list[str]:
     return [model.decode_pieces(line.split()) for line in read_lines(path)]
 
 
-def lengths(folder: Path, corpus: str) -> list[tuple[int, int]]:
-    """Source and target tokens of each pair; the target's end token counts."""
-    sides = (read_lines(folder / f"{corpus}.{language}") for language in ("en", "de"))
-    return [(len(src.split()), len(tgt.split()) + 1) for src, tgt in zip(*sides, strict=True)]
+def sizes(prefix: Path) -> tuple[list[tuple[int, int]], int]:
+    """Of prepared data: each pair's source and target tokens, with the end token, and the vocabulary's."""
+    data = open_prepared(str(prefix))
+    src, tgt = (data.train.lengths(side, np.arange(len(data.train))) for side in ("src", "tgt"))
+    return list(zip(src.tolist(), (tgt + 1).tolist(), strict=True)), len(data.lexicon.tgt.vocab)

@@ -36,6 +36,8 @@ VARIANTS: dict[str, Config] = {
     },
     "onmtlite-int8": {"engine": "ctranslate2", "compute_type": "int8"},
     "onmtlite-shortlist": {"engine": "ctranslate2", "compute_type": "int8", "shortlist": True},
+    "onmtlite-bf16": {"model_dtype": "bf16"},
+    "earlier": {},  # onmtlite in another checkout
     "OpenNMT-py": {},
     "Eole": {},
     "Eole-amp": {"use_amp": True},

@@ -70,20 +70,29 @@ _BASE = _TRANSFORMER | {
     "world_size": 1,
     "gpu_ranks": [0],
 }
+# The preset's own shape is repeated for counting its arithmetic.
+_TINY = {
+    "preset": "tiny",
+    "encoder_type": "transformer",
+    "enc_layers": 3,
+    "dec_layers": 2,
+    "hidden_size": 128,
+    "transformer_ff": 512,
+}
 _TRAINERS = ("onmtlite", "OpenNMT-py", "Eole")
+_OTHER_WAYS = ("onmtlite-compile", "onmtlite-bf16")
 _NATIVE = ("onmtlite", "OpenNMT-py")
 _INT8 = ("onmtlite-int8", "onmtlite-shortlist", "CTranslate2")
 WORKLOADS = {
     workload.name: workload
     for workload in (
-        Workload(
-            "W1", _TRANSFORMER, ("onmtlite-sampling", *_TRAINERS), steps=20, also_suits=("onmtlite-compile",)
-        ),
-        Workload("W2", {}, _TRAINERS, steps=20, also_suits=("onmtlite-compile",)),
+        Workload("W1", _TRANSFORMER, ("onmtlite-sampling", *_TRAINERS), steps=20, also_suits=_OTHER_WAYS),
+        Workload("W2", {}, _TRAINERS, steps=20, also_suits=_OTHER_WAYS),
         Workload("W3", _DECODING | {"beam_size": 5}, _NATIVE),
         Workload("W3-greedy", _DECODING | {"beam_size": 1}, _NATIVE),
         Workload("W3-int8", _DECODING | {"beam_size": 5}, _INT8),
         Workload("W3-int8-greedy", _DECODING | {"beam_size": 1}, _INT8),
+        Workload("W4", _TINY, ("onmtlite",), steps=60, corpus="raw", also_suits=("onmtlite-compile",)),
         Workload(
             "G1",
             _BASE,

@@ -1,4 +1,4 @@
-"""Print the CPU's float32 matrix-product rate in FLOP a second: that of the fastest library and shape.
+"""Print the CPU's float32 matmul rate in FLOP a second: that of the fastest library and shape.
 
 It is a program of its own because a child's peak memory is never reported below its parent's.
 """
@@ -15,11 +15,11 @@ SHAPES = ((2048, 256, 1024), (2048, 1024, 1024))  # rows, inputs, outputs
 SECONDS = 0.4  # on each
 
 
-def calls_per_second(product: Callable[[], object]) -> float:
-    product()
+def calls_per_second(matmul: Callable[[], object]) -> float:
+    matmul()
     calls, started = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - started) < SECONDS:
-        product()
+        matmul()
         calls += 1
     return calls / elapsed
 
@@ -28,11 +28,11 @@ def main() -> None:
     rates = []
     for rows, inputs, outputs in SHAPES:
         x, weight = torch.randn(rows, inputs), torch.randn(outputs, inputs)
-        products = [partial(F.linear, x, weight)]
+        matmuls = [partial(F.linear, x, weight)]
         if torch.backends.mkldnn.is_available():
-            products.append(partial(torch.ops.mkldnn._linear_pointwise, x, weight, None, "none", [], ""))
-        products.append(partial(np.matmul, x.numpy(), weight.numpy().T))
-        rates += [2 * rows * inputs * outputs * calls_per_second(product) for product in products]
+            matmuls.append(partial(torch.ops.mkldnn._linear_pointwise, x, weight, None, "none", [], ""))
+        matmuls.append(partial(np.matmul, x.numpy(), weight.numpy().T))
+        rates += [2 * rows * inputs * outputs * calls_per_second(matmul) for matmul in matmuls]
     print(max(rates))
 
 
