@@ -7,7 +7,8 @@ from onmtlite.cli.main import run_tool
 from onmtlite.data.aligned import TextOptions, read_aligned
 from onmtlite.errors import UserError
 from onmtlite.options import Config
-from onmtlite.scoring.metrics import BleuOptions, corpus_score, rouge_scores
+from onmtlite.scoring.metrics import corpus_score, rouge_scores
+from onmtlite.scoring.tokenizers import BleuOptions
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z])")
 
@@ -19,7 +20,7 @@ def main() -> None:
     parser.add_argument(
         "-first_sentence", action="store_true", help="up to the first . ! or ? before a capital"
     )
-    parser.add_argument("-bleu_tokenize", default="13a", help="as for translate.py")
+    parser.add_argument("-bleu_tokenize", default="auto", help="as for translate.py")
     arguments = parser.parse_args()
     bleu = Config({"bleu_tokenize": arguments.bleu_tokenize}).read(BleuOptions)
     if not (pairs := list(read_aligned(*TextOptions().pair(arguments.src, arguments.tgt)))):

@@ -1,7 +1,10 @@
 """From translate's options to a loaded model and its job. The command, the API and the server share this."""
 
 import logging
+import math
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import torch
 from pydantic import Field
@@ -11,18 +14,19 @@ from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.aligned import TextFile
 from onmtlite.data.media import MEDIA_OPTIONS
 from onmtlite.data.transforms.pretrained import PromptOptions
-from onmtlite.data.transforms.reuse import GivenTransformOptions
+from onmtlite.data.transforms.reuse import GivenTransformOptions, for_translating
 from onmtlite.errors import UserError
 from onmtlite.inference.engine import EngineOptions
 from onmtlite.inference.job import DecodingBatchOptions, TranslationJob
+from onmtlite.inference.loading import load_translator
 from onmtlite.inference.mbr import MbrOptions, read_mbr_search
 from onmtlite.inference.phrase_table import read_phrase_table
 from onmtlite.inference.scorer import CtcOptions, EnsembleOptions
-from onmtlite.inference.translator import LineTranslator
 from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.options import Config, Options, Origin
 from onmtlite.runtime.devices import pick_device
 from onmtlite.search.base import SearchOptions
+from onmtlite.search.huggingface import search_defaults, unsupported_settings
 
 logger = logging.getLogger(__name__)
 
@@ -83,39 +87,28 @@ def read_device(config: Config) -> torch.device:
 
 
 class LoadedModel:
-    """Loaded checkpoints, and the job that their settings ask for."""
+    """Loaded checkpoints, and the job that the options ask for."""
 
     def __init__(
         self, models: Sequence[str], config: Config, source_file: TextFile | None = None, callers: int = 1
     ) -> None:
         """So many `callers` may translate at once, without one waiting for another inside the engine."""
-        loading = config.read(LoadingOptions)
-        if loading.phrase_table and not config.read(OutputOptions).replace_unk:
-            raise UserError("-phrase_table needs -replace_unk.")
-        encoding = source_file.options.encoding if source_file else None
-        self._phrases = read_phrase_table(loading.phrase_table, encoding) if loading.phrase_table else {}
-        self.config, self.job = config, read_job(config, self._phrases)
+        self.config, self._phrases = config, _read_phrases(config, source_file)
         device = read_device(config)
         self.checkpoints = list(map(find_checkpoint, models))
         if self.checkpoints != list(models):
             logger.info("Translating with %s.", ", ".join(self.checkpoints))
         opened = list(map(Checkpoint.open, self.checkpoints))
-        style = opened[0].training.get("options", {}).get("log_style", "classic")
-        self.config = config.with_values(Origin.CHECKPOINT, {"log_style": style}, opened[0].path)
-        self.lines = LineTranslator.load(opened, device, self.config, self.job, source_file, callers)
-        self._check(self.job)
-        if self.job.search.beams > self.job.search.beam_size and not self.job.mbr:
-            search = self.job.search
-            logger.info("Widening the beam from %d to -n_best %d.", search.beam_size, search.n_best)
-        if strangers := sorted(
-            {*self.job.search.ignore_when_blocking} - {*self.lines.lexicon.tgt.vocab.tokens}
-        ):
-            logger.warning(
-                "-ignore_when_blocking: the target vocabulary has no token %s.", ", ".join(strangers)
-            )
+        self.training_options: Mapping[str, object] = opened[0].training.get("options", {})
+        self._search_defaults = _search_defaults(opened[0])
+        job = self._read_job(config)
+        lexicon = for_translating(opened[0].lexicon.located(config), config, source_file)
+        self.lines = load_translator(opened, lexicon, device, config, job, callers)
+        self.job = self._checked(job, config)
+        self._describe_search()
 
     def note_unread(self, idle: Collection[str] = ()) -> None:
-        self.config.note_unread([*idle, *(["beam_size"] if self.job.mbr else [])])
+        self.config.note_unread([*idle, *self._idle_options(self.job)])
 
     def job_with(self, changes: Mapping[str, object]) -> TranslationJob:
         """The job under other values of some options."""
@@ -124,8 +117,8 @@ class LoadedModel:
         if fixed := [name for name in changes if name not in JOB_NAMES]:
             raise UserError(f"-{fixed[0]} cannot change once the model is loaded.")
         config = Config(changes, self.config.values())
-        self._check(job := read_job(config, self._phrases))
-        config.note_unread(["beam_size"] if job.mbr else [])
+        job = self._checked(self._read_job(config), config)
+        config.note_unread(self._idle_options(job))
         return job
 
     @property
@@ -136,7 +129,22 @@ class LoadedModel:
         for model in self.lines.models:
             model.decoder.require_attention(flag)
 
-    def _check(self, job: TranslationJob) -> None:
+    def _read_job(self, config: Config) -> TranslationJob:
+        """A pretrained model's defaults fill in what the options neither set nor rule out."""
+        asked = config.values()
+        defaults = {name: value for name, value in self._search_defaults.items() if name not in asked}
+        if asked.get("length_penalty", "avg") != "avg":
+            defaults.pop("alpha", None)
+        if "min_length" in defaults and defaults["min_length"] > asked.get("max_length", math.inf):
+            del defaults["min_length"]
+        return read_job(config.with_values(Origin.CHECKPOINT, defaults, self.checkpoints[0]), self._phrases)
+
+    def _checked(self, job: TranslationJob, config: Config) -> TranslationJob:
+        """Within the model's positions. What the model or the engine cannot do is refused."""
+        if (longest := self.lines.codec.limits.output) and job.search.max_length > longest:
+            if "max_length" in config.values():
+                raise UserError(f"-max_length can be at most {longest}, as the model has no more positions.")
+            job = replace(job, search=job.search.model_copy(update={"max_length": longest}))
         if job.replacements is not None and not self.lines.lexicon.src.is_text:
             raise UserError("-replace_unk needs a text source.")
         uses = {
@@ -147,3 +155,42 @@ class LoadedModel:
         for flag in (flag for flag, is_used in uses.items() if is_used):
             self.require_attention(flag)
         self.lines.engine.check(job.engine_search)
+        return job
+
+    def _idle_options(self, job: TranslationJob) -> list[str]:
+        return [*self.lines.engine.idle_options, *["beam_size"] * bool(job.mbr)]
+
+    def _describe_search(self) -> None:
+        search = self.job.search
+        if self._search_defaults:
+            flags = " ".join(
+                f"-{name} {value}" for name, value in search.model_dump(exclude_defaults=True).items()
+            )
+            logger.info("Searching with %s, from the pretrained model's settings and your options.", flags)
+        if search.beams > search.beam_size and not self.job.mbr:
+            logger.info("Widening the beam from %d to -n_best %d.", search.beam_size, search.n_best)
+        if strangers := sorted({*search.ignore_when_blocking} - {*self.lines.lexicon.tgt.vocab.tokens}):
+            logger.warning(
+                "-ignore_when_blocking: the target vocabulary has no token %s.", ", ".join(strangers)
+            )
+
+
+def _read_phrases(config: Config, source_file: TextFile | None) -> dict[str, str]:
+    if not (path := config.read(LoadingOptions).phrase_table):
+        return {}
+    if not config.read(OutputOptions).replace_unk:
+        raise UserError("-phrase_table needs -replace_unk.")
+    return read_phrase_table(path, source_file.options.encoding if source_file else None)
+
+
+def _search_defaults(checkpoint: Checkpoint) -> dict[str, Any]:
+    if not checkpoint.pretrained:
+        return {}
+    generation = checkpoint.pretrained["generation"]
+    if ignored := unsupported_settings(generation):
+        logger.warning(
+            "%s asks for %s, which onmtlite does not support, so outputs may differ from transformers'.",
+            checkpoint.path,
+            ", ".join(f"{name}={value}" for name, value in ignored.items()),
+        )
+    return search_defaults(generation, is_fine_tuned=checkpoint.step > 0)

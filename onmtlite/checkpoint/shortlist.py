@@ -13,7 +13,6 @@ from onmtlite.data.lexicon import Side
 from onmtlite.errors import UserError
 from onmtlite.io import container
 from onmtlite.io.storage import is_url
-from onmtlite.vocab import SPECIALS
 
 _SECTION = "shortlist."
 
@@ -30,13 +29,14 @@ class Shortlist:
         return self.targets[self.offsets[source_id] : self.offsets[source_id + 1]]
 
     def candidates(self, source_ids: np.ndarray) -> np.ndarray:
-        """Sorted, so that the special tokens keep their ids as their places."""
+        """Sorted, and without the special tokens."""
         own = map(self.of, np.unique(source_ids).tolist())
-        return np.unique(np.concatenate([np.arange(len(SPECIALS)), self.frequent, *own]))
+        return np.unique(np.concatenate([self.frequent, *own]))
 
     def vmap_lines(self, src: Side, tgt: Side) -> Iterator[str]:
         """As CTranslate2's vocabulary map, where an empty source stands for any."""
-        yield f"\t{' '.join([*SPECIALS, *tgt.vocab.decode(self.frequent.tolist())])}\n"
+        always = [*sorted(tgt.vocab.reserved), *self.frequent.tolist()]
+        yield f"\t{' '.join(tgt.vocab.decode(always))}\n"
         for source_id, token in enumerate(src.vocab.tokens):
             if targets := self.of(source_id).tolist():
                 yield f"{token}\t{' '.join(tgt.vocab.decode(targets))}\n"
@@ -53,14 +53,14 @@ class Shortlist:
     def stored_in(cls, checkpoint: Checkpoint) -> Self | None:
         arrays = {name: tensor.numpy() for name, tensor in checkpoint.tensors(_SECTION).items()}
         src = checkpoint.lexicon.src
-        if not arrays or not isinstance(src, Side):
+        if not arrays or not src.is_text:
             return None
         with container.intact(checkpoint.path):
             shortlist = cls(**arrays)
             ids = np.concatenate([shortlist.frequent, shortlist.targets])
             if (
                 any(array.dtype.kind != "i" for array in arrays.values())
-                or shortlist.offsets.shape != (len(src.vocab) + 1,)
+                or shortlist.offsets.shape != (len(src.vocabs[0]) + 1,)
                 or ((ids < 0) | (ids >= len(checkpoint.lexicon.tgt.vocab))).any()
             ):
                 raise ValueError("its shortlist does not fit its vocabularies")

@@ -1,28 +1,45 @@
 """`onmtlite score`."""
 
 import json
+import logging
+import re
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Literal, Self
+from itertools import zip_longest
+from typing import Literal, Self, cast
 
 from pydantic import Field, model_validator
 
 from onmtlite.data.aligned import TextOptions, idle_text_options, read_aligned
 from onmtlite.errors import UserError
 from onmtlite.io.files import STANDARD_STREAM
+from onmtlite.io.storage import file_name
 from onmtlite.options import Config, Options
-from onmtlite.scoring import metrics
-from onmtlite.scoring.metrics import BleuOptions, MetricName, PairedScore, Score
+from onmtlite.scoring.metrics import (
+    AnyMetric,
+    MetricName,
+    PairedScore,
+    RougeOptions,
+    Score,
+    Scoring,
+    paired_bootstrap,
+)
+from onmtlite.scoring.tokenizers import BleuOptions, References
+
+logger = logging.getLogger(__name__)
 
 _SIGNIFICANT = 0.05
+_JSON_LINES_NAME = re.compile(r"\.(jsonl|ndjson)(\.\w+)?$", re.IGNORECASE)  # perhaps compressed
 
 
 class ScoreOptions(Options):
     """Files and metrics."""
 
     hyp: str = Field(description="A system's output, one line for each input; - is standard input.")
-    ref: list[str] = Field(min_length=1, description="One or more files of references.")
-    metrics: list[Literal[MetricName, "ROUGE", "WER"]] = Field(
+    ref: list[str] = Field(
+        min_length=1, description="Files of references; a .jsonl file has a list of them on each line."
+    )
+    metrics: list[AnyMetric] = Field(
         ["BLEU", "chrF"], min_length=1, description="WER gives word, character and whole-line error rates."
     )
     baseline: str | None = Field(
@@ -43,47 +60,62 @@ class ScoreOptions(Options):
         return self
 
 
-OPTIONS = (ScoreOptions, TextOptions, BleuOptions)
+OPTIONS = (ScoreOptions, TextOptions, BleuOptions, RougeOptions)
 
 
 def run(config: Config) -> None:
-    options = config.read(ScoreOptions)
-    bleu = config.read(BleuOptions) if "BLEU" in options.metrics else BleuOptions()
-    text = config.read(TextOptions)
-    references = [text.side(path, 1) for path in options.ref]
-    config.note_unread(idle_text_options(references))
+    options, text = config.read(ScoreOptions), config.read(TextOptions)
+    scoring = Scoring.read(config, options.metrics)
+    files = [text.side(path, 1) for path in options.ref]
+    config.note_unread([*idle_text_options(files), *scoring.idle_options])
     systems = [TextOptions().file(path) for path in (options.hyp, options.baseline) if path]  # always UTF-8
-    columns = list(zip(*read_aligned(*systems, *references), strict=True))
+    columns = list(zip(*read_aligned(*systems, *files), strict=True))
     if not columns:
         raise UserError(f"{options.hyp} has no lines to score.")
-    if blank := [
-        path
-        for path, lines in zip(options.ref, columns[len(systems) :], strict=True)
-        if not "".join(lines).strip()
-    ]:
-        raise UserError(f"{blank[0]} has only blank lines.")
-    results = _results(columns[: len(systems)], columns[len(systems) :], options, bleu)
+    named = zip(options.ref, columns[len(systems) :], strict=True)
+    references = [each for path, lines in named for each in _references_in(path, lines)]
+    results: Sequence[Score | PairedScore]
+    if options.baseline:
+        bleu = scoring.tokenizing(references)
+        results = [
+            paired_bootstrap(
+                cast(MetricName, name), columns[0], columns[1], references, bleu, options.bootstrap_samples
+            )
+            for name in scoring.metrics
+        ]
+    else:
+        results = scoring.scores(columns[0], references)
     if options.format == "json":
         print(json.dumps({"lines": len(columns[0]), "scores": list(map(asdict, results))}, indent=2))
     else:
         print("\n".join(map(_described, results)))
 
 
-def _results(
-    systems: Sequence[Sequence[str]], references: metrics.References, options: ScoreOptions, bleu: BleuOptions
-) -> list[Score | PairedScore]:
-    results: list[Score | PairedScore] = []
-    for name in dict.fromkeys(options.metrics):
-        if name == "ROUGE":
-            results += metrics.rouge_scores(systems[0], references)
-        elif name == "WER":
-            results += metrics.error_rates(systems[0], references)
-        elif options.baseline:
-            samples = options.bootstrap_samples
-            results.append(metrics.paired_bootstrap(name, systems[0], systems[1], references, bleu, samples))
-        else:
-            results.append(metrics.corpus_score(name, systems[0], references, bleu))
-    return results
+def _references_in(path: str, lines: Sequence[str]) -> References:
+    """A text file has one reference on each line, and a JSON Lines file a list of them."""
+    if not "".join(lines).strip():
+        raise UserError(f"{path} has only blank lines.")
+    if not _JSON_LINES_NAME.search(file_name(path)):
+        if all(map(_json_texts, lines)):
+            logger.warning(
+                "%s looks like JSON Lines, but is read as text, as its name does not end in .jsonl.", path
+            )
+        return [lines]
+    rows = [_json_texts(line) if line.strip() else [""] for line in lines]
+    if [] in rows:
+        raise UserError(
+            f'{path}:{rows.index([]) + 1}: expected a JSON list of references, as in ["a b", "a c"].'
+        )
+    return list(zip_longest(*rows))
+
+
+def _json_texts(line: str) -> list[str]:
+    """Nothing, unless the line is a JSON list of strings."""
+    try:
+        value = json.loads(line)
+    except (ValueError, RecursionError):
+        return []
+    return value if isinstance(value, list) and all(isinstance(each, str) for each in value) else []
 
 
 def _described(result: Score | PairedScore) -> str:

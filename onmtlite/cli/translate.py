@@ -23,7 +23,8 @@ from onmtlite.io.storage import is_same_file
 from onmtlite.options import Config
 from onmtlite.options.config_file import read_mapping
 from onmtlite.runtime.devices import tune_process
-from onmtlite.scoring.metrics import BleuOptions
+from onmtlite.scoring.metrics import RougeOptions, Scoring
+from onmtlite.scoring.tokenizers import BleuOptions
 
 logger = logging.getLogger(__name__)
 
@@ -75,24 +76,33 @@ class TranslateOptions(LoadingOptions, OutputOptions):
         return f"{output.text}{links}\t{output.score:.4f}\n" if self.with_score else f"{output.text}{links}\n"
 
 
-OPTIONS = (TranslateOptions, TextOptions, *decoding.OPTIONS, TranslationReportOptions, BleuOptions)
+OPTIONS = (
+    TranslateOptions,
+    TextOptions,
+    *decoding.OPTIONS,
+    TranslationReportOptions,
+    BleuOptions,
+    RougeOptions,
+)
 
 
 def run(config: Config) -> None:
     options, reports = config.read(TranslateOptions), config.read(TranslationReportOptions)
     if options.tgt_file_prefix and not (options.tgt or config.given.get("tgt_prefix")):
         raise UserError("-tgt_file_prefix needs the prefixes as -tgt.")
-    if reports.needs_references and (not options.tgt or options.tgt_file_prefix):
+    if reports.metrics and (not options.tgt or options.tgt_file_prefix):
         raise UserError("-report_bleu, -report_rouge and -report_wer need the references as -tgt.")
+    scoring = Scoring.read(config, reports.metrics)
     tune_process()
     inputs = options.inputs(config.read(TextOptions))
     model = LoadedModel(options.model, config, inputs[0])
-    reports = model.config.read(TranslationReportOptions)  # again, with the checkpoint's defaults
+    reports = config.read(
+        TranslationReportOptions, {"log_style": model.training_options.get("log_style", "classic")}
+    )
     translator, job = model.lines, _job(model, options, reports)
-    bleu = config.read(BleuOptions) if reports.report_bleu else BleuOptions()
-    report = TranslationReport(reports, bleu, job.search, translator.lexicon.data_type)
-    model.note_unread(idle_text_options(inputs))
-    minds_case = reports.report_wer or (reports.report_bleu and not bleu.bleu_lowercase)
+    report = TranslationReport(reports, scoring, job.search, translator.lexicon)
+    model.note_unread([*idle_text_options(inputs), *scoring.idle_options])
+    minds_case = reports.report_wer or (reports.report_bleu and not scoring.bleu.bleu_lowercase)
     if translator.lexicon.tgt.tokenizer.lower and minds_case:
         logger.warning(
             "This model writes lower case, so capitals in -tgt count as errors; see -bleu_lowercase."
@@ -118,7 +128,7 @@ def run(config: Config) -> None:
             report.add(result)
         output.flush()
     report.finish(time.perf_counter() - started)
-    if report.unfit.count:
+    if report.unfit:
         raise UserError(
             f"{options.src}, {report.unfit}: too large for {translator.size_limit}, so left empty. "
             "The rest is translated."

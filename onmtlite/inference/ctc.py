@@ -3,12 +3,15 @@
 CTC reads the source once, in order, so it keeps an attention decoder from skipping or repeating parts.
 """
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from onmtlite.batch import Layout
-from onmtlite.vocab import EOS, PAD
+from onmtlite.vocab import SpecialIds
 
 _IMPOSSIBLE = -1e5  # finite, so that differences stay defined
 
@@ -16,12 +19,13 @@ _IMPOSSIBLE = -1e5  # finite, so that differences stay defined
 class CtcPrefixScorer:
     """Both a scorer and its `State`. It works in float64, as it subtracts long running sums."""
 
-    def __init__(self, logits: Tensor, layout: Layout) -> None:
+    def __init__(self, logits: Tensor, layout: Layout, specials: SpecialIds) -> None:
+        self._blank, self._eos = specials.pad, specials.eos
         self._probs = layout.pad(logits.softmax(dim=1, dtype=torch.float64))  # [B, S, V]
         self._lengths = layout.lengths
         # For each row and each n from 0 to S: the log-probability that the first n positions spell the row's
         # prefix, and end in a blank or in the prefix's last token.
-        self._in_blank = F.pad(_log(self._probs[..., PAD]).cumsum(dim=1), (1, 0))
+        self._in_blank = F.pad(_log(self._probs[..., self._blank]).cumsum(dim=1), (1, 0))
         self._in_token = torch.full_like(self._in_blank, _IMPOSSIBLE)
         self._starts = self._in_blank[:, :0]  # [R, V]: that the output starts with the prefix and a token
         self._last = torch.full_like(layout.lengths, -1)
@@ -47,7 +51,7 @@ class CtcPrefixScorer:
             starts.scatter_(
                 1, tokens[:, None], again.masked_fill(~real, -torch.inf).logsumexp(dim=1, keepdim=True)
             )
-        starts[:, EOS] = either.gather(1, self._lengths[sentence, None])[:, 0]
+        starts[:, self._eos] = either.gather(1, self._lengths[sentence, None])[:, 0]
         self._starts = starts.clamp_(min=_IMPOSSIBLE)
         return (self._starts - so_far).clamp_(max=0)
 
@@ -61,8 +65,13 @@ class CtcPrefixScorer:
         either = torch.logaddexp(self._in_blank, self._in_token)
         entering = torch.where((tokens == self._last)[:, None], self._in_blank, either)
         self._in_token = _stay(entering, token_log_probs)
-        self._in_blank = _stay(self._in_token, _log(self._probs[sentence, :, PAD]))
+        self._in_blank = _stay(self._in_token, _log(self._probs[sentence, :, self._blank]))
         self._last = tokens
+
+
+def positions_needed(ids: Sequence[int]) -> int:
+    """The fewest source positions that can spell these tokens. CTC puts a blank between equal ones."""
+    return len(ids) + sum(a == b for a, b in pairwise(ids))
 
 
 def _log(probs: Tensor) -> Tensor:

@@ -3,9 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, Protocol, Self, TypeVar
 
+import numpy as np
+import torch
 from pydantic import Field, model_validator
 
-from onmtlite.data.lexicon import Example
+from onmtlite.batch import Source
+from onmtlite.data.lexicon import Example, Lexicon
+from onmtlite.inference.scorer import EnsembleScorer, ModelScorer
 from onmtlite.options import Options
 from onmtlite.search.base import BetweenSteps, Candidate, Request, SearchOptions
 
@@ -32,23 +36,52 @@ class EngineOptions(Options):
         return self
 
 
+class SourceBatch:
+    """Search, attention and gold scores share one pass of the encoder, which runs when the first asks."""
+
+    def __init__(
+        self,
+        examples: Sequence[Example],
+        lexicon: Lexicon,
+        scorer: ModelScorer | EnsembleScorer,
+        device: torch.device,
+    ) -> None:
+        self.examples, self.lexicon, self._scorer, self._device = examples, lexicon, scorer, device
+        self._src: Source | None = None
+
+    @property
+    def word_ids(self) -> np.ndarray:
+        return np.concatenate([example.word_ids for example in self.examples])
+
+    def encoded(self) -> tuple[Source, ModelScorer | EnsembleScorer]:
+        """The sources as tensors, and a scorer that has read them."""
+        if self._src is None:
+            self._src = self.lexicon.src.collate(self.examples, self._device)
+            self._scorer = self._scorer.having_read(self._src)
+        return self._src, self._scorer
+
+
 class Engine(Protocol):
     @property
     def longest_source(self) -> int | None:
         """In tokens, if memory is not the only limit."""
+
+    @property
+    def idle_options(self) -> tuple[str, ...]:
+        """The search options that have no effect on it."""
 
     def check(self, options: SearchOptions) -> None:
         """Refuse what `search` cannot follow."""
 
     def search(
         self,
-        examples: Sequence[Example],
+        sources: SourceBatch,
         requests: Sequence[Request],
         options: SearchOptions,
         scores: bool,
         between_steps: BetweenSteps | None,
     ) -> list[list[Candidate]]:
-        """Up to `n_best` hypotheses for each example, best first. Without `scores`, theirs may be NaN."""
+        """Up to `n_best` candidates for each source, best first. Without `scores`, theirs may be NaN."""
 
     def map(self, work: Callable[[Item], int], batches: Sequence[Item]) -> Iterator[int]:
         """As `map`, on as many batches at once as keep the engine busy."""

@@ -31,7 +31,7 @@ class TranslationJob:
 
     search: SearchOptions
     batches: DecodingBatchOptions = field(default_factory=DecodingBatchOptions)
-    attention: bool = False  # give it with each output
+    attention: bool = False  # give it with each output, or without a search with each reference
     replacements: dict[str, str] | None = None  # if given, <unk> becomes the attended word or its entry here
     name: str = "input"  # of the lines, for errors
     mbr: int = 0  # if positive, the outputs are chosen among this many candidates

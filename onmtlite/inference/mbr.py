@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from pydantic import Field
 
 from onmtlite.errors import UserError, require_extra
+from onmtlite.inference.results import Output
 from onmtlite.options import Config, Options
 from onmtlite.search.base import SearchOptions
 
@@ -38,6 +40,12 @@ def read_mbr_search(config: Config, candidates: int, engine: str) -> SearchOptio
     if search.n_best > candidates:
         raise UserError(f"-n_best {search.n_best} is more than the {candidates} candidates of -mbr.")
     return search
+
+
+def least_risky(outputs: Sequence[Output]) -> list[Output]:
+    """The distinct outputs, ranked and scored by their mean chrF."""
+    ranking = rank_by_agreement([output.text for output in outputs])
+    return [replace(outputs[place], score=chrf) for place, chrf in ranking]
 
 
 def rank_by_agreement(texts: Sequence[str]) -> list[tuple[int, float]]:

@@ -8,18 +8,17 @@ from typing import Literal
 
 from pydantic import Field
 
+from onmtlite.data.lexicon import Lexicon
 from onmtlite.errors import require_extra
 from onmtlite.inference.attention_views import attention_table, plot_attention
-from onmtlite.inference.results import Output, Result
+from onmtlite.inference.results import LineNumbers, Output, Result
 from onmtlite.io.storage import local_only
 from onmtlite.options import Options
-from onmtlite.scoring.metrics import BleuOptions, corpus_score, error_rates, rouge_scores
+from onmtlite.scoring.metrics import AnyMetric, Scoring
 from onmtlite.search.base import SearchOptions
-from onmtlite.vocab import SPECIALS, UNK
 
 logger = logging.getLogger(__name__)
 
-_LINES_NAMED = 10
 _MANY_UNKNOWN = 0.1
 
 
@@ -42,8 +41,14 @@ class TranslationReportOptions(Options):
     )
 
     @property
-    def needs_references(self) -> bool:
-        return self.report_bleu or self.report_rouge or self.report_wer
+    def metrics(self) -> list[AnyMetric]:
+        asked: dict[AnyMetric, bool] = {
+            "BLEU": self.report_bleu,
+            "chrF": self.report_bleu,
+            "ROUGE": self.report_rouge,
+            "WER": self.report_wer,
+        }
+        return [name for name, is_asked in asked.items() if is_asked]
 
 
 @dataclass
@@ -72,37 +77,20 @@ class _Likelihood:
             )
 
 
-class _Lines:
-    """A count of lines, and the numbers of the first few."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self._first: list[int] = []
-
-    def add(self, number: int, applies: bool) -> None:
-        self.count += applies
-        if applies and len(self._first) < _LINES_NAMED:
-            self._first.append(number)
-
-    def __str__(self) -> str:
-        more = ", ..." if self.count > len(self._first) else ""
-        return f"line{'s' if self.count > 1 else ''} {', '.join(map(str, self._first))}{more}"
-
-
 class TranslationReport:
     def __init__(
-        self, options: TranslationReportOptions, bleu: BleuOptions, search: SearchOptions, data_type: str
+        self, options: TranslationReportOptions, scoring: Scoring, search: SearchOptions, lexicon: Lexicon
     ) -> None:
         if options.plot_attention:
             require_extra("matplotlib", "plot")
             local_only(options.plot_attention, "-plot_attention").mkdir(parents=True, exist_ok=True)
-        self._is_audio = data_type == "audio"
+        self._is_audio, self._unknown = lexicon.src.data_type == "audio", lexicon.tgt.vocab.unknown_token
         self._sources: list[tuple[str, ...]] = []
-        self._options, self._bleu, self._search = options, bleu, search
+        self._options, self._scoring, self._search = options, scoring, search
         self._lines = self._source_tokens = self._unknown_source_tokens = self._output_tokens = 0
         self._predicted, self._gold = _Likelihood(), _Likelihood()
-        self._cut, self._empty, self._with_unknown, self._filled = (_Lines() for _ in range(4))
-        self.unfit = _Lines()
+        self._cut, self._empty, self._with_unknown, self._filled = (LineNumbers() for _ in range(4))
+        self.unfit = LineNumbers()
         self._outputs: list[str] = []
         self._references: list[str] = []
 
@@ -111,7 +99,7 @@ class TranslationReport:
         self._lines += 1
         if self._options.verbose:
             logger.info(_describe(self._lines, result))
-        if self._options.needs_references and result.gold:
+        if self._scoring.metrics and result.gold:
             self._sources.append(tuple(result.source) if self._options.report_wer else ())
             self._outputs.append(best.text)
             self._references.append(result.gold.text)
@@ -133,7 +121,7 @@ class TranslationReport:
         self._cut.add(self._lines, any(output.was_cut for output in result.outputs))
         self._filled.add(self._lines, best.fills_source)
         self._empty.add(self._lines, not best.text)
-        self._with_unknown.add(self._lines, SPECIALS[UNK] in best.tokens)
+        self._with_unknown.add(self._lines, self._unknown in best.tokens)
 
     def finish(self, seconds: float) -> None:
         self._predicted.log("PRED", self._options.log_style)
@@ -143,14 +131,8 @@ class TranslationReport:
             logger.info("Total translation time (s): %.3f", seconds)
             logger.info("Average translation time (ms): %.1f", 1000 * seconds / max(self._lines, 1))
             logger.info("Tokens per second: %.1f", self._output_tokens / seconds)
-        if self._options.report_bleu and self._outputs:
-            logger.info(">> %s", corpus_score("BLEU", self._outputs, [self._references], self._bleu))
-            logger.info(">> %s", corpus_score("chrF", self._outputs, [self._references], self._bleu))
-        if self._options.report_rouge and self._outputs:
-            for score in rouge_scores(self._outputs, [self._references]):
-                logger.info(">> %s", score)
-        if self._options.report_wer and self._outputs:
-            for score in error_rates(self._outputs, [self._references], self._sources):
+        if any(map(str.strip, self._outputs + self._references)):
+            for score in self._scoring.scores(self._outputs, [self._references], self._sources):
                 logger.info(">> %s", score)
 
     def _warn(self) -> None:
@@ -178,9 +160,9 @@ class TranslationReport:
                 "Set -replace_unk or -ban_unk_token, or preprocess with -subword bpe.",
             ),
         ):
-            if lines.count:
+            if lines:
                 logger.warning(
-                    "%d of %d outputs %s (%s). %s", lines.count, self._lines, problem, lines, remedy
+                    "%d of %d outputs %s (%s). %s", len(lines), self._lines, problem, lines, remedy
                 )
 
 

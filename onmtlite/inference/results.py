@@ -1,17 +1,18 @@
 """What translating one line gives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from onmtlite.vocab import SPECIALS, UNK
+_LINES_NAMED = 10
 
 
 @dataclass
 class Output:
     text: str = ""
     tokens: list[str] = field(default_factory=list)
+    ids: list[int] = field(default_factory=list)  # as the model wrote them, before any -replace_unk
     log_prob: float = 0.0
     scored_tokens: int = 0  # that `log_prob` covers, </s> included
     score: float = 0.0  # with the length and coverage penalties
@@ -24,18 +25,6 @@ class Output:
     def aligned_to(self) -> list[int]:
         """Each token's source position."""
         return [] if self.alignment is None else self.alignment.argmax(axis=1).tolist()
-
-    def replace_unknown(self, source: Sequence[str], table: Mapping[str, str]) -> None:
-        """By the most attended source word or its entry, whose words all take over the link."""
-        assert self.attention is not None and self.alignment is not None
-        pieces = [[token] for token in self.tokens]
-        for place, token in enumerate(self.tokens):
-            if token == SPECIALS[UNK]:
-                word = source[self.attention[place].argmax()]
-                pieces[place] = table[word].split() if word in table else [word]
-        places = [place for place, words in enumerate(pieces) for _ in words]
-        self.tokens = [word for words in pieces for word in words]
-        self.attention, self.alignment = self.attention[places], self.alignment[places]
 
     @property
     def links(self) -> list[tuple[int, int]]:
@@ -53,6 +42,30 @@ class Result:
     outputs: list[Output]  # always `n_best`, best first
     gold: Output | None = None  # the reference, with the model's score for it
     unknown_in_source: int = 0
-    fits: bool = True  # in memory; if not, its outputs are empty
+    fits: bool = True  # in memory and the model's positions; if not, its outputs are empty
+    is_far_too_long: bool = False  # its source, beside those that the model was trained on
+    mistyped_tag: str | None = None  # what starts its source like a tag, but is none of the model's
     picture: np.ndarray | None = None  # [C, H, W] of an image or spectrogram, if attention is asked for
     picture_rows: int = 1  # the rows of positions that the model cuts it into
+
+
+class LineNumbers:
+    """How many lines a message is about, and the numbers of the first few."""
+
+    def __init__(self, numbers: Iterable[int] = ()) -> None:
+        self._count = 0
+        self._first: list[int] = []
+        for number in numbers:
+            self.add(number)
+
+    def add(self, number: int, applies: bool = True) -> None:
+        self._count += applies
+        if applies and len(self._first) < _LINES_NAMED:
+            self._first.append(number)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __str__(self) -> str:
+        more = ", ..." if self._count > len(self._first) else ""
+        return f"line{'s' if self._count > 1 else ''} {', '.join(map(str, self._first))}{more}"

@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from onmtlite.batch import Batch, Source
-from onmtlite.inference.ctc import CtcPrefixScorer
+from onmtlite.batch import Batch, Memory, Source
+from onmtlite.data.lexicon import Example
+from onmtlite.inference.ctc import CtcPrefixScorer, positions_needed
+from onmtlite.models.front_ends.base import FrontEnd
 from onmtlite.models.seq2seq import Seq2Seq, StepState
 from onmtlite.options import Options
-from onmtlite.search.base import SearchOptions
+from onmtlite.search.base import Request, SearchOptions
 from onmtlite.search.beam import beam_search
-from onmtlite.vocab import UNK
+from onmtlite.vocab import SpecialIds
 
 DEFAULT_CTC_WEIGHT = 0.3
 
@@ -65,11 +68,41 @@ class Reading:
 class ModelScorer:
     model: Seq2Seq
     ctc_weight: float = DEFAULT_CTC_WEIGHT  # if the model has a CTC output
+    memory: Memory | None = None  # set by `having_read`
+
+    @property
+    def members(self) -> Sequence["ModelScorer"]:
+        return [self]
+
+    @property
+    def specials(self) -> SpecialIds:
+        return self.model.specials
+
+    @property
+    def longest_output(self) -> int | None:
+        """The start token takes one of the model's positions."""
+        return self.model.max_target_length and self.model.max_target_length - 1
+
+    def grid(self, example: Example) -> tuple[int, int]:
+        """The rows and columns of the positions that the model cuts a source into."""
+        front_end = self.model.src_embeddings
+        return (
+            front_end.grid(*example.src.shape[1:]) if isinstance(front_end, FrontEnd) else (1, example.length)
+        )
+
+    def fills_source(self, ids: Sequence[int], example: Example) -> bool:
+        """Whether CTC took part in the search, and had no position left for a longer output."""
+        uses_ctc = bool(self.model.ctc and self.ctc_weight)
+        return uses_ctc and positions_needed(ids) >= math.prod(self.grid(example))
+
+    def having_read(self, src: Source) -> Self:
+        """A scorer for these sources alone, which does not encode them again."""
+        return replace(self, memory=self.model.encode(src))
 
     def start(self, src: Source, attention: bool) -> ModelState:
-        model, memory = self.model, self.model.encode(src)
+        model, memory = self.model, self.memory or self.model.encode(src)
         ctc = (
-            CtcPrefixScorer(model.ctc(memory.states), memory.layout)
+            CtcPrefixScorer(model.ctc(memory.states), memory.layout, self.specials)
             if model.ctc and self.ctc_weight
             else None
         )
@@ -80,7 +113,9 @@ class ModelScorer:
     def step(self, tokens: Tensor, position: int, state: ModelState) -> tuple[Tensor, Tensor | None]:
         log_probs, decoded = self.model.step(tokens, position, state.steps)
         if state.ctc:
-            by_ctc = _widened(state.ctc.step(self.model.readable(tokens), position), log_probs)
+            by_ctc = _widened(
+                state.ctc.step(self.model.readable(tokens), position), log_probs, self.specials.unk
+            )
             log_probs = (1 - self.ctc_weight) * log_probs + self.ctc_weight * by_ctc.to(log_probs.dtype)
         if state.padding is None or decoded.attention is None:
             return log_probs, None
@@ -88,7 +123,9 @@ class ModelScorer:
         return log_probs, decoded.attention.masked_fill(padding, torch.nan)
 
     def read(self, batch: Batch, attention: bool = False) -> Reading:
-        log_probs, decoded = self.model.score(batch, attention)
+        memory, generator = self.memory or self.model.encode(batch.src), self.model.generator
+        decoded = self.model.decode(memory, batch.tgt_in, attention)
+        log_probs = generator.target_log_probs(decoded, batch, generator.start(memory, batch.src))
         return Reading(log_probs, decoded.attention, decoded.aligning)
 
 
@@ -106,6 +143,13 @@ class EnsembleScorer:
     members: Sequence[ModelScorer]
     average_probs: bool  # rather than log-probabilities
 
+    @property
+    def specials(self) -> SpecialIds:
+        return self.members[0].specials
+
+    def having_read(self, src: Source) -> Self:
+        return replace(self, members=[member.having_read(src) for member in self.members])
+
     def start(self, src: Source, attention: bool) -> EnsembleState:
         return EnsembleState([member.start(src, attention) for member in self.members])
 
@@ -115,7 +159,7 @@ class EnsembleScorer:
             for member, own in zip(self.members, state.members, strict=True)
         ]
         widest = max((log_probs for log_probs, _ in steps), key=lambda log_probs: log_probs.shape[1])
-        combined = self._combine([_widened(log_probs, widest) for log_probs, _ in steps])
+        combined = self._combine([_widened(log_probs, widest, self.specials.unk) for log_probs, _ in steps])
         return combined, self._mean_attention([attention for _, attention in steps])
 
     def read(self, batch: Batch, attention: bool = False) -> Reading:
@@ -141,15 +185,17 @@ class EnsembleScorer:
         return torch.stack(alike).mean(dim=0) if alike else None
 
 
-def _widened(log_probs: Tensor, copying: Tensor) -> Tensor:
+def _widened(log_probs: Tensor, copying: Tensor, unk: int) -> Tensor:
     """To a scorer that cannot copy, every word that `copying` can copy is <unk>."""
     vocab_size = log_probs.shape[1]
     if vocab_size == copying.shape[1]:
         return log_probs
-    copied = torch.where(copying[:, vocab_size:].isfinite(), log_probs[:, UNK, None], -torch.inf)
+    copied = torch.where(copying[:, vocab_size:].isfinite(), log_probs[:, unk, None], -torch.inf)
     return torch.cat([log_probs, copied], dim=1)
 
 
-def greedy_ids(model: Seq2Seq, src: Source) -> list[list[int]]:
-    found = beam_search(ModelScorer(model), src, SearchOptions(beam_size=1))
-    return [hypotheses[0].ids if hypotheses else [] for hypotheses in found]
+def greedy_ids(model: Seq2Seq, src: Source, forced_start: tuple[int, ...] = ()) -> list[list[int]]:
+    scorer, usual = ModelScorer(model), SearchOptions().max_length
+    options = SearchOptions(beam_size=1, max_length=min(usual, scorer.longest_output or usual))
+    found = beam_search(scorer, src, options, [Request(prefix=forced_start)] * src.layout.sequences)
+    return [candidates[0].ids if candidates else [] for candidates in found]

@@ -8,16 +8,13 @@ from pydantic import Field
 
 from onmtlite.checkpoint.shortlist import Shortlist
 from onmtlite.data.batching import BatchLimit
-from onmtlite.data.lexicon import Side
 from onmtlite.data.prepared import Dataset
 from onmtlite.options import Options
-from onmtlite.vocab import BOS, SPECIALS, UNK
 
 BATCH_SIZE = 32  # at which coverage is reported
 
 _ROUNDS = 5
 _CHUNK_PAIRS = 4000
-_NULL = BOS  # the source of target tokens that translate nothing; no text holds it
 _MOST_VALIDATION_PAIRS = 2000
 
 Pair = tuple[np.ndarray, np.ndarray]  # the ids of a source's words and of its target
@@ -55,32 +52,36 @@ class _Links:
 
 
 def build_shortlist(train: Dataset, options: ShortlistOptions) -> Shortlist:
-    src, tgt = train.lexicon.src, train.lexicon.tgt
-    assert isinstance(src, Side)
+    src, tgt = train.lexicon.sides["src"], train.lexicon.tgt
     pairs, size = _sample(train, options.shortlist_pairs), len(tgt.vocab)
     source_counts = np.bincount(
         np.concatenate([np.unique(ids) for ids, _ in pairs]), minlength=len(src.vocab)
     )
     target_counts = np.bincount(np.concatenate([ids for _, ids in pairs]), minlength=size)
-    target_counts[: len(SPECIALS)] = 0
+    target_counts[list(tgt.vocab.reserved)] = 0
     frequent = (-target_counts).argsort(kind="stable")[: options.shortlist_frequent]
     frequent = frequent[target_counts[frequent] > 0]
 
-    sources, targets, uses = expected_translations(pairs, size)
+    sources, targets, uses = expected_translations(pairs, size, src.vocab.specials.pad)
     likely = uses >= options.shortlist_threshold * source_counts[sources]
     # Names and numbers pass through unchanged, however seldom they were seen.
     same_spelling = np.array(tgt.vocab.encode(src.vocab.tokens))
     keys = np.union1d((sources * size + targets)[likely], np.arange(len(src.vocab)) * size + same_spelling)
     sources, targets = np.divmod(keys, size)
-    kept = (sources >= len(SPECIALS)) & (targets != UNK) & ~np.isin(targets, frequent)
+    kept = ~np.isin(sources, list(src.vocab.reserved)) & ~np.isin(targets, [*tgt.vocab.reserved, *frequent])
     offsets = sources[kept].searchsorted(np.arange(len(src.vocab) + 1))
     return Shortlist(frequent.astype(np.int32), offsets.astype(np.int64), targets[kept].astype(np.int32))
 
 
-def expected_translations(pairs: Sequence[Pair], size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each source and target token that meet, and how often the one is translated by the other."""
+def expected_translations(
+    pairs: Sequence[Pair], size: int, null: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each source and target token that meet, and how often the one is translated by the other.
+
+    `null`, an id that no text holds, is the source of target tokens that translate nothing.
+    """
     chunks = [
-        _link(pairs[start : start + _CHUNK_PAIRS], size) for start in range(0, len(pairs), _CHUNK_PAIRS)
+        _link(pairs[start : start + _CHUNK_PAIRS], size, null) for start in range(0, len(pairs), _CHUNK_PAIRS)
     ]
     keys = np.unique(np.concatenate([own_keys for own_keys, _ in chunks]))
     for own_keys, links in chunks:
@@ -103,7 +104,7 @@ def coverage(shortlist: Shortlist, valid: Dataset) -> tuple[float, float]:
     sizes, hits = [], []
     for batch in BatchLimit(BATCH_SIZE, "sents").cut(ranked, lengths[ranked]):
         sources, targets = (np.concatenate([pairs[number][side] for number in batch]) for side in (0, 1))
-        candidates = shortlist.candidates(sources)
+        candidates = np.union1d(shortlist.candidates(sources), list(valid.lexicon.tgt.vocab.reserved))
         sizes.append(len(candidates))
         hits.append(np.isin(targets, candidates))
     return float(np.mean(sizes)), float(np.concatenate(hits).mean())
@@ -114,13 +115,13 @@ def _sample(data: Dataset, most: int) -> list[Pair]:
     for number in np.linspace(0, len(data), min(most, len(data)), endpoint=False).astype(int).tolist():
         example = data[number]
         target = np.array(example.tgt, np.int64)
-        pairs.append((example.word_ids, np.where(target < size, target, UNK)))
+        pairs.append((example.word_ids, np.where(target < size, target, data.lexicon.tgt.vocab.specials.unk)))
     return pairs
 
 
-def _link(pairs: Sequence[Pair], size: int) -> tuple[np.ndarray, _Links]:
+def _link(pairs: Sequence[Pair], size: int, null: int) -> tuple[np.ndarray, _Links]:
     """The distinct keys `source × size + target` of these pairs, and their links as entries among those."""
-    grids = [target[:, None] + np.append(np.unique(source), _NULL) * size for source, target in pairs]
+    grids = [target[:, None] + np.append(np.unique(source), null) * size for source, target in pairs]
     keys, entries = np.unique(np.concatenate([grid.ravel() for grid in grids]), return_inverse=True)
     counts = np.repeat([grid.shape[1] for grid in grids], [len(grid) for grid in grids])
     return keys, _Links(entries.astype(np.int32), counts)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from onmtlite.models.generators.softmax import SoftmaxGenerator
 from onmtlite.models.layers.matmul import RepeatedMatmul
 from onmtlite.search.base import BetweenSteps, Candidate, Request, Scorer, SearchOptions
 from onmtlite.search.beam import beam_search
+from onmtlite.vocab import SpecialIds
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -35,8 +36,12 @@ def search_among(
     between_steps: BetweenSteps | None = None,
 ) -> list[list[Candidate]]:
     """As `beam_search`, with probabilities normalised over the candidates and the prefixes' tokens."""
-    ids = sorted({*candidates.tolist(), *(token for request in requests for token in request.prefix)})
+    unk, pad, start, eos, never_output = astuple(scorer.specials)
+    forced = (token for request in requests for token in request.prefix)
+    ids = sorted({*candidates.tolist(), unk, pad, start, eos, *forced})
     places = {token: place for place, token in enumerate(ids)}
+    banned = tuple(places[token] for token in never_output if token in places)
+    specials = SpecialIds(places[unk], places[pad], places[start], places[eos], banned)
     requests = [
         replace(
             request,
@@ -52,7 +57,9 @@ def search_among(
         scorer = _narrowed(scorer, on_device)
     return [
         [replace(hypothesis, ids=[ids[place] for place in hypothesis.ids]) for hypothesis in found]
-        for found in beam_search(_ReadingPlaces(scorer, on_device), src, options, requests, between_steps)
+        for found in beam_search(
+            _ReadingPlaces(scorer, on_device, specials), src, options, requests, between_steps
+        )
     ]
 
 
@@ -60,6 +67,7 @@ def search_among(
 class _ReadingPlaces:
     scorer: Scorer
     ids: Tensor
+    specials: SpecialIds  # as places
 
     def start(self, src: Source, attention: bool) -> State:
         return self.scorer.start(src, attention)
@@ -71,10 +79,11 @@ class _ReadingPlaces:
 class _SomeOutputs(nn.Module):
     def __init__(self, projection: nn.Linear, ids: Tensor) -> None:
         super().__init__()
-        self._product, self._bias = RepeatedMatmul(projection.weight[ids]), projection.bias[ids]
+        self._matmul = RepeatedMatmul(projection.weight[ids])
+        self._bias = None if projection.bias is None else projection.bias[ids]
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._product(x, self._bias)
+        return self._matmul(x, self._bias)
 
 
 def _narrowed(scorer: ModelScorer, ids: Tensor) -> ModelScorer:

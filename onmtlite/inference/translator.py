@@ -1,116 +1,63 @@
-"""Raw lines in, results out, one for each line and in the same order."""
+"""Raw lines in, results out, one for each line and in the same order.
 
-import math
+Each line is translated as one sentence. Whatever splits lines or hides placeholders wraps `translate`.
+"""
+
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from itertools import islice, pairwise
-from typing import Self
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 import numpy as np
 import torch
 
-from onmtlite.batch import Batch, Source
-from onmtlite.checkpoint.format import Checkpoint, require_one_lexicon
-from onmtlite.checkpoint.shortlist import Shortlist
-from onmtlite.data.aligned import TextFile
 from onmtlite.data.batching import BatchLimit
-from onmtlite.data.collation import collate_sources
-from onmtlite.data.lexicon import Example, Lexicon
-from onmtlite.data.transforms.reuse import for_translating
-from onmtlite.errors import BadLine
-from onmtlite.inference.ctranslate2_engine import CTranslate2Engine
-from onmtlite.inference.engine import Engine, EngineOptions
-from onmtlite.inference.job import Line, TranslationJob
-from onmtlite.inference.mbr import rank_by_agreement
-from onmtlite.inference.native_engine import NativeEngine
-from onmtlite.inference.results import Output, Result
-from onmtlite.inference.scorer import CtcOptions, EnsembleOptions, EnsembleScorer, ModelScorer
-from onmtlite.inference.shortlist_search import require_plain_softmax
-from onmtlite.models.front_ends.base import FrontEnd
-from onmtlite.models.layers.matmul import freeze
+from onmtlite.data.lexicon import Lexicon
+from onmtlite.inference import teacher_forcing
+from onmtlite.inference.engine import Engine, SourceBatch
+from onmtlite.inference.job import DecodingBatchOptions, Line, TranslationJob
+from onmtlite.inference.mbr import least_risky
+from onmtlite.inference.results import LineNumbers, Output, Result
+from onmtlite.inference.scorer import EnsembleScorer, ModelScorer
+from onmtlite.inference.sentences import Sentence, SentenceCodec
 from onmtlite.models.seq2seq import Seq2Seq
-from onmtlite.options import Config
 from onmtlite.runtime.memory import in_pieces
-from onmtlite.search.base import BetweenSteps, Candidate, Request
-from onmtlite.vocab import SPECIALS, UNK
+from onmtlite.search.base import BetweenSteps
 
-WINDOW_LINES = 2000  # sorted by length together
-WINDOW_FILES = 256
+logger = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class _Item:
-    example: Example
-    request: Request
-    prefix: list[str]
-    result: Result
+# A batch of N sentences has at most N times this many source positions, padding included.
+POSITIONS_PER_SENTENCE = 128
 
 
 @dataclass(frozen=True)
 class LineTranslator:
-    models: Sequence[Seq2Seq]
-    scorer: ModelScorer | EnsembleScorer
-    lexicon: Lexicon
-    device: torch.device
-    uses_ctc: bool
-    engine: Engine  # it searches; attention and gold scores always come from `scorer`
+    codec: SentenceCodec
+    engine: Engine  # it searches
+    scorer: ModelScorer | EnsembleScorer  # attention and gold scores come from it, whatever the engine
+    device: torch.device  # the scorer's
 
-    @classmethod
-    def load(
-        cls,
-        checkpoints: Sequence[Checkpoint],
-        device: torch.device,
-        config: Config,
-        job: TranslationJob,
-        source_file: TextFile | None,
-        callers: int,
-    ) -> Self:
-        """The engine is set up for the `job`, or refuses it now. The file may be split into subwords."""
-        choice = config.read(EngineOptions)
-        require_one_lexicon(checkpoints)
-        models = [checkpoint.restore_model().to(device).eval() for checkpoint in checkpoints]
-        for model in models:
-            freeze(model)
-        members = [ModelScorer(m, config.read(CtcOptions).ctc_weight if m.ctc else 0) for m in models]
-        scorer = (
-            EnsembleScorer(members, config.read(EnsembleOptions).avg_raw_probs)
-            if checkpoints[1:]
-            else members[0]
-        )
-        first, shortlist = checkpoints[0], None
-        if choice.shortlist:
-            require_plain_softmax(members)
-            shortlist = Shortlist.required_of(first)
-        engine: Engine = NativeEngine(scorer, device, shortlist)
-        if choice.engine == "ctranslate2":
-            engine = CTranslate2Engine(
-                first,
-                members,
-                device,
-                choice.compute_type,
-                shortlist,
-                job.search,
-                job.batches.batch_size == 1,
-                callers,
-            )
-        lexicon = for_translating(first.lexicon.located(config), config, source_file)
-        uses_ctc = any(member.ctc_weight for member in members)
-        return cls(models, scorer, lexicon, device, uses_ctc, engine)
+    @property
+    def lexicon(self) -> Lexicon:
+        return self.codec.lexicon
+
+    @property
+    def models(self) -> list[Seq2Seq]:
+        return [member.model for member in self.scorer.members]
 
     @property
     def size_limit(self) -> str:
         """What a line that does not fit is too large for."""
-        longest = self.engine.longest_source
-        return f"memory or for the engine's {longest} positions" if longest else "memory"
+        longest = self.codec.limits.source
+        return f"memory or for the model's {longest} positions" if longest else "memory"
 
     def check(self, lines: Iterable[Line], name: str) -> int:
         """Raise what translating these lines would raise, and count them."""
-        is_any_line_fine = not self.lexicon.src.can_fail
         number = 0
         for number, line in enumerate(lines, 1):
-            if not is_any_line_fine:
-                self._read(line, number, name)
+            if self.lexicon.src.can_fail:
+                self.codec.read_source(line, f"{name}:{number}")
         return number
 
     def translate(
@@ -129,175 +76,91 @@ class LineTranslator:
         progress: Callable[[int], object] = lambda lines: None,
         between_steps: BetweenSteps | None = None,
     ) -> Iterator[Result]:
-        """A line's number names it in errors, and with the seed decides its samples."""
-        limit = BatchLimit(job.batches.batch_size, job.batches.batch_type)
-        ahead = WINDOW_LINES if self.lexicon.src.is_text else WINDOW_FILES
+        """A line's number names it in messages, and with the seed decides its samples."""
+        ahead = 1 if job.batches.batch_size == 1 else self.lexicon.src.read_ahead
         numbered = iter(lines)
-        while window := list(islice(numbered, 1 if limit.size == 1 else ahead)):
-            results, items = self._prepare(window, job)
-            lengths = np.array([item.example.length for item in items])
-            ranked = lengths.argsort(kind="stable")
-            # The longest batches go first, so that no stream is left with one at the end.
-            batches = [
-                [items[number] for number in numbers] for numbers in limit.cut(ranked, lengths[ranked])
-            ]
-            for done in self.engine.map(
-                partial(self._translate_what_fits, job=job, between_steps=between_steps), batches[::-1]
-            ):
+        while window := list(islice(numbered, ahead)):
+            encoded = [self.codec.encode(number, line, job) for number, line in window]
+            sentences = [sentence for _, sentence in encoded if sentence]
+            self._warn_of_odd_sources(sentences, job.name)
+            work = partial(self._translate_what_fits, job=job, between_steps=between_steps)
+            for done in self.engine.map(work, _batches(sentences, job.batches)):
                 progress(done)
-            progress(len(results) - len(items))
-            yield from results
+            progress(len(window) - len(sentences))
+            yield from (result for result, _ in encoded)
 
-    def _read(self, line: Line, number: int, name: str) -> tuple[list[str], Example | None]:
-        try:
-            if line.content is not None:
-                return [line.source], self.lexicon.media_example(line.source, line.content)
-            tokens = self.lexicon.src.tokens(line.source)
-            return tokens, self.lexicon.example(tokens) if tokens else None
-        except BadLine as problem:
-            raise problem.at(f"{name}:{number}") from None
-
-    def _prepare(
-        self, window: Sequence[tuple[int, Line]], job: TranslationJob
-    ) -> tuple[list[Result], list[_Item]]:
-        """A result for each line, still empty, and an item for each that has something to translate."""
-        lexicon, results, items = self.lexicon, [], []
-        longest, copies = self.engine.longest_source or math.inf, self._copies
-        start = lexicon.tgt.tokenizer.encode_start("")
-        for number, line in window:
-            tokens, example = self._read(line, number, job.name)
-            result = Result(
-                list(example.words) if example and example.words else tokens, [Output()] * job.search.n_best
+    def _warn_of_odd_sources(self, sentences: Sequence[Sentence], name: str) -> None:
+        """Before decoding, which a very long line holds up."""
+        if long := LineNumbers(each.request.number for each in sentences if each.result.is_far_too_long):
+            logger.warning(
+                f"{name}, {long}: far longer than the model's training sources, so slow to translate and "
+                "likely to lose text. Split long lines into sentences."
             )
-            if line.reference is not None:
-                result.gold = Output(line.reference, lexicon.tgt.tokenizer.encode(line.reference))
-            results.append(result)
-            if example and example.length > longest:
-                result.fits = False
-            elif example:
-                prefix = lexicon.tgt.tokenizer.encode_start(line.prefix) if line.prefix else start
-                items.append(_Item(example, self._request(number, example, prefix, job), prefix, result))
-                if example.words and not copies:
-                    result.unknown_in_source = example.word_ids.tolist().count(UNK)
-        return results, items
-
-    def _request(self, number: int, example: Example, prefix: list[str], job: TranslationJob) -> Request:
-        ignored = job.search.ignore_when_blocking
-        if not prefix and not ignored:
-            return Request(number)
-        repeatable = set(self._output_ids(ignored, example)) - {UNK}
-        if SPECIALS[UNK] in ignored:
-            repeatable.add(UNK)
-        return Request(number, tuple(self._output_ids(prefix, example)), tuple(repeatable))
-
-    @cached_property
-    def _copies(self) -> bool:
-        return any(model.generator.copies for model in self.models)
-
-    def _output_ids(self, tokens: Sequence[str], example: Example) -> list[int]:
-        return self.lexicon.copy_ids(tokens, example.words if self._copies else ())
+        if mistyped := [each for each in sentences if each.result.mistyped_tag]:
+            logger.warning(
+                f"{name}, {LineNumbers(each.request.number for each in mistyped)}: "
+                f"{mistyped[0].result.mistyped_tag} is not a tag that the model knows. "
+                f"Its tags, each followed by a space, are {', '.join(self.lexicon.src.tags)}."
+            )
 
     def _translate_what_fits(
-        self, items: Sequence[_Item], job: TranslationJob, between_steps: BetweenSteps | None
+        self, sentences: Sequence[Sentence], job: TranslationJob, between_steps: BetweenSteps | None
     ) -> int:
-        for unfit in in_pieces(partial(self._translate_batch, job=job, between_steps=between_steps), items):
+        for unfit in in_pieces(
+            partial(self._translate_batch, job=job, between_steps=between_steps), sentences
+        ):
             unfit.result.outputs, unfit.result.fits = [Output()] * job.search.n_best, False
-        return len(items)
+        return len(sentences)
 
     @torch.inference_mode()
     def _translate_batch(
-        self, items: Sequence[_Item], job: TranslationJob, between_steps: BetweenSteps | None
+        self, sentences: Sequence[Sentence], job: TranslationJob, between_steps: BetweenSteps | None
     ) -> None:
         if between_steps:
             between_steps()
-        examples = [item.example for item in items]
+        examples = [sentence.example for sentence in sentences]
+        sources = SourceBatch(examples, self.lexicon, self.scorer, self.device)
         if job.searches:
-            self._search(items, examples, job, between_steps)
-        self._score_references(items, examples)
+            self._search(sources, sentences, job, between_steps)
+        if sentences[0].result.gold:
+            teacher_forcing.score_references(sources, sentences, job.attention and not job.searches)
 
     def _search(
         self,
-        items: Sequence[_Item],
-        examples: Sequence[Example],
+        sources: SourceBatch,
+        sentences: Sequence[Sentence],
         job: TranslationJob,
         between_steps: BetweenSteps | None,
     ) -> None:
-        found = self.engine.search(
-            examples, [item.request for item in items], job.engine_search, job.scores, between_steps
-        )
-        if job.mbr:
-            found = [
-                self._least_risky(candidates, item)[: job.search.n_best]
-                for item, candidates in zip(items, found, strict=True)
-            ]
-        for item, hypotheses in zip(items, found, strict=True):
+        requests, n_best = [sentence.request for sentence in sentences], job.search.n_best
+        found = self.engine.search(sources, requests, job.engine_search, job.scores, between_steps)
+        for sentence, candidates in zip(sentences, found, strict=True):
+            outputs = [self.codec.decode(candidate, sentence) for candidate in candidates]
+            outputs = least_risky(outputs)[:n_best] if job.mbr else outputs
             # A tiny vocabulary or length cap may allow fewer than `n_best` different outputs.
-            missing = [
-                Output(log_prob=-np.inf, score=-np.inf) for _ in range(job.search.n_best - len(hypotheses))
-            ]
-            item.result.outputs = [*(self._output(hypothesis, item) for hypothesis in hypotheses), *missing]
-        if job.attention or job.replacements is not None:
-            src = collate_sources(examples, self.device)
-            for rank in range(job.search.n_best):
-                if between_steps:
-                    between_steps()
-                targets = [hypotheses[rank].ids if rank < len(hypotheses) else [] for hypotheses in found]
-                self._attend(src, targets, items, rank, job)
-        for output in (output for item in items for output in item.result.outputs):
-            output.text = self.lexicon.tgt.tokenizer.decode(output.tokens)
-
-    def _score_references(self, items: Sequence[_Item], examples: Sequence[Example]) -> None:
-        if golds := [item.result.gold for item in items if item.result.gold]:
-            targets = [
-                self._output_ids(gold.tokens, item.example) for gold, item in zip(golds, items, strict=True)
-            ]
-            batch = Batch.of(collate_sources(examples, self.device), targets, len(self.lexicon.tgt.vocab))
-            totals = batch.tgt_in.layout.sum(self.scorer.read(batch).log_probs).tolist()
-            for gold, total in zip(golds, totals, strict=True):
-                gold.log_prob = gold.score = total
-                gold.scored_tokens = len(gold.tokens) + 1
-
-    def _least_risky(self, candidates: Sequence[Candidate], item: _Item) -> list[Candidate]:
-        """The distinct candidates, ranked and scored by their mean chrF."""
-        texts = [self.lexicon.tgt.tokenizer.decode(self._output(each, item).tokens) for each in candidates]
-        return [replace(candidates[place], score=chrf) for place, chrf in rank_by_agreement(texts)]
-
-    def _output(self, hypothesis: Candidate, item: _Item) -> Output:
-        tokens = self.lexicon.target_tokens(hypothesis.ids, item.example.words)
-        tokens[: len(item.prefix)] = item.prefix[: len(tokens)]  # as typed, unknown words included
-        ids, was_cut = hypothesis.ids, hypothesis.was_cut
-        fills_source = self.uses_ctc and _ctc_positions(ids) >= math.prod(self._grid(item.example))
-        return Output(
-            "", tokens, hypothesis.log_prob, len(ids) + (not was_cut), hypothesis.score, was_cut, fills_source
-        )
-
-    def _grid(self, example: Example) -> tuple[int, int]:
-        """The rows and columns of the source's positions."""
-        front_end = self.models[0].src_embeddings
-        return (
-            front_end.grid(*example.src.shape[1:])
-            if isinstance(front_end, FrontEnd)
-            else (1, len(example.words))
-        )
-
-    def _attend(
-        self, src: Source, targets: list[list[int]], items: Sequence[_Item], rank: int, job: TranslationJob
-    ) -> None:
-        """One more pass over finished outputs gives their attention, so search need not carry it along."""
-        batch = Batch.of(src, targets, len(self.lexicon.tgt.vocab))
-        reading, layout = self.scorer.read(batch, attention=True), batch.tgt_in.layout
-        assert reading.attention is not None and reading.alignment is not None
-        attentions, alignments = (layout.pad(x).cpu().numpy() for x in (reading.attention, reading.alignment))
-        for item, attention, alignment in zip(items, attentions, alignments, strict=True):
-            result, output, (rows, columns) = item.result, item.result.outputs[rank], self._grid(item.example)
-            if not item.example.words:
-                result.picture, result.picture_rows = item.example.src, rows
-            output.attention = attention[: len(output.tokens), : rows * columns].copy()
-            output.alignment = alignment[: len(output.tokens), : rows * columns].copy()
+            missing = [Output(log_prob=-np.inf, score=-np.inf) for _ in range(n_best - len(outputs))]
+            sentence.result.outputs = outputs + missing
+        if not job.attention and job.replacements is None:
+            return
+        for rank in range(n_best):
+            if between_steps:
+                between_steps()
+            outputs = [sentence.result.outputs[rank] for sentence in sentences]
+            teacher_forcing.add_attention(sources, sentences, outputs)
             if job.replacements is not None:
-                output.replace_unknown(result.source, job.replacements)
+                for sentence, output in zip(sentences, outputs, strict=True):
+                    self.codec.replace_unknown(output, sentence, job.replacements)
 
 
-def _ctc_positions(ids: Sequence[int]) -> int:
-    """CTC puts a blank between equal tokens."""
-    return len(ids) + sum(a == b for a, b in pairwise(ids))
+def _batches(sentences: Sequence[Sentence], options: DecodingBatchOptions) -> list[list[Sentence]]:
+    """Of similar lengths. The longest come first, so that no stream is left with one at the end."""
+    lengths = np.array([sentence.example.length for sentence in sentences])
+    ranked = lengths.argsort(kind="stable")
+    batches = BatchLimit(options.batch_size, options.batch_type).cut(ranked, lengths[ranked])
+    if options.batch_type == "sents":
+        positions = np.array([sentence.positions for sentence in sentences])
+        bound = BatchLimit(options.batch_size * POSITIONS_PER_SENTENCE, "tokens")
+        batches = [
+            part for each in batches for part in bound.cut(each, np.maximum.accumulate(positions[each]))
+        ]
+    return [[sentences[number] for number in batch] for batch in reversed(batches)]

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from onmtlite.batch import Source, State
 from onmtlite.options import Options
+from onmtlite.vocab import SpecialIds
 
 # Called before each step of a search. It may block, to pause the search, or raise, to cancel it.
 BetweenSteps = Callable[[], object]
@@ -40,14 +41,21 @@ class SearchOptions(SamplingOptions):
     beam_size: int = Field(
         5, gt=0, le=10000, description="Hypotheses kept for a sentence; 1 is greedy search."
     )
+    beam_style: Literal["opennmt", "transformers"] = Field(
+        "opennmt", description="Whose rules end a beam search and count lengths; a pretrained model sets it."
+    )
+    beam_early_stopping: bool = Field(
+        False, description="With -beam_style transformers: end as soon as -beam_size hypotheses have ended."
+    )
     n_best: int = Field(1, gt=0, le=10000, description="Outputs for each input; widens a smaller beam.")
     min_length: int = Field(0, ge=0, description="Fewest tokens in an output.")
     max_length: int = Field(250, gt=0, description="Most tokens in an output. Every cut is reported.")
     max_length_ratio: float = Field(
         0.0, ge=0, description="If positive, also cut each output at its source's length × this + 5."
     )
+    force_eos: bool = Field(False, description="At the length cap, the last token is always the end token.")
     length_penalty: Literal["none", "wu", "avg"] = Field(
-        "avg", description="Divide the log-probability by 1, ((5 + L) / 6)^alpha or L^alpha; L is length + 1."
+        "avg", description="Divide the log-probability by 1, ((5 + L) / 6)^alpha or L^alpha; L is the length."
     )
     alpha: float | None = Field(
         None, ge=0, le=10, description="That exponent; by default 1 for avg and 0 for wu."
@@ -64,6 +72,7 @@ class SearchOptions(SamplingOptions):
         0, ge=0, description="Let no run of this many tokens occur twice; 0 is off."
     )
     ignore_when_blocking: list[str] = Field([], description="Runs that hold one of these tokens may repeat.")
+    renormalize_logits: bool = Field(False, description="Give a banned token's probability to the others.")
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
@@ -78,6 +87,11 @@ class SearchOptions(SamplingOptions):
         return max(self.beam_size, self.n_best)
 
     @property
+    def refills_beam(self) -> bool:
+        """Whether the next best hypothesis takes the place of one that ends."""
+        return self.beam_style == "transformers" and self.beams > 1 and not self.samples
+
+    @property
     def charges_coverage(self) -> bool:
         return self.coverage_penalty != "none" and self.beta > 0
 
@@ -87,13 +101,15 @@ class SearchOptions(SamplingOptions):
             idle |= {"stepwise_penalty", "beta", "coverage_penalty"}
         if self.samples:
             idle.add("stepwise_penalty")
+        if not self.refills_beam:
+            idle.add("beam_early_stopping")
         if not self.block_ngram_repeat:
             idle.add("ignore_when_blocking")
         return idle
 
     def length_divisor(self, generated: int) -> float:
         """For an output of this many tokens, `</s>` included. OpenNMT counts `<s>` as well."""
-        length = generated + 1
+        length = generated + (self.beam_style == "opennmt")
         if self.length_penalty == "wu":
             return ((5 + length) / 6) ** (self.alpha or 0)
         return length ** (1 if self.alpha is None else self.alpha) if self.length_penalty == "avg" else 1
@@ -113,10 +129,13 @@ class Request:
     number: int = 0  # with the seed it decides the samples, which so do not depend on the batch
     prefix: tuple[int, ...] = ()  # the output must start with these
     repeatable: tuple[int, ...] = ()  # the ids of -ignore_when_blocking
+    unscored: int = 0  # so many of the prefix's tokens, such as a language tag, are given and cost nothing
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """A finished hypothesis."""
+
     ids: list[int]  # without </s>
     log_prob: float
     score: float  # with the length and coverage penalties
@@ -124,6 +143,10 @@ class Candidate:
 
 
 class Scorer(Protocol):
+    @property
+    def specials(self) -> SpecialIds:
+        """Of the target vocabulary."""
+
     def start(self, src: Source, attention: bool) -> State:
         """Encode the source. The state has one row for each sentence."""
 

@@ -1,5 +1,7 @@
 """Batched search. With one beam it is greedy; with sampling, the beams are independent samples."""
 
+import math
+from bisect import insort
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +12,6 @@ from onmtlite.batch import Source
 from onmtlite.search.base import BetweenSteps, Candidate, Request, Scorer, SearchOptions
 from onmtlite.search.choosing import Sampler, choose_best
 from onmtlite.search.constraints import Constraints
-from onmtlite.vocab import BOS, EOS
 
 
 @torch.inference_mode()
@@ -21,20 +22,18 @@ def beam_search(
     requests: Sequence[Request] = (),
     between_steps: BetweenSteps | None = None,
 ) -> list[list[Candidate]]:
-    """Up to `n_best` hypotheses for each sentence, best first.
+    """Up to `n_best` outputs for each sentence, best first. A sentence leaves the batch once it is done.
 
-    A sentence leaves the batch once its top hypothesis and `n_best` in all have ended, or at its length cap.
     The model's work stays on its device; the few numbers that steer the search are kept on the host.
     """
-    to_device, caps = src.layout.tensor, options.length_caps(src)
+    to_device, caps, beams = src.layout.tensor, options.length_caps(src), options.beams
     requests = requests or [Request(number) for number in range(len(caps))]
-    constraints = Constraints(options, requests)
+    constraints = Constraints(options, scorer.specials, requests, caps)
     sampler = Sampler(options, requests) if options.samples else None
-    finished: list[list[Candidate]] = [[] for _ in requests]
+    finished = [_Finished(options, cap) for cap in caps.tolist()]
     sentences = np.arange(len(requests))  # [B]: those still in the batch
     totals = np.zeros((len(sentences), 1), np.float32)  # [B, beams]; all beams start from one row
-    history = np.full((len(sentences), 1), BOS)  # [R, position + 1]
-    top_has_ended = np.zeros(len(sentences), bool)
+    history = np.full((len(sentences), 1), scorer.specials.start)  # [R, position + 1]
     covered: Tensor | None = None  # [R, S]: attention so far
     state = scorer.start(src, options.charges_coverage)
 
@@ -51,33 +50,68 @@ def beam_search(
             totals, parents, tokens = sampler.choose(log_probs, totals, sentences)
         else:
             steering = divisor * charges if options.stepwise_penalty else 0.0
-            totals, parents, tokens = choose_best(log_probs, totals, steering, options.beams)
-        extended = np.concatenate([history[parents], tokens[..., None]], axis=2)  # [B, beams, position + 2]
+            ranked = 2 * beams if options.refills_beam else beams
+            totals, parents, tokens = choose_best(log_probs, totals, steering, ranked)
 
-        ends = np.isfinite(totals) & ((tokens == EOS) | (caps[sentences, None] == position + 1))
-        for row, beam in zip(*ends.nonzero(), strict=True):
-            total, was_cut = float(totals[row, beam]), bool(tokens[row, beam] != EOS)
-            score = total / divisor - float(charges.flat[parents[row, beam]])
-            ids = extended[row, beam, 1 : None if was_cut else -1].tolist()
-            finished[sentences[row]].append(Candidate(ids, total, score, was_cut))
+        is_eos, is_at_cap = tokens == scorer.specials.eos, caps[sentences] == position + 1
+        ends = np.isfinite(totals) & (is_eos | is_at_cap[:, None])
+        for row, rank in zip(*ends[:, :beams].nonzero(), strict=True):
+            parent, total = parents[row, rank], float(totals[row, rank])
+            ids = history[parent, 1:].tolist() + ([] if is_eos[row, rank] else [int(tokens[row, rank])])
+            was_cut = bool(not is_eos[row, rank] or (options.force_eos and is_at_cap[row]))
+            score = total / divisor - float(charges.flat[parent])
+            finished[sentences[row]].add(Candidate(ids, total, score, was_cut), rank)
         totals = np.where(ends, -np.inf, totals).astype(np.float32)
-        goes_on = np.isfinite(totals).any(axis=1)
-        if not sampler:
-            top_has_ended[sentences] |= ends[:, 0]
-            has_enough = [len(finished[sentence]) >= options.n_best for sentence in sentences]
-            goes_on &= ~(top_has_ended[sentences] & has_enough)
+        if totals.shape[1] > beams:
+            kept = (-totals).argsort(axis=1, kind="stable")[:, :beams]
+            totals, parents, tokens = (np.take_along_axis(x, kept, axis=1) for x in (totals, parents, tokens))
+
+        best_open = zip(sentences.tolist(), totals.max(axis=1).tolist(), strict=True)
+        goes_on = np.array([not finished[number].is_done(total, position + 1) for number, total in best_open])
         staying = np.flatnonzero(goes_on)
         if not len(staying):
             break
-
-        if not goes_on.all() or options.beams > 1:
-            rows = to_device(parents[staying].ravel())
-            state.select(rows, None if goes_on.all() else to_device(staying))
-            covered = None if covered is None else covered[rows]
+        rows = parents[staying].ravel()
+        if not np.array_equal(rows, np.arange(len(history))):
+            state.select(on_device := to_device(rows), None if goes_on.all() else to_device(staying))
+            covered = None if covered is None else covered[on_device]
         sentences, totals = sentences[staying], totals[staying]
-        history = extended[staying].reshape(-1, position + 2)
+        history = np.column_stack([history[rows], tokens[staying].ravel()])
 
-    return [sorted(found, key=lambda hypothesis: -hypothesis.score)[: options.n_best] for found in finished]
+    return [own.ranked[: options.n_best] for own in finished]
+
+
+class _Finished:
+    """One sentence's finished hypotheses, and the rule that ends its search."""
+
+    def __init__(self, options: SearchOptions, cap: int) -> None:
+        self.ranked: list[Candidate] = []
+        self._options, self._cap = options, cap
+        self._top_has_ended = False
+
+    def add(self, candidate: Candidate, rank: int) -> None:
+        """`rank` is its place in the beam at the step where it ended."""
+        insort(self.ranked, candidate, key=lambda each: -each.score)
+        self._top_has_ended |= rank == 0
+
+    def is_done(self, best_open: float, generated: int) -> bool:
+        """Given the log-probability of the likeliest hypothesis that is still open, and its length."""
+        options, ranked = self._options, self.ranked
+        if not math.isfinite(best_open):
+            return True
+        if len(ranked) < options.n_best:
+            return False
+        # Log-probabilities only fall and the divisor only grows, so nothing open can pass this score.
+        if best_open / options.length_divisor(self._cap) < ranked[options.n_best - 1].score:
+            return True
+        if options.samples:
+            return False
+        if not options.refills_beam:
+            return self._top_has_ended
+        return len(ranked) >= options.beams and (
+            options.beam_early_stopping
+            or best_open / options.length_divisor(generated) <= ranked[options.beams - 1].score
+        )
 
 
 def coverage_charges(covered: Tensor, options: SearchOptions) -> np.ndarray:

@@ -8,32 +8,38 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from onmtlite.search.base import Request, SearchOptions
-from onmtlite.vocab import BOS, EOS, PAD, UNK
+from onmtlite.vocab import SpecialIds
 
 _UNLIKELY = -100.0  # a forced token that the model rules out must still leave its hypothesis alive
 
 
 class Constraints:
-    def __init__(self, options: SearchOptions, requests: Sequence[Request]) -> None:
-        self._options = options
+    def __init__(
+        self, options: SearchOptions, specials: SpecialIds, requests: Sequence[Request], caps: np.ndarray
+    ) -> None:
+        self._options, self._eos, self._caps = options, specials.eos, caps
+        self._banned = [*specials.never_output, *[specials.unk] * options.ban_unk_token]
         self._prefixes = _table([request.prefix for request in requests])
         self._repeatable = _table([request.repeatable for request in requests])
+        self._unscored = np.array([request.unscored for request in requests])
 
     def apply(self, log_probs: Tensor, generated: np.ndarray, sentences: np.ndarray) -> None:
         """Set banned entries of [R, V] to -inf, given each row's tokens [R, t] and its sentence [R]."""
         options, position = self._options, generated.shape[1]
+        must_end = options.force_eos & (self._caps[sentences] == position + 1)
         forced = self._prefixes[sentences, min(position, self._prefixes.shape[1] - 1)]
-        forced_rows = np.flatnonzero(forced >= 0)
-        if len(forced_rows):
-            kept = log_probs[forced_rows, forced[forced_rows]].clamp(min=_UNLIKELY)
-        log_probs[
-            :, [PAD, BOS, *[UNK] * options.ban_unk_token, *[EOS] * (position < options.min_length)]
-        ] = -torch.inf
+        forced[must_end] = self._eos
+        if len(rows := np.flatnonzero(forced >= 0)):
+            kept = log_probs[rows, forced[rows]].clamp(min=_UNLIKELY)
+            kept[np.flatnonzero((must_end | (position < self._unscored[sentences]))[rows])] = 0
+        log_probs[:, [*self._banned, *[self._eos] * (position < options.min_length)]] = -torch.inf
         if 0 < options.block_ngram_repeat <= position:
             log_probs[self._repeats(generated, sentences)] = -torch.inf
-        if len(forced_rows):
-            log_probs[forced_rows] = -torch.inf
-            log_probs[forced_rows, forced[forced_rows]] = kept
+        if options.renormalize_logits:
+            log_probs -= log_probs.logsumexp(dim=1, keepdim=True).nan_to_num_(neginf=0)
+        if len(rows):
+            log_probs[rows] = -torch.inf
+            log_probs[rows, forced[rows]] = kept
 
     def _repeats(self, generated: np.ndarray, sentences: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows and tokens that would complete a run for the second time."""

@@ -13,9 +13,11 @@ from rouge_score.rouge_scorer import RougeScorer
 from onmtlite.inference import translator
 from onmtlite.io import container
 from onmtlite.scoring.metrics import rouge_scores
-from onmtlite.vocab import EOS, UNK
+from onmtlite.vocab import SpecialIds
 from tests.helpers import QUICK_LEARNING, SMALL_TRANSFORMER, read_lines, refused, run, write_lines
 from tests.inference.checkpoints import random_checkpoint
+
+EOS, UNK = SpecialIds().eos, SpecialIds().unk
 
 
 @pytest.fixture

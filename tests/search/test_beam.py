@@ -7,10 +7,11 @@ from onmtlite.inference.scorer import ModelScorer
 from onmtlite.search.base import SearchOptions
 from onmtlite.search.beam import beam_search
 from onmtlite.search.top_k import top_k
-from onmtlite.vocab import EOS, UNK, Vocab
+from onmtlite.vocab import Vocab
 from tests.helpers import TRANSFORMER, batch_of, source_of, tiny_model
 
 VOCAB = Vocab("ab")
+EOS, UNK = VOCAB.specials.eos, VOCAB.specials.unk
 WORDS = [UNK, 4, 5]
 SOURCES = [[4, 5, 4], [5], [5, 5, 4, 4, 0]]
 both_kinds = pytest.mark.parametrize("architecture", [TRANSFORMER, {}], ids=["transformer", "rnn"])

@@ -11,12 +11,16 @@ from onmtlite.batch import Layout
 from onmtlite.inference.ctc import CtcPrefixScorer
 from onmtlite.search.base import Request, SearchOptions
 from onmtlite.search.beam import beam_search
-from onmtlite.vocab import EOS, PAD
+from onmtlite.vocab import SpecialIds
 from tests.helpers import CPU, source_of
+
+EOS, PAD = SpecialIds().eos, SpecialIds().pad
 
 
 class Fixed:
     """The same probabilities for 4, 5, 6 and 7 at each step. After a 5 it attends to the second position."""
+
+    specials = SpecialIds()
 
     def start(self, src, attention):
         self.wants_attention = attention
@@ -125,7 +129,7 @@ def test_a_stepwise_penalty_steers_the_beam():
 def test_ctc_prefix_scores_equal_sums_over_all_paths():
     logits, layout, tokens = torch.randn(7, 6).double(), Layout([3, 4], CPU), [PAD, 4, 5]
     logits[:, [0, 2, EOS]] = -200
-    scorer, prefix, so_far = CtcPrefixScorer(logits, layout), [], torch.zeros(2, 1)
+    scorer, prefix, so_far = CtcPrefixScorer(logits, layout, SpecialIds()), [], torch.zeros(2, 1)
     for position, token in enumerate([2, 4, 4]):
         prefix += [token] * bool(position)
         totals = so_far + scorer.step(torch.tensor([token, token]), position)

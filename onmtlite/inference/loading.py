@@ -1,0 +1,73 @@
+"""From checkpoints to a translator."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+
+from onmtlite.checkpoint.format import Checkpoint, require_one_lexicon
+from onmtlite.checkpoint.shortlist import Shortlist
+from onmtlite.data.lexicon import Lexicon
+from onmtlite.inference.ctranslate2_engine import CTranslate2Engine
+from onmtlite.inference.engine import Engine, EngineOptions
+from onmtlite.inference.job import TranslationJob
+from onmtlite.inference.native_engine import NativeEngine
+from onmtlite.inference.scorer import CtcOptions, EnsembleOptions, EnsembleScorer, ModelScorer
+from onmtlite.inference.sentences import LengthLimits, SentenceCodec
+from onmtlite.inference.shortlist_search import require_plain_softmax
+from onmtlite.inference.translator import LineTranslator
+from onmtlite.models.layers.matmul import freeze
+from onmtlite.options import Config
+
+_ASSUMED_LONGEST_SOURCE = 256  # tokens, if a checkpoint does not record it
+_ALWAYS_FAMILIAR = 100
+
+
+def load_translator(
+    checkpoints: Sequence[Checkpoint],
+    lexicon: Lexicon,
+    device: torch.device,
+    config: Config,
+    job: TranslationJob,
+    callers: int,
+) -> LineTranslator:
+    """The engine is set up for the `job`, or refuses it now."""
+    require_one_lexicon(checkpoints)
+    options, first = config.read(EngineOptions), checkpoints[0]
+    # CTranslate2 has its own copy of the weights, so PyTorch's need not take up the GPU.
+    torch_device = device if options.engine == "native" else torch.device("cpu")
+    scorer = _scorer(checkpoints, torch_device, config)
+    shortlist = None
+    if options.shortlist:
+        require_plain_softmax(scorer.members)
+        shortlist = Shortlist.required_of(first)
+    engine: Engine = (
+        NativeEngine(device, shortlist)
+        if options.engine == "native"
+        else CTranslate2Engine(first, scorer.members, device, options.compute_type, shortlist, job, callers)
+    )
+    limits = LengthLimits(
+        _least([engine.longest_source, *(member.model.max_source_length for member in scorer.members)]),
+        _least(member.longest_output for member in scorer.members),
+        _familiar_length(first),
+    )
+    return LineTranslator(SentenceCodec(lexicon, scorer, limits), engine, scorer, torch_device)
+
+
+def _scorer(
+    checkpoints: Sequence[Checkpoint], device: torch.device, config: Config
+) -> ModelScorer | EnsembleScorer:
+    members = []
+    for checkpoint in checkpoints:
+        freeze(model := checkpoint.restore_model().to(device).eval())
+        members.append(ModelScorer(model, config.read(CtcOptions).ctc_weight if model.ctc else 0))
+    return EnsembleScorer(members, config.read(EnsembleOptions).avg_raw_probs) if members[1:] else members[0]
+
+
+def _familiar_length(checkpoint: Checkpoint) -> int | None:
+    assumed = _ASSUMED_LONGEST_SOURCE if checkpoint.lexicon.src.is_text else None
+    longest = checkpoint.training.get("longest_source") or assumed
+    return longest and max(2 * longest, _ALWAYS_FAMILIAR)
+
+
+def _least(limits: Iterable[int | None]) -> int | None:
+    return min(filter(None, limits), default=None)
