@@ -8,7 +8,7 @@ from onmtlite.moved import keep_old_paths
 
 if TYPE_CHECKING:
     from onmtlite.api.preprocessing import preprocess
-    from onmtlite.api.results import Hypothesis, Translation
+    from onmtlite.api.translation import Hypothesis, Translation
     from onmtlite.api.training import train
     from onmtlite.api.translation import Translator
 

@@ -9,10 +9,13 @@ from types import ModuleType
 # Paths are under `onmtlite`.
 MODULES = {
     "aligned": "data.aligned",
+    "api.results": "api.translation",
     "container": "io.container",
     "data.media.base": "data.media.source",
     "devices": "runtime.devices",
     "files": "io.files",
+    "inference.phrase_table": "inference.sentences",
+    "inference.streams": "inference.native_engine",
     "memory": "runtime.memory",
     "metrics": "scoring.metrics",
     "models.decoders.transformer": "models.transformer.stack",
@@ -41,6 +44,7 @@ MODULES = {
     "nlu.payloads": "nlu.interpreter",
     "nlu.store.remote": "nlu.store.locations",
     "processes": "runtime.processes",
+    "search.top_k": "search.choosing",
     "storage": "io.storage",
     "streams": "runtime.streams",
     "training.parallel.replica": "training.parallel.gradient_sync",

@@ -20,7 +20,7 @@ from onmtlite.inference.engine import EngineOptions
 from onmtlite.inference.job import DecodingBatchOptions, TranslationJob
 from onmtlite.inference.loading import load_translator
 from onmtlite.inference.mbr import MbrOptions, read_mbr_search
-from onmtlite.inference.phrase_table import read_phrase_table
+from onmtlite.inference.sentences import read_phrase_table
 from onmtlite.inference.scorer import CtcOptions, EnsembleOptions
 from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.options import Config, Options, Origin
@@ -86,6 +86,22 @@ def read_device(config: Config) -> torch.device:
     return pick_device(None if gpu < 0 else gpu, "-gpu")
 
 
+def resolve(config: Config, checkpoint: Checkpoint) -> Config:
+    """With what the checkpoint sets, where the other options neither set it nor rule it out."""
+    asked, trained_with = config.values(), checkpoint.training.get("options", {})
+    stored: dict[str, Any] = dict(checkpoint.lexicon.prompt)
+    if "log_style" in trained_with:
+        stored["log_style"] = trained_with["log_style"]
+    if checkpoint.pretrained:
+        stored |= search_defaults(checkpoint.pretrained["generation"], is_fine_tuned=checkpoint.step > 0)
+    if asked.get("length_penalty", "avg") != "avg":
+        stored.pop("alpha", None)
+    if stored.get("min_length", 0) > asked.get("max_length", math.inf):
+        del stored["min_length"]
+    unasked = {name: value for name, value in stored.items() if name not in asked}
+    return config.with_values(Origin.CHECKPOINT, unasked, checkpoint.path)
+
+
 class LoadedModel:
     """Loaded checkpoints, and the job that the options ask for."""
 
@@ -93,15 +109,15 @@ class LoadedModel:
         self, models: Sequence[str], config: Config, source_file: TextFile | None = None, callers: int = 1
     ) -> None:
         """So many `callers` may translate at once, without one waiting for another inside the engine."""
-        self.config, self._phrases = config, _read_phrases(config, source_file)
+        self._phrases = _read_phrases(config, source_file)
         device = read_device(config)
         self.checkpoints = list(map(find_checkpoint, models))
         if self.checkpoints != list(models):
             logger.info("Translating with %s.", ", ".join(self.checkpoints))
         opened = list(map(Checkpoint.open, self.checkpoints))
-        self.training_options: Mapping[str, object] = opened[0].training.get("options", {})
-        self._search_defaults = _search_defaults(opened[0])
-        job = self._read_job(config)
+        self._first, self._asked = opened[0], config.values()
+        self.config = config = resolve(config, opened[0])
+        job = read_job(config, self._phrases)
         lexicon = for_translating(opened[0].lexicon.located(config), config, source_file)
         self.lines = load_translator(opened, lexicon, device, config, job, callers)
         self.job = self._checked(job, config)
@@ -116,8 +132,8 @@ class LoadedModel:
             return self.job
         if fixed := [name for name in changes if name not in JOB_NAMES]:
             raise UserError(f"-{fixed[0]} cannot change once the model is loaded.")
-        config = Config(changes, self.config.values())
-        job = self._checked(self._read_job(config), config)
+        config = resolve(Config(changes, self._asked), self._first)
+        job = self._checked(read_job(config, self._phrases), config)
         config.note_unread(self._idle_options(job))
         return job
 
@@ -129,20 +145,10 @@ class LoadedModel:
         for model in self.lines.models:
             model.decoder.require_attention(flag)
 
-    def _read_job(self, config: Config) -> TranslationJob:
-        """A pretrained model's defaults fill in what the options neither set nor rule out."""
-        asked = config.values()
-        defaults = {name: value for name, value in self._search_defaults.items() if name not in asked}
-        if asked.get("length_penalty", "avg") != "avg":
-            defaults.pop("alpha", None)
-        if "min_length" in defaults and defaults["min_length"] > asked.get("max_length", math.inf):
-            del defaults["min_length"]
-        return read_job(config.with_values(Origin.CHECKPOINT, defaults, self.checkpoints[0]), self._phrases)
-
     def _checked(self, job: TranslationJob, config: Config) -> TranslationJob:
         """Within the model's positions. What the model or the engine cannot do is refused."""
         if (longest := self.lines.codec.limits.output) and job.search.max_length > longest:
-            if "max_length" in config.values():
+            if "max_length" in config.given:
                 raise UserError(f"-max_length can be at most {longest}, as the model has no more positions.")
             job = replace(job, search=job.search.model_copy(update={"max_length": longest}))
         if job.replacements is not None and not self.lines.lexicon.src.is_text:
@@ -162,11 +168,17 @@ class LoadedModel:
 
     def _describe_search(self) -> None:
         search = self.job.search
-        if self._search_defaults:
+        if self._first.pretrained:
             flags = " ".join(
                 f"-{name} {value}" for name, value in search.model_dump(exclude_defaults=True).items()
             )
             logger.info("Searching with %s, from the pretrained model's settings and your options.", flags)
+            if ignored := unsupported_settings(self._first.pretrained["generation"]):
+                logger.warning(
+                    "%s asks for %s, which onmtlite does not support, so outputs may differ from transformers'.",
+                    self._first.path,
+                    ", ".join(f"{name}={value}" for name, value in ignored.items()),
+                )
         if search.beams > search.beam_size and not self.job.mbr:
             logger.info("Widening the beam from %d to -n_best %d.", search.beam_size, search.n_best)
         if strangers := sorted({*search.ignore_when_blocking} - {*self.lines.lexicon.tgt.vocab.tokens}):
@@ -181,16 +193,3 @@ def _read_phrases(config: Config, source_file: TextFile | None) -> dict[str, str
     if not config.read(OutputOptions).replace_unk:
         raise UserError("-phrase_table needs -replace_unk.")
     return read_phrase_table(path, source_file.options.encoding if source_file else None)
-
-
-def _search_defaults(checkpoint: Checkpoint) -> dict[str, Any]:
-    if not checkpoint.pretrained:
-        return {}
-    generation = checkpoint.pretrained["generation"]
-    if ignored := unsupported_settings(generation):
-        logger.warning(
-            "%s asks for %s, which onmtlite does not support, so outputs may differ from transformers'.",
-            checkpoint.path,
-            ", ".join(f"{name}={value}" for name, value in ignored.items()),
-        )
-    return search_defaults(generation, is_fine_tuned=checkpoint.step > 0)

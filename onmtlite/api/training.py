@@ -28,7 +28,7 @@ from onmtlite.options import Config
 from onmtlite.options.presets import PresetOptions
 from onmtlite.registry import load_plugins
 from onmtlite.runtime.devices import tune_process
-from onmtlite.scoring.metrics import BleuOptions
+from onmtlite.scoring.tokenizers import BleuOptions
 from onmtlite.training.average import AverageOptions
 from onmtlite.training.compilation import CompileOptions
 from onmtlite.training.duration import DurationOptions

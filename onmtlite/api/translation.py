@@ -2,20 +2,51 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
+
+import numpy as np
 
 from onmtlite.api import decoding
 from onmtlite.api.calls import PathLike, config_of, our_errors
 from onmtlite.api.decoding import LoadedModel
-from onmtlite.api.results import Translation, translation_of
 from onmtlite.errors import UserError
 from onmtlite.inference.job import Line, TranslationJob
-from onmtlite.inference.results import Result
+from onmtlite.inference.results import Output, Result
 
 OPTIONS = decoding.OPTIONS
 
 Input = str | bytes | os.PathLike[str]  # a line of text; for images and audio, a path or the file's bytes
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """One output for an input."""
+
+    text: str
+    tokens: list[str]
+    score: float  # by which outputs are ranked: with penalties, or with `mbr` the mean chrF
+    log_prob: float
+    was_cut: bool  # by `max_length`
+    # With `report_align`: (source position, output position) for each token, and weights [tokens, source].
+    alignment: list[tuple[int, int]] | None = None
+    attention: np.ndarray | None = field(default=None, repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Translation:
+    """The outputs for one input. `text` and `score` are the best one's."""
+
+    source_tokens: list[str]
+    hypotheses: list[Hypothesis]  # always `n_best`, best first
+
+    @property
+    def text(self) -> str:
+        return self.hypotheses[0].text
+
+    @property
+    def score(self) -> float:
+        return self.hypotheses[0].score
 
 
 class Translator:
@@ -29,7 +60,7 @@ class Translator:
     def load(
         cls, model: PathLike | Sequence[PathLike], config: PathLike | None = None, **options: Any
     ) -> Self:
-        """`model` is a path, a URL or a `save_model` prefix, or a list of them for an ensemble.
+        """`model` is a path, a URL, a `save_model` prefix or `hf://org/name`; a list is an ensemble.
 
         The keywords are the flags of `onmtlite translate`.
         """
@@ -53,7 +84,7 @@ class Translator:
         sources = self._sources(lines)
         if prefixes is not None:
             sources = [line._replace(prefix=text) for line, text in _paired(sources, prefixes, "prefixes")]
-        return [translation_of(result, job.attention) for result in self._results(sources, job)]
+        return [_translation(result, job.attention) for result in self._results(sources, job)]
 
     def score(self, sources: Iterable[Input], targets: Iterable[str]) -> list[float]:
         """The natural log-probability of each target given its source, the end token included."""
@@ -84,6 +115,18 @@ class Translator:
                 if not result.fits:
                     raise UserError(f"input:{number}: too large for {self._model.lines.size_limit}.")
                 yield result
+
+
+def _translation(result: Result, aligns: bool) -> Translation:
+    return Translation(result.source, [_hypothesis(output, aligns) for output in result.outputs])
+
+
+def _hypothesis(output: Output, aligns: bool) -> Hypothesis:
+    plain = output.text, list(output.tokens), float(output.score), float(output.log_prob), output.was_cut
+    if not aligns:
+        return Hypothesis(*plain)
+    attention = np.zeros((0, 0), np.float32) if output.attention is None else output.attention
+    return Hypothesis(*plain, output.links, attention)
 
 
 def _numbered(lines: Iterable[Any], name: str) -> Iterable[tuple[int, Any]]:

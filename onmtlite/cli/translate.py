@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from onmtlite.api import decoding
 from onmtlite.api.decoding import LoadedModel, LoadingOptions, OutputOptions
+from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.aligned import TextFile, TextOptions, idle_text_options, read_aligned
 from onmtlite.data.features import attach_features
 from onmtlite.errors import BadLine, UserError
@@ -19,7 +20,6 @@ from onmtlite.inference.report import TranslationReport, TranslationReportOption
 from onmtlite.inference.results import Output
 from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.io.files import STANDARD_STREAM, is_stream, open_output
-from onmtlite.io.storage import is_same_file
 from onmtlite.options import Config
 from onmtlite.options.config_file import read_mapping
 from onmtlite.runtime.devices import tune_process
@@ -34,7 +34,8 @@ class TranslateOptions(LoadingOptions, OutputOptions):
 
     model: list[str] = Field(
         min_length=1,
-        description="A checkpoint, or a -save_model prefix for its newest; several are an ensemble.",
+        description="A checkpoint, a -save_model prefix (PREFIX:best for its best), or a pretrained model as "
+        "hf://org/name or a folder; several are an ensemble.",
     )
     src: str = Field(description="Raw text, one input a line, plain or compressed; - is standard input.")
     src_feats: str = Field("{}", description="If features are not inline: each one's file, as a mapping.")
@@ -47,15 +48,7 @@ class TranslateOptions(LoadingOptions, OutputOptions):
     def _files_make_sense(self) -> Self:
         if self.src == self.tgt == STANDARD_STREAM:
             raise ValueError("-src and -tgt cannot both be standard input")
-        inputs = [("-src", self.src), ("-tgt", self.tgt), ("-phrase_table", self.phrase_table)]
-        for flag, path in [*inputs, *(("-model", model) for model in self.checkpoints)]:
-            if path and is_same_file(self.output, path):
-                raise ValueError(f"-output {self.output} would overwrite the {flag} file")
         return self
-
-    @property
-    def checkpoints(self) -> list[str]:
-        return list(map(find_checkpoint, self.model))
 
     def inputs(self, text: TextOptions) -> list[TextFile]:
         sides = text.pair(self.src, self.tgt) if self.tgt else [text.side(self.src, 0)]
@@ -86,6 +79,10 @@ OPTIONS = (
 )
 
 
+def resolve(config: Config) -> Config:
+    return decoding.resolve(config, Checkpoint.open(find_checkpoint(config.given["model"][0])))
+
+
 def run(config: Config) -> None:
     options, reports = config.read(TranslateOptions), config.read(TranslationReportOptions)
     if options.tgt_file_prefix and not (options.tgt or config.given.get("tgt_prefix")):
@@ -96,9 +93,7 @@ def run(config: Config) -> None:
     tune_process()
     inputs = options.inputs(config.read(TextOptions))
     model = LoadedModel(options.model, config, inputs[0])
-    reports = config.read(
-        TranslationReportOptions, {"log_style": model.training_options.get("log_style", "classic")}
-    )
+    reports = model.config.read(TranslationReportOptions)
     translator, job = model.lines, _job(model, options, reports)
     report = TranslationReport(reports, scoring, job.search, translator.lexicon)
     model.note_unread([*idle_text_options(inputs), *scoring.idle_options])

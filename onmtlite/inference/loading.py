@@ -19,6 +19,7 @@ from onmtlite.models.layers.matmul import freeze
 from onmtlite.options import Config
 
 _ASSUMED_LONGEST_SOURCE = 256  # tokens, if a checkpoint does not record it
+_PRETRAINING_LENGTH = 512
 _ALWAYS_FAMILIAR = 100
 
 
@@ -66,6 +67,8 @@ def _scorer(
 def _familiar_length(checkpoint: Checkpoint) -> int | None:
     assumed = _ASSUMED_LONGEST_SOURCE if checkpoint.lexicon.src.is_text else None
     longest = checkpoint.training.get("longest_source") or assumed
+    if checkpoint.pretrained:
+        longest = max(longest or 0, _PRETRAINING_LENGTH)
     return longest and max(2 * longest, _ALWAYS_FAMILIAR)
 
 

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from onmtlite.data.lexicon import Example, Lexicon
-from onmtlite.errors import BadLine
+from onmtlite.errors import BadLine, UserError
 from onmtlite.inference.job import Line, TranslationJob
 from onmtlite.inference.results import Output, Result
 from onmtlite.inference.scorer import EnsembleScorer, ModelScorer
+from onmtlite.io.files import read_lines
 from onmtlite.search.base import Candidate, Request
 
 
@@ -115,6 +116,19 @@ class SentenceCodec:
         vocab = self.lexicon.tgt.vocab
         ids = zip(tokens, self._target_ids(tokens, example), strict=True)
         return tuple(own for token, own in ids if own != vocab.specials.unk or token == vocab.unknown_token)
+
+
+def read_phrase_table(path: str, encoding: str | None) -> dict[str, str]:
+    """For -replace_unk: lines of `source|||target`. The first entry of a word counts."""
+    table: dict[str, str] = {}
+    for number, line in enumerate(read_lines(path, encoding), 1):
+        fields = [field.split() for field in line.split("|||")]
+        if fields == [[]]:
+            continue
+        if len(fields) != 2 or len(fields[0]) != 1:
+            raise UserError(f"{path}:{number}: expected one source token, then |||, then its translation.")
+        table.setdefault(fields[0][0], " ".join(fields[1]))
+    return table
 
 
 def _exceeds(length: int, limit: int | None) -> bool:

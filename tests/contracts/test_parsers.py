@@ -19,7 +19,7 @@ from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.word_lists import read_word_list
 from onmtlite.data.word_vectors import read_word_vectors, write_word_vectors
 from onmtlite.errors import UserError
-from onmtlite.inference.phrase_table import read_phrase_table
+from onmtlite.inference.sentences import read_phrase_table
 from onmtlite.io import container
 from onmtlite.io.files import read_lines
 from onmtlite.options import Config

@@ -18,7 +18,7 @@ from onmtlite.data.transforms.bpe import BytePairs
 from onmtlite.data.word_lists import read_word_list
 from onmtlite.data.word_vectors import read_word_vectors
 from onmtlite.errors import UserError
-from onmtlite.inference.phrase_table import read_phrase_table
+from onmtlite.inference.sentences import read_phrase_table
 from onmtlite.vocab import Vocab
 from tests.helpers import read_lines, refused, run, write_lines, write_reversal
 from tests.inference.checkpoints import random_checkpoint, translate

@@ -6,7 +6,7 @@ import torch
 from onmtlite.inference.scorer import ModelScorer
 from onmtlite.search.base import SearchOptions
 from onmtlite.search.beam import beam_search
-from onmtlite.search.top_k import top_k
+from onmtlite.search.choosing import top_k
 from onmtlite.vocab import Vocab
 from tests.helpers import TRANSFORMER, batch_of, source_of, tiny_model
 
