@@ -87,19 +87,29 @@ def read_device(config: Config) -> torch.device:
 
 
 def resolve(config: Config, checkpoint: Checkpoint) -> Config:
-    """With what the checkpoint sets, where the other options neither set it nor rule it out."""
-    asked, trained_with = config.values(), checkpoint.training.get("options", {})
+    """With the options that the checkpoint sets."""
+    return _with_stored(config, _stored_options(checkpoint), checkpoint.path)
+
+
+def _stored_options(checkpoint: Checkpoint) -> dict[str, Any]:
+    trained_with = checkpoint.training.get("options", {})
     stored: dict[str, Any] = dict(checkpoint.lexicon.prompt)
     if "log_style" in trained_with:
         stored["log_style"] = trained_with["log_style"]
     if checkpoint.pretrained:
         stored |= search_defaults(checkpoint.pretrained["generation"], is_fine_tuned=checkpoint.step > 0)
+    return stored
+
+
+def _with_stored(config: Config, stored: Mapping[str, Any], path: str) -> Config:
+    """Those that the config neither sets nor rules out."""
+    asked = config.values()
+    kept = {name: value for name, value in stored.items() if name not in asked}
     if asked.get("length_penalty", "avg") != "avg":
-        stored.pop("alpha", None)
-    if stored.get("min_length", 0) > asked.get("max_length", math.inf):
-        del stored["min_length"]
-    unasked = {name: value for name, value in stored.items() if name not in asked}
-    return config.with_values(Origin.CHECKPOINT, unasked, checkpoint.path)
+        kept.pop("alpha", None)
+    if kept.get("min_length", 0) > asked.get("max_length", math.inf):
+        del kept["min_length"]
+    return config.with_values(Origin.CHECKPOINT, kept, path)
 
 
 class LoadedModel:
@@ -115,13 +125,13 @@ class LoadedModel:
         if self.checkpoints != list(models):
             logger.info("Translating with %s.", ", ".join(self.checkpoints))
         opened = list(map(Checkpoint.open, self.checkpoints))
-        self._first, self._asked = opened[0], config.values()
-        self.config = config = resolve(config, opened[0])
+        self._asked, self._stored = config.values(), _stored_options(opened[0])
+        self.config = config = _with_stored(config, self._stored, self.checkpoints[0])
         job = read_job(config, self._phrases)
         lexicon = for_translating(opened[0].lexicon.located(config), config, source_file)
         self.lines = load_translator(opened, lexicon, device, config, job, callers)
         self.job = self._checked(job, config)
-        self._describe_search()
+        self._describe_search(opened[0])
 
     def note_unread(self, idle: Collection[str] = ()) -> None:
         self.config.note_unread([*idle, *self._idle_options(self.job)])
@@ -132,7 +142,7 @@ class LoadedModel:
             return self.job
         if fixed := [name for name in changes if name not in JOB_NAMES]:
             raise UserError(f"-{fixed[0]} cannot change once the model is loaded.")
-        config = resolve(Config(changes, self._asked), self._first)
+        config = _with_stored(Config(changes, self._asked), self._stored, self.checkpoints[0])
         job = self._checked(read_job(config, self._phrases), config)
         config.note_unread(self._idle_options(job))
         return job
@@ -166,17 +176,17 @@ class LoadedModel:
     def _idle_options(self, job: TranslationJob) -> list[str]:
         return [*self.lines.engine.idle_options, *["beam_size"] * bool(job.mbr)]
 
-    def _describe_search(self) -> None:
+    def _describe_search(self, checkpoint: Checkpoint) -> None:
         search = self.job.search
-        if self._first.pretrained:
+        if checkpoint.pretrained:
             flags = " ".join(
                 f"-{name} {value}" for name, value in search.model_dump(exclude_defaults=True).items()
             )
             logger.info("Searching with %s, from the pretrained model's settings and your options.", flags)
-            if ignored := unsupported_settings(self._first.pretrained["generation"]):
+            if ignored := unsupported_settings(checkpoint.pretrained["generation"]):
                 logger.warning(
                     "%s asks for %s, which onmtlite does not support, so outputs may differ from transformers'.",
-                    self._first.path,
+                    checkpoint.path,
                     ", ".join(f"{name}={value}" for name, value in ignored.items()),
                 )
         if search.beams > search.beam_size and not self.job.mbr:

@@ -6,11 +6,13 @@ import ctranslate2
 import pytest
 import torch
 
-from onmtlite import errors
+from onmtlite import Translator, errors
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.collation import collate
 from onmtlite.data.lexicon import Lexicon
 from tests.helpers import BART_LIKE, CPU, MODERN, T5_LIKE, TRANSFORMER, read_lines, refused, run, write_lines
+from onmtlite.inference.ctranslate2_engine import strategy
+from onmtlite.search.base import SearchOptions
 from tests.inference.checkpoints import SOURCES, TARGETS, random_checkpoint, translate
 
 CT2 = "-engine ctranslate2"
@@ -190,3 +192,21 @@ def test_a_line_beyond_the_positions_loses_no_other(half_trained):
 def test_a_missing_extra_is_named(flags, extra, toy, half_trained, monkeypatch):
     monkeypatch.setattr(errors, "find_spec", lambda module: None)
     assert extra in refused(f"translate -model {half_trained} -src {toy}/test.src {flags}")
+
+
+def test_top_k_fits_the_choices_and_a_gpus_shared_memory():
+    def top_k(choices, device, **options):
+        return strategy(SearchOptions(**options), choices, torch.device(device))["sampling_topk"]
+
+    assert (top_k(100, "cpu", random_sampling_topk=40), top_k(30, "cpu", random_sampling_topk=40)) == (40, 0)
+    assert top_k(32000, "cpu", random_sampling_topp=0.9) == 0
+    assert 0 < 8 * top_k(32000, "cuda", random_sampling_topp=0.9) <= 48 * 1024
+
+
+def test_a_missing_cublas_is_found_as_the_model_loads(half_trained, monkeypatch):
+    def lacking(*_, **__):
+        raise RuntimeError("Library libcublas.so.12 is not found or cannot be loaded")
+
+    monkeypatch.setattr(ctranslate2.Translator, "translate_batch", lacking)
+    with pytest.raises(errors.UserError, match="CUDA 12"):
+        Translator.load(half_trained, engine="ctranslate2")

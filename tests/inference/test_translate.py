@@ -10,7 +10,7 @@ import pytest
 import torch
 from rouge_score.rouge_scorer import RougeScorer
 
-from onmtlite.inference import translator
+from onmtlite.data.lexicon import Side
 from onmtlite.io import container
 from onmtlite.scoring.metrics import rouge_scores
 from onmtlite.vocab import SpecialIds
@@ -45,7 +45,7 @@ def test_output_does_not_depend_on_the_batch(toy, half_trained, monkeypatch, sea
         run(f"train -data {toy}/data -seed 1 -rnn_size 16 -word_vec_size 8 {QUICK_LEARNING} -train_steps 40")
         model = "model_step_40.pt"
     write_lines("in.txt", [*read_lines(toy / "test.src")[:17], "a", " ".join("abc" * 15), ""])
-    monkeypatch.setattr(translator, "WINDOW_LINES", 8)
+    monkeypatch.setattr(Side, "read_ahead", 8)
     results = []
     for batches in ("-batch_size 1", "-batch_size 3", "-batch_size 20", "-batch_size 30 -batch_type tokens"):
         run(f"translate -model {model} -src in.txt -with_score -max_length 30 {search} {batches}")
