@@ -75,6 +75,11 @@ def ctranslate2(folder: Path, environment: dict[str, str]) -> Toolkit:
     return Toolkit(lambda command: [sys.executable, str(script)], folder, environment)
 
 
+def transformers(folder: Path, environment: dict[str, str]) -> Toolkit:
+    script = Path(__file__).resolve().with_name("transformers_peer.py")
+    return Toolkit(lambda command: [sys.executable, str(script), command], folder, environment)
+
+
 def opennmt(folder: Path, environment: dict[str, str], venv: Path) -> Toolkit:
     python = python_with("onmt", venv)
     return Toolkit(

@@ -1,0 +1,225 @@
+"""onmtlite beside transformers on a pretrained model, in turn on the same CPU.
+
+  parity    the share of lines on which both give the same output, with greedy and beam search
+  decode    tokens a second of the native engine, of CTranslate2 in int8, and of `generate`
+  finetune  target tokens a second and peak memory, beside Seq2SeqTrainer with the same pairs and batch size
+  quality   test scores after so many minutes of fine-tuning
+
+The data folder holds train, valid and test files, as train.en or train.src.gz. Configs, logs, outputs and
+results.json go to the work folder.
+"""
+
+import argparse
+import json
+import random
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+
+import yaml
+from benchmarking import toolkits
+from benchmarking.corpus import read_lines
+from benchmarking.measure import ONMTLITE, RunFailed, decoding_speed, training_speed, warm_up_seconds
+from benchmarking.results import Measured, Results, Run
+from benchmarking.toolkits import TUNED_ALLOCATOR, Config, Toolkit
+from benchmarking.workloads import REPORTS
+
+from onmtlite.io import files
+
+PEER = "transformers"
+ENGINES: dict[str, Config] = {
+    "onmtlite": {},
+    "onmtlite-native-int8": {"compute_type": "int8"},
+    "onmtlite-native-bf16": {"compute_type": "bfloat16"},
+    "onmtlite-ctranslate2": {"engine": "ctranslate2"},
+    "onmtlite-ctranslate2-int8": {"engine": "ctranslate2", "compute_type": "int8"},
+    PEER: {},
+}
+_DEFAULT_ENGINES = ["onmtlite", "onmtlite-ctranslate2-int8", PEER]
+
+
+class Comparison:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.arguments, self.folder = arguments, arguments.folder.resolve()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.results = Results.load(self.folder / "results.json")
+        self.model = _located(arguments.model)
+        self.task = f"{Path(self.model).name} on {arguments.data.resolve().name}"
+        prompt = {name: getattr(arguments, name) for name in ("src_prefix", "src_lang", "tgt_lang")}
+        self.prompt = {name: value for name, value in prompt.items() if value}
+
+    def parity(self) -> None:
+        source = self._sample("test", self.arguments.lines)[0]
+        for beams in (1, self.arguments.beam_size):
+            theirs = self._translate(PEER, self.model, source, beams)[0]
+            ours = self._translate("onmtlite", _located(self.arguments.checkpoint or self.model), source, beams)[0]
+            pairs = list(zip(read_lines(ours), read_lines(theirs), strict=True))
+            name = f"{self.task}, beam {beams}: % of {len(pairs)} lines equal to transformers'"
+            self.results.quality[name] = 100 * fmean(a == b for a, b in pairs)
+
+    def decode(self) -> None:
+        (source, target), beams = self._sample("test", self.arguments.lines), self.arguments.beam_size
+        label = f"Decoding {self.task}, beam {beams}"
+
+        def run(name: str) -> Run:
+            output, measured = self._translate(name, self.model, source, beams)
+            self._score(f"{label}, {name}", output, target)
+            return measured
+
+        setting = f"{len(read_lines(source))} lines in batches of {self.arguments.batch_size}"
+        self._alternate(label, setting, self.arguments.engines, run)
+
+    def finetune(self) -> None:
+        """Each report covers one epoch of a sample, so that both toolkits are timed on the same tokens."""
+        steps, size = self.arguments.steps, self.arguments.batch_size
+        source, target = self._sample("train", steps // REPORTS * size)
+        options = {"train_src": str(source), "train_tgt": str(target), "train_steps": steps}
+        options |= {"report_every": steps // REPORTS, "batch_type": "sents", "batch_size": size}
+        self._alternate(
+            f"Fine-tuning {self.task}, {self.arguments.precision}",
+            f"{steps} steps of {size} pairs",
+            self.arguments.toolkits,
+            partial(self._train_for_speed, options=options | {"accum_count": [1]}),
+        )
+
+    def quality(self) -> None:
+        """onmtlite keeps its preset's batches, and its validations count as training time."""
+        minutes, (source, target) = self.arguments.minutes, self._sample("train")
+        test_source, references = self._sample(self.arguments.split, self.arguments.lines)
+        options = {"train_src": str(source), "train_tgt": str(target), "train_minutes": minutes}
+        for name in self.arguments.toolkits:
+            if name == PEER:
+                own = {"batch_size": self.arguments.batch_size, "report_every": 20}
+            else:
+                own = dict(zip(("valid_src", "valid_tgt"), map(str, self._sample("valid")), strict=True))
+            model, *_ = self._train(name, options | own)
+            output, _ = self._translate(name, model, test_source, self.arguments.beam_size)
+            self._score(f"{self.task} ({self.arguments.split}), {minutes:g} minutes, {name}", output, references)
+
+    def _alternate(self, label: str, setting: str, names: Sequence[str], run: Callable[[str], Run]) -> None:
+        measured = self.results.workloads[label] = Measured(f"CPU, {self.arguments.threads} threads, {setting}")
+        for round_number in range(self.arguments.rounds):
+            for name in names[::-1] if round_number % 2 else names:
+                measured.runs.setdefault(name, []).append(done := run(name))
+                print(f"{name}: {done.tokens_per_second:,.0f} tok/s, {done.peak_megabytes:,.0f} MB", flush=True)
+
+    def _toolkit(self, name: str) -> Toolkit:
+        environment = {"OMP_NUM_THREADS": str(self.arguments.threads)}
+        if name != PEER:
+            return toolkits.onmtlite(self.folder, environment)
+        is_tuned = self.arguments.peer_allocator == "tuned"
+        return toolkits.transformers(self.folder, environment | (TUNED_ALLOCATOR if is_tuned else {}))
+
+    def _translate(self, name: str, model: str, source: Path, beams: int) -> tuple[Path, Run]:
+        label = f"{self.arguments.command}-{name}-beam{beams}"
+        output = self.folder / f"{label}.out"
+        options = {"model": model, "src": str(source), "output": str(output), "report_time": True}
+        options |= {"beam_size": beams, "batch_size": self.arguments.batch_size}
+        options |= {"max_length": self.arguments.max_length}
+        log, peak = self._toolkit(name).run("translate", label, options | self.prompt | ENGINES[name])
+        return output, Run(decoding_speed(log), peak)
+
+    def _train(self, name: str, options: Config) -> tuple[str, str, float]:
+        """The model, the log and the peak memory."""
+        arguments, label = self.arguments, f"{self.arguments.command}-{name}"
+        for earlier in self.folder.glob(f"{label}_step_*.pt"):
+            earlier.unlink()
+        options = options | {"train_from": self.model, "save_model": label, "seed": 1}
+        options |= {"model_dtype": arguments.precision}
+        options |= dict.fromkeys(("src_seq_length", "tgt_seq_length"), arguments.longest)
+        own = {"learning_rate": arguments.peer_rate} if name == PEER else {"preset": "finetune"} | arguments.ours
+        return label, *self._toolkit(name).run("train", label, options | self.prompt | own)
+
+    def _train_for_speed(self, name: str, options: Config) -> Run:
+        _, log, peak = self._train(name, options)
+        return Run(training_speed(log), peak, warm_up_seconds(log))
+
+    def _sample(self, split: str, count: int | None = None) -> tuple[Path, Path]:
+        """Plain files of the same seeded choice of lines: the sources, and their references."""
+        suffixes = list(self.arguments.suffixes)
+        if self.arguments.references and split != "train" and self.arguments.command != "finetune":
+            suffixes.append(self.arguments.references)
+        paths = []
+        for suffix in suffixes:
+            if not (found := sorted(self.arguments.data.glob(f"{split}.{suffix}*"))):
+                sys.exit(f"{self.arguments.data} holds no {split}.{suffix}; see --suffixes.")
+            lines = list(files.read_lines(str(found[0])))
+            chosen = sorted(random.Random(0).sample(range(len(lines)), min(count or len(lines), len(lines))))
+            paths.append(path := self.folder / f"{split}-{len(chosen)}.{suffix}")
+            path.write_text("".join(f"{lines[number]}\n" for number in chosen), "utf-8")
+        return paths[0], paths[1]
+
+    def _score(self, label: str, output: Path, target: Path) -> None:
+        if suffix := self.arguments.references:
+            target = target.with_name(f"{target.name.partition('.')[0]}.{suffix}")
+        command = ["score", str(output), "-ref", str(target), "-format", "json", "-metrics"]
+        printed = subprocess.check_output([*ONMTLITE, *command, *self.arguments.metrics])
+        for score in json.loads(printed)["scores"]:
+            self.results.quality[f"{label}: {score['name']}"] = score["value"]
+
+
+def _located(model: str) -> str:
+    """The toolkits run in the work folder."""
+    return model if "://" in model else str(Path(model).resolve())
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name in ("parity", "decode", "finetune", "quality"):
+        add = commands.add_parser(name, formatter_class=argparse.ArgumentDefaultsHelpFormatter).add_argument
+        add("--data", type=Path, required=True, help="the data folder")
+        add("--suffixes", nargs=2, default=["en", "de"], help="of its sources and targets")
+        add("--references", help="the suffix of files to score against instead, such as refs.jsonl")
+        add("--model", default="hf://google-t5/t5-small", help="a name, or a folder of transformers")
+        for option in ("src-prefix", "src-lang", "tgt-lang"):
+            add(f"--{option}", help="as for translate.py")
+        add("--folder", type=Path, default=Path("runs/pretrained-benchmark"), help="the work folder")
+        add("--threads", type=int, default=2, help="for both toolkits")
+        add("--peer-allocator", choices=["tuned", "default"], default="tuned", help="tuned is faster, and larger")
+        add("--batch-size", type=int, default=32 if name == "finetune" else 16, help="in sentences")
+        if name != "finetune":
+            add("--lines", type=int, default=None if name == "quality" else 200, help="a sample to decode")
+            add("--beam-size", type=int, default=4, help="parity also compares greedy search")
+            add("--max-length", type=int, default=250, help="of an output")
+        if name == "parity":
+            add("--checkpoint", help="what onmtlite translates with, if --model was exported from it")
+        if name == "decode":
+            add("--engines", nargs="+", choices=ENGINES, default=_DEFAULT_ENGINES, help="what to time")
+        if name in ("decode", "quality"):
+            add("--metrics", nargs="+", default=["BLEU", "chrF"], help="as for onmtlite score")
+        if name in ("decode", "finetune"):
+            add("--rounds", type=int, default=3, help="runs of each")
+        if name in ("finetune", "quality"):
+            add("--toolkits", nargs="+", choices=["onmtlite", PEER], default=["onmtlite", PEER], help="to run")
+            add("--precision", choices=["fp32", "bf16"], default="fp32", help="of both")
+            add("--longest", type=int, default=512, help="both drop pairs with more tokens on a side")
+            add("--peer-rate", type=float, default=5e-4, help="the Trainer's peak learning rate")
+            add("--ours", type=yaml.safe_load, default={}, help="more options, as '{lora_rank: 16}'")
+        if name == "finetune":
+            add("--steps", type=int, default=40, help=f"a multiple of {REPORTS}; the first quarter warms up")
+        if name == "quality":
+            add("--minutes", type=float, default=10, help="of training, for each")
+            add("--split", choices=["valid", "test"], default="test", help="choose --peer-rate on valid")
+    arguments = parser.parse_args()
+    if arguments.command == "finetune" and (arguments.steps < 1 or arguments.steps % REPORTS):
+        parser.error(f"--steps must be a positive multiple of {REPORTS}")
+    return arguments
+
+
+def main() -> None:
+    comparison = Comparison(arguments := parse_arguments())
+    try:
+        getattr(comparison, arguments.command)()
+    except RunFailed as error:
+        sys.exit(str(error))
+    finally:
+        comparison.results.save(comparison.folder / "results.json")
+        print(f"\n{comparison.results}")
+
+
+if __name__ == "__main__":
+    main()
