@@ -20,7 +20,6 @@ _UNSUPPORTED: dict[str, Any] = {
     "repetition_penalty": 1,
     "sequence_bias": [],
     "stop_strings": [],
-    "suppress_tokens": [],
     "watermarking_config": {},
 }
 _UNSUPPORTED_IN_SAMPLING: dict[str, Any] = {

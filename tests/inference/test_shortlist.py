@@ -17,7 +17,6 @@ from onmtlite.inference.shortlist_search import search_among
 from onmtlite.io import container
 from onmtlite.search.base import Request, SearchOptions
 from onmtlite.search.beam import beam_search
-from onmtlite.vocab import BOS
 from tests.helpers import TRANSFORMER, VOCAB, random_pairs, refused, run, source_of, tiny_model, write_lines
 from tests.inference.checkpoints import random_checkpoint, translate
 
@@ -41,8 +40,8 @@ def test_expected_translations_agree_with_plain_model_1(monkeypatch):
         uses, totals = Counter(), Counter()
         for source, target in pairs:
             for t in target:
-                for s in {*source, BOS}:
-                    share = table[s, t] / sum(table[other, t] for other in {*source, BOS})
+                for s in {*source, VOCAB.specials.start}:
+                    share = table[s, t] / sum(table[other, t] for other in {*source, VOCAB.specials.start})
                     uses[s, t] += share
                     totals[s] += share
         table = {(s, t): count / totals[s] for (s, t), count in uses.items()}
@@ -61,7 +60,7 @@ def test_it_holds_translations_frequent_tokens_and_the_source_itself():
     run(f"shortlist -model {path} -data data -shortlist_frequent 1 -shortlist_threshold 0.6")
     shortlist, vocab = Shortlist.required_of(Checkpoint.open(path)), lexicon.tgt.vocab
     candidates = shortlist.candidates(np.array(vocab.encode(["b", "c", "unseen"])))
-    assert set(vocab.decode(candidates[4:])) == {"der", "B", "C", "b", "c"}
+    assert set(vocab.decode(candidates)) == {"der", "B", "C", "b", "c"}
 
 
 def test_storing_it_changes_nothing_else(copying_only, half_trained):
@@ -79,7 +78,7 @@ def test_search_agrees_with_masking_the_whole_vocabulary(members):
     src = source_of([source for source, _ in random_pairs()[:2]])
     options = SearchOptions(n_best=3, min_length=3, max_length=6, block_ngram_repeat=1)
     requests = [Request(1, prefix=(10,), repeatable=(4, 7)), Request(2)]
-    fast = search_among(np.array([0, 1, 2, 3, 5, 7, 11]), scorer, src, options, requests)
+    fast = search_among(np.array([5, 7, 11]), scorer, src, options, requests)
     for model in models:
         model.generator.projection.bias.data[[4, 6, 8, 9]] = -1e4
     for ours, plain in zip(fast, beam_search(scorer, src, options, requests), strict=True):
@@ -131,3 +130,11 @@ def test_a_damaged_one_is_refused(copying_only, toy):
     shortlist = Shortlist.required_of(Checkpoint.open(copying_only))
     replace(shortlist, frequent=np.array([999])).store(copying_only)
     assert "damaged" in refused(f"translate -model {copying_only} -src {toy}/test.src -shortlist")
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_top_k_may_exceed_the_shortlist(engine, copying_only):
+    write_lines("src", ["a b a"])
+    sampling = "-random_sampling_topk 11 -seed 1 -n_best 5 -min_length 2 -ban_unk_token"
+    outputs = translate(f"-model {copying_only} -src src -shortlist -engine {engine} {sampling}")
+    assert set(" ".join(outputs).split()) == {"a", "b"}
