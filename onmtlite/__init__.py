@@ -8,9 +8,8 @@ from onmtlite.moved import keep_old_paths
 
 if TYPE_CHECKING:
     from onmtlite.api.preprocessing import preprocess
-    from onmtlite.api.translation import Hypothesis, Translation
     from onmtlite.api.training import train
-    from onmtlite.api.translation import Translator
+    from onmtlite.api.translation import Hypothesis, Translation, Translator
 
 __version__ = "0.1.0"
 __all__ = [

@@ -55,7 +55,9 @@ class Comparison:
         source = self._sample("test", self.arguments.lines)[0]
         for beams in (1, self.arguments.beam_size):
             theirs = self._translate(PEER, self.model, source, beams)[0]
-            ours = self._translate("onmtlite", _located(self.arguments.checkpoint or self.model), source, beams)[0]
+            ours = self._translate(
+                "onmtlite", _located(self.arguments.checkpoint or self.model), source, beams
+            )[0]
             pairs = list(zip(read_lines(ours), read_lines(theirs), strict=True))
             name = f"{self.task}, beam {beams}: % of {len(pairs)} lines equal to transformers'"
             self.results.quality[name] = 100 * fmean(a == b for a, b in pairs)
@@ -97,14 +99,20 @@ class Comparison:
                 own = dict(zip(("valid_src", "valid_tgt"), map(str, self._sample("valid")), strict=True))
             model, *_ = self._train(name, options | own)
             output, _ = self._translate(name, model, test_source, self.arguments.beam_size)
-            self._score(f"{self.task} ({self.arguments.split}), {minutes:g} minutes, {name}", output, references)
+            self._score(
+                f"{self.task} ({self.arguments.split}), {minutes:g} minutes, {name}", output, references
+            )
 
     def _alternate(self, label: str, setting: str, names: Sequence[str], run: Callable[[str], Run]) -> None:
-        measured = self.results.workloads[label] = Measured(f"CPU, {self.arguments.threads} threads, {setting}")
+        measured = self.results.workloads[label] = Measured(
+            f"CPU, {self.arguments.threads} threads, {setting}"
+        )
         for round_number in range(self.arguments.rounds):
             for name in names[::-1] if round_number % 2 else names:
                 measured.runs.setdefault(name, []).append(done := run(name))
-                print(f"{name}: {done.tokens_per_second:,.0f} tok/s, {done.peak_megabytes:,.0f} MB", flush=True)
+                print(
+                    f"{name}: {done.tokens_per_second:,.0f} tok/s, {done.peak_megabytes:,.0f} MB", flush=True
+                )
 
     def _toolkit(self, name: str) -> Toolkit:
         environment = {"OMP_NUM_THREADS": str(self.arguments.threads)}
@@ -130,7 +138,11 @@ class Comparison:
         options = options | {"train_from": self.model, "save_model": label, "seed": 1}
         options |= {"model_dtype": arguments.precision}
         options |= dict.fromkeys(("src_seq_length", "tgt_seq_length"), arguments.longest)
-        own = {"learning_rate": arguments.peer_rate} if name == PEER else {"preset": "finetune"} | arguments.ours
+        own = (
+            {"learning_rate": arguments.peer_rate}
+            if name == PEER
+            else {"preset": "finetune"} | arguments.ours
+        )
         return label, *self._toolkit(name).run("train", label, options | self.prompt | own)
 
     def _train_for_speed(self, name: str, options: Config) -> Run:
@@ -167,7 +179,9 @@ def _located(model: str) -> str:
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     commands = parser.add_subparsers(dest="command", required=True)
     for name in ("parity", "decode", "finetune", "quality"):
         add = commands.add_parser(name, formatter_class=argparse.ArgumentDefaultsHelpFormatter).add_argument
@@ -179,7 +193,12 @@ def parse_arguments() -> argparse.Namespace:
             add(f"--{option}", help="as for translate.py")
         add("--folder", type=Path, default=Path("runs/pretrained-benchmark"), help="the work folder")
         add("--threads", type=int, default=2, help="for both toolkits")
-        add("--peer-allocator", choices=["tuned", "default"], default="tuned", help="tuned is faster, and larger")
+        add(
+            "--peer-allocator",
+            choices=["tuned", "default"],
+            default="tuned",
+            help="tuned is faster, and larger",
+        )
         add("--batch-size", type=int, default=32 if name == "finetune" else 16, help="in sentences")
         if name != "finetune":
             add("--lines", type=int, default=None if name == "quality" else 200, help="a sample to decode")
@@ -194,7 +213,9 @@ def parse_arguments() -> argparse.Namespace:
         if name in ("decode", "finetune"):
             add("--rounds", type=int, default=3, help="runs of each")
         if name in ("finetune", "quality"):
-            add("--toolkits", nargs="+", choices=["onmtlite", PEER], default=["onmtlite", PEER], help="to run")
+            add(
+                "--toolkits", nargs="+", choices=["onmtlite", PEER], default=["onmtlite", PEER], help="to run"
+            )
             add("--precision", choices=["fp32", "bf16"], default="fp32", help="of both")
             add("--longest", type=int, default=512, help="both drop pairs with more tokens on a side")
             add("--peer-rate", type=float, default=5e-4, help="the Trainer's peak learning rate")

@@ -20,8 +20,8 @@ from onmtlite.inference.engine import EngineOptions
 from onmtlite.inference.job import DecodingBatchOptions, TranslationJob
 from onmtlite.inference.loading import load_translator
 from onmtlite.inference.mbr import MbrOptions, read_mbr_search
-from onmtlite.inference.sentences import read_phrase_table
 from onmtlite.inference.scorer import CtcOptions, EnsembleOptions
+from onmtlite.inference.sentences import read_phrase_table
 from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.options import Config, Options, Origin
 from onmtlite.runtime.devices import pick_device

@@ -163,4 +163,4 @@ def _train(config: Config, group: ProcessGroup, plugins: list[str]) -> None:
     config.note_unread(options_idle_on(data, group))
     data.report()
     if not (resume and resume.has_finished(spec)):
-        run_training(spec, data, resume, group, greedy_ids)
+        run_training(spec, data, resume, group, partial(greedy_ids, forced_start=data.lexicon.forced_start))

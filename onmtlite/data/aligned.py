@@ -85,7 +85,11 @@ class TextOptions(EncodingOptions):
         """Whether most of its first lines have text on both sides of one. A pipe cannot be looked into."""
         if is_stream(path):
             return False
-        lines = list(filter(None, map(str.strip, islice(read_lines(path, self.encoding), _LINES_LOOKED_AT))))
+        try:
+            first = list(islice(read_lines(path, self.encoding), _LINES_LOOKED_AT))
+        except UserError:  # whoever reads it says why, and may know a better cause, such as a recording
+            return False
+        lines = list(filter(None, map(str.strip, first)))
         return sum("\t" in line for line in lines) > _TABBED_SHARE * len(lines)
 
 

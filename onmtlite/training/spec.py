@@ -18,7 +18,7 @@ from onmtlite.models.builder import ModelSpec
 from onmtlite.models.initialization import InitOptions
 from onmtlite.options import Config, Options
 from onmtlite.registry import Choice, objectives
-from onmtlite.scoring.metrics import BleuOptions
+from onmtlite.scoring.tokenizers import BleuOptions
 from onmtlite.training.average import AverageOptions
 from onmtlite.training.compilation import CompileOptions
 from onmtlite.training.duration import DurationOptions

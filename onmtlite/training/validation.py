@@ -17,7 +17,8 @@ from onmtlite.io.container import Header
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Options
 from onmtlite.runtime.memory import in_pieces, runs_out_of_memory
-from onmtlite.scoring.metrics import BleuOptions, MetricName, corpus_score
+from onmtlite.scoring.metrics import MetricName, corpus_score
+from onmtlite.scoring.tokenizers import BleuOptions
 from onmtlite.training.duration import Clock
 from onmtlite.training.parallel.process_group import ProcessGroup
 from onmtlite.training.statistics import Statistics
@@ -160,9 +161,9 @@ class Validator:
     @cached_property
     def _suited_bleu(self) -> BleuOptions:
         """With the tokenizer that the references' script needs, chosen and logged once."""
-        if "BLEU" not in self.options.valid_metrics:
+        if not {"BLEU", "TER"} & {*self.options.valid_metrics}:
             return self.bleu
-        return self.bleu
+        return self.bleu.suited_to([[self.dataset.text("tgt", n) for n in range(len(self.dataset))]])
 
     def _own_batches(self, count: int) -> list[Examples]:
         limit = BatchLimit(self.options.valid_batch_size, self.options.valid_batch_type)

@@ -10,9 +10,9 @@ from onmtlite import Translator, errors
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.collation import collate
 from onmtlite.data.lexicon import Lexicon
-from tests.helpers import BART_LIKE, CPU, MODERN, T5_LIKE, TRANSFORMER, read_lines, refused, run, write_lines
 from onmtlite.inference.ctranslate2_engine import strategy
 from onmtlite.search.base import SearchOptions
+from tests.helpers import BART_LIKE, CPU, MODERN, T5_LIKE, TRANSFORMER, read_lines, refused, run, write_lines
 from tests.inference.checkpoints import SOURCES, TARGETS, random_checkpoint, translate
 
 CT2 = "-engine ctranslate2"

@@ -108,6 +108,6 @@ def test_a_saved_config_shows_what_the_checkpoint_sets():
     model = random_checkpoint(training={"options": {"log_style": "yaml"}})
     write_lines("src", SOURCES)
     run(f"translate -model {model} -src src -save_config saved.yaml")
-    assert "log_style: yaml" in Path("saved.yaml").read_text().partition(f"# From {model}")[2]
+    assert "log_style: yaml" in Path("saved.yaml").read_text().partition(f"From the checkpoint {model}")[2]
     assert "NB SENTENCES: 3" in run(f"translate -model {model} -src src {QUICK}")
     assert "PRED AVG SCORE" in run(f"translate -model {model} -src src {QUICK} -log_style classic")

@@ -46,7 +46,9 @@ def test_expected_translations_agree_with_plain_model_1(monkeypatch):
                     totals[s] += share
         table = {(s, t): count / totals[s] for (s, t), count in uses.items()}
     arrays = [tuple(map(np.array, pair)) for pair in pairs]
-    found = zip(*shortlist_builder.expected_translations(arrays, len(VOCAB)), strict=True)
+    found = zip(
+        *shortlist_builder.expected_translations(arrays, len(VOCAB), VOCAB.specials.start), strict=True
+    )
     assert {(s, t): count for s, t, count in found} == pytest.approx(dict(uses))
 
 
