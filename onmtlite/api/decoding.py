@@ -185,7 +185,7 @@ class LoadedModel:
             logger.info("Searching with %s, from the pretrained model's settings and your options.", flags)
             if ignored := unsupported_settings(checkpoint.pretrained["generation"]):
                 logger.warning(
-                    "%s asks for %s, which onmtlite does not support, so outputs may differ from transformers'.",
+                    "%s asks for %s, which is not supported, so outputs may differ from transformers'.",
                     checkpoint.path,
                     ", ".join(f"{name}={value}" for name, value in ignored.items()),
                 )

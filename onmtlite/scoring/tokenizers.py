@@ -33,7 +33,7 @@ class BleuOptions(Options):
 
     bleu_tokenize: TokenizerName = Field(
         "auto",
-        description="sacrebleu's tokenizer; auto goes by the references' script, none keeps tokens as written.",
+        description="sacrebleu's tokenizer; auto goes by the references' script, none splits at spaces.",
     )
     bleu_lowercase: bool = Field(False, description="Ignore case in BLEU.")
 

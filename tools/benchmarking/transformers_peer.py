@@ -1,4 +1,4 @@
-"""Translate or fine-tune with transformers, from a config in onmtlite's option names, with a log like its own."""
+"""Translate or fine-tune with transformers, with onmtlite's option names and log lines."""
 
 import argparse
 import logging
