@@ -78,7 +78,8 @@ def _refitted(sides: Sequence[Side], seen: Sequence[str], trims: bool) -> list[S
     """Sides that share one pretrained vocabulary."""
     vocab, steps = sides[0].vocab, [step for side in sides if (step := side.tokenizer.pretrained)]
     assert isinstance(vocab, PretrainedVocab)
-    steps = [_with_typed_tags(step, seen) for step in steps]
+    trims = trims and not steps[0].is_trimmed  # a restarted command must find its vocabulary as it was
+    steps = [replace(_with_typed_tags(step, seen), is_trimmed=trims or step.is_trimmed) for step in steps]
     tags = [tag for step in steps for tag in step.tags]
     missing = [token for token in dict.fromkeys([*seen, *tags]) if token not in vocab]
     whole = {own for own in missing if own in tags or any(step.backend.knows(own) for step in steps)}
@@ -111,7 +112,7 @@ def _refitted(sides: Sequence[Side], seen: Sequence[str], trims: bool) -> list[S
 def _with_typed_tags(step: PretrainedSubwords, seen: Iterable[str]) -> PretrainedSubwords:
     if not step.reads_typed_tags:
         return step
-    return step.with_languages(filter(TYPED_TAG.fullmatch, seen))
+    return step.with_languages(sorted(filter(TYPED_TAG.fullmatch, seen)))
 
 
 def _count_last(tokens: Sequence[str], among: Iterable[str]) -> int:

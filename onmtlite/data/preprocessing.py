@@ -155,6 +155,7 @@ def _recipe(corpora: Corpora, config: Config, more: Header) -> Header | None:
         [text.path for text in corpora.texts],
         [options[n] for n in _INPUT_FILES if options.get(n) and not is_pretrained(options[n])],
     )
+    others += options.get("trim_vocab_text", [])
     if any(map(is_stream, paths + others)):
         return None
     paths += filter(is_file, map(find_checkpoint, others))

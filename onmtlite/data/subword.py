@@ -22,6 +22,7 @@ Algorithm = Literal["bpe", "unigram", "char"]
 WORD_MARK = "▁"
 # No-break, thin and ideographic spaces and the like: Unicode's category Zs, less the plain space.
 OTHER_SPACES = "\xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+_BYTES = 256
 
 # SentencePiece's BPE trainer aborts the process on a word of more than 65535 characters.
 _LONGEST_SAMPLED_LINE = 4000
@@ -36,6 +37,9 @@ class SubwordSizeOptions(Options):
     )
     subword_coverage: float = Field(
         1.0, ge=0.98, le=1, description="Share of characters that get a token; try 0.9995 for Chinese."
+    )
+    subword_byte_fallback: bool = Field(
+        False, description="Spell a character that has no token as its UTF-8 bytes, with 272 more tokens."
     )
     subword_sample_size: int = Field(
         1_000_000,
@@ -64,14 +68,16 @@ def learn_subword_model(lines: Iterable[str], algorithm: Algorithm, options: Sub
     if not sample:
         raise UserError("The training files hold no text to learn subwords from.")
     logger.info("Learning a %s model from %d lines.", algorithm, len(sample))
-    model = io.BytesIO()
-    spaces = [space for space in OTHER_SPACES if any(space in line for line in sample)]
+    model, spells_all = io.BytesIO(), options.subword_byte_fallback
+    spaces = [space for space in OTHER_SPACES if spells_all or any(space in line for line in sample)]
+    extra = _BYTES + len(spaces) if spells_all else 0
     try:
         SentencePieceTrainer.train(
             sentence_iterator=iter(sample),
             model_writer=model,
             model_type=algorithm,
-            vocab_size=options.subword_vocab_size,
+            vocab_size=options.subword_vocab_size + extra,
+            byte_fallback=spells_all,
             hard_vocab_limit=False,
             character_coverage=options.subword_coverage,
             normalization_rule_name="identity",  # the default, NFKC, would rewrite ², ſ, ʰ and ½ for good
@@ -84,7 +90,7 @@ def learn_subword_model(lines: Iterable[str], algorithm: Algorithm, options: Sub
         if needed := re.search(r"required_chars\. \d+ vs (\d+)", str(error)):
             raise UserError(
                 f"-subword_vocab_size {options.subword_vocab_size} cannot hold the text's characters; "
-                f"give at least {needed[1]}, or lower -subword_coverage."
+                f"give at least {int(needed[1]) - extra}, or lower -subword_coverage."
             ) from None
         raise UserError(f"SentencePiece could not learn a model: {error}") from None
     return model.getvalue()

@@ -1,6 +1,7 @@
 import os
 import re
 import shutil
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -167,3 +168,29 @@ def test_images_of_any_size_are_read_cell_by_cell():
     run(train)
     run("translate -model model_step_1.pt -src list -min_length 2 -max_length 2 -plot_attention plots")
     assert sorted(os.listdir("plots")) == ["1.png", "3.png"]
+
+
+def test_a_recording_in_place_of_a_list_is_called_one(half_trained):
+    soundfile.write("clip.mp3", sound("ab"), 8000)
+    write_lines("a.tgt", ["a b"])
+    preprocess = "preprocess -train_src clip.mp3 -train_tgt a.tgt -save_data d"
+    assert "echo clip.mp3 > files.txt" in refused(f"{preprocess} -data_type audio")
+    for command in (preprocess, f"translate -model {half_trained} -src clip.mp3"):
+        assert "clip.mp3 is a recording, but text is expected" in refused(command)
+
+
+def test_a_files_header_gives_its_size():
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    picture("abc").save("a.jpg", exif=turned)
+    picture("abc").save("a.png")
+    soundfile.write("a.wav", sound("abc", 22050), 22050)
+    images = [ImageSource(ImageOptions(image_height=height)) for height in (0, 10)]
+    for source, name in [*product(images, ["a.jpg", "a.png"]), (AudioSource(AudioOptions()), "a.wav")]:
+        assert source.extent([name]) == source.read([name]).shape[1:]
+
+
+def test_the_limit_holds_after_scaling():
+    Image.new("L", (2000, 1)).save("thin.png")
+    with pytest.raises(UserError, match="more than 25,000,000 pixels"):
+        ImageSource(ImageOptions(image_height=1000)).read(["thin.png"])

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 from itertools import chain
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -12,12 +12,13 @@ from onmtlite.data.corpora.sources import Corpora
 from onmtlite.data.corpora.subword_learning import clean_lines
 from onmtlite.data.features import SEPARATOR, first_words, refuse_target_features
 from onmtlite.data.lexicon import Lexicon, Side
-from onmtlite.data.media import source_of
+from onmtlite.data.media import refuse_media_file, source_of
 from onmtlite.data.shards import SIDES
 from onmtlite.data.subword import SubwordLearningOptions, learn_subword_model, read_subword_model
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.transforms.affixes import Prefix, Suffix
 from onmtlite.data.transforms.chain import build_steps
+from onmtlite.data.transforms.pretrained import PromptOptions
 from onmtlite.data.transforms.reuse import is_split_already
 from onmtlite.data.transforms.sentencepiece import SentencePiece
 from onmtlite.data.transforms.subword_options import SubwordModelOptions
@@ -57,14 +58,19 @@ class SubwordKindOptions(Options):
 def with_new_tokenizers(corpora: Corpora, config: Config, is_joint: bool) -> Corpora:
     """`is_joint` if both sides share a vocabulary, and so a subword model."""
     media = source_of(config)
+    _refuse_media_files(corpora, media.data_type if media else "text")
     _refuse_languages(corpora)
     corpora = split_into_words(corpora.map(lambda own: replace(own, media=media)), config)
     return _checked(with_transforms(_with_subword_models(corpora, config, is_joint), config))
 
 
 def with_trained_tokenizers(corpora: Corpora, config: Config, trained: Lexicon) -> Corpora:
+    _refuse_media_files(corpora, trained.data_type)
     if trained.is_pretrained:
-        return _checked(corpora.map(lambda own: _with_pretrained_tokenizers(own, config, trained)))
+        prompts = _prompts(corpora, config)
+        return _checked(
+            corpora.map(lambda own: _as_pretrained(own, config, trained.prompted(**prompts[own])))
+        )
     _refuse_languages(corpora)
     media = None if isinstance(trained.src, Side) else trained.src
     old = {name: side.tokenizer for name, side in trained.sides.items()}
@@ -173,10 +179,25 @@ def _with_subword_models(corpora: Corpora, config: Config, is_joint: bool) -> Co
     return corpora.map(split)
 
 
-def _with_pretrained_tokenizers(pipeline: Pipeline, config: Config, trained: Lexicon) -> Pipeline:
-    """With the corpus's own prefix and languages, where it has any. Transforms may only filter."""
+def _prompts(corpora: Corpora, config: Config) -> dict[Pipeline, dict[str, Any]]:
+    """Each corpus's src_prefix, src_lang and tgt_lang, or None for the model's.
+
+    Once a corpus names one, the others take the command's: the model's changes when the run is saved.
+    """
+    prompts: dict[Pipeline, dict[str, Any]] = {pipeline: {} for pipeline in corpora}
+    for name, default in config.read(PromptOptions).model_dump().items():
+        values = {pipeline: getattr(pipeline.corpus, name) for pipeline in corpora}
+        is_named = any(value is not None for value in values.values())
+        for pipeline, value in values.items():
+            if is_named and value is None and (value := default) is None:
+                raise UserError(f"The corpus {pipeline.name} lacks {name}, which others have; give -{name}.")
+            prompts[pipeline][name] = value
+    return prompts
+
+
+def _as_pretrained(pipeline: Pipeline, config: Config, lexicon: Lexicon) -> Pipeline:
+    """Transforms may only filter."""
     own = pipeline.corpus.model_dump(exclude_none=True)
-    lexicon = trained.prompted(own.get("src_prefix"), own.get("src_lang"), own.get("tgt_lang"))
     lexicon.require_languages()
     steps = build_steps([name for name in pipeline.transform_names if name != "prefix"], config, own)
     changing = [step.name for step in filter(None, chain(*steps.values())) if not step.keeps_positions]
@@ -191,6 +212,12 @@ def _with_pretrained_tokenizers(pipeline: Pipeline, config: Config, trained: Lex
         for name, side in lexicon.sides.items()
     )
     return replace(pipeline, src=src, tgt=tgt)
+
+
+def _refuse_media_files(corpora: Corpora, data_type: str) -> None:
+    for src, tgt in (pipeline.sides for pipeline in corpora):
+        refuse_media_file(src.path, data_type)
+        refuse_media_file(tgt.path)
 
 
 def _refuse_languages(corpora: Corpora) -> None:

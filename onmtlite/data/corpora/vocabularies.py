@@ -8,6 +8,7 @@ from functools import cached_property
 from pydantic import Field
 
 from onmtlite.data.adaptation import extend_lexicon, refit_lexicon
+from onmtlite.data.aligned import TextFile, TextOptions
 from onmtlite.data.corpora.reader import ThreadOptions, counted, read_in_order
 from onmtlite.data.corpora.sources import Corpora
 from onmtlite.data.corpora.tokenizers import lasting_tokenizer, with_new_tokenizers, with_trained_tokenizers
@@ -191,7 +192,10 @@ def adapted(
         )
     if any(is_stream(text.path) for text in corpora.texts):
         raise UserError("Text for a pretrained model is read twice, so it must be in files and not pipes.")
-    fitted = refit_lexicon(trained, count(), config.read(AdaptOptions).trim_vocab)
+    options, seen = config.read(AdaptOptions), {side: {*counts} for side, counts in count().items()}
+    for path in options.trim_vocab_text if options.trim_vocab else ():
+        seen["tgt"] |= _known_subwords(config.read(TextOptions).file(path), trained)
+    fitted = refit_lexicon(trained, seen, options.trim_vocab)
     tokenized = with_trained_tokenizers(corpora, config, fitted)
     return tokenized, _retokenized(fitted, tokenized)
 
@@ -206,6 +210,13 @@ def new_words(
         return {side: sizes.kept(side, _listed(files.path(side), floors[side]), None) for side in floors}
     counts, _ = field_counts(count(), trained.src.tokenizer.features, False)
     return {side: sizes.kept(side, by_frequency(counts[side]), counts[side]) for side in trained.sides}
+
+
+def _known_subwords(text: TextFile, pretrained: Lexicon) -> set[str]:
+    steps = (side.tokenizer.pretrained for side in pretrained.sides.values())
+    backends = {step.backend for step in steps if step}
+    subwords = {token for line in text.lines() for backend in backends for token in backend.split(line)}
+    return {token for token in subwords if token in pretrained.tgt.vocab}
 
 
 def _retokenized(trained: Lexicon, corpora: Corpora) -> Lexicon:

@@ -41,6 +41,10 @@ class AdaptOptions(Options):
     trim_vocab: bool = Field(
         False, description="Keep only the training data's subwords, single characters and special tokens."
     )
+    trim_vocab_text: list[str] = Field([], description="Files of more text whose subwords are kept too.")
+
+    def idle(self) -> set[str]:
+        return set() if self.trim_vocab else {"trim_vocab_text"}
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,7 @@ class PretrainedSubwords(Transform):
     tag_format: str = "{}"
     languages: tuple[str, ...] = field(default=(), repr=False)
     language: str = ""
+    is_trimmed: bool = False
 
     @property
     def name(self) -> str:
