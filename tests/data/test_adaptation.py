@@ -55,7 +55,7 @@ def test_update_vocab_adds_and_lists_characters_that_the_subwords_lack(through):
         run(f"preprocess {data} -src_vocab model_step_1.pt -save_data d")
         data = "-data d"
     log = run(f"train {data} -train_from model_step_1.pt -update_vocab -train_steps 2")
-    assert {*"{}<>"} <= {*log.partition("to the tgt vocabulary: ")[2].splitlines()[0].split()}
+    assert {*"{}<>"} <= {*log.partition("tgt vocabulary: ")[2].splitlines()[0].split()}
     tgt = Checkpoint.open("model_step_2.pt").lexicon.tgt
     assert tgt.decode(tgt.encode("}ka{ <mi>")) == "}ka{ <mi>"
 

@@ -127,7 +127,8 @@ def test_preprocess_names_a_missing_or_damaged_file_with_its_line(data_type):
 )
 def test_media_through_all_three_commands(data_type, model):
     Path("files").mkdir()
-    for seed, (name, count) in enumerate({"train": 200, "test": 10}.items()):
+    # With a few hundred files the model learns them by heart, and then errs on over a tenth of new words.
+    for seed, (name, count) in enumerate({"train": 1200, "test": 10}.items()):
         write_reversal(f"files/{name}", count, seed)
         write_media(f"files/{name}", data_type)
         write_lines(f"{name}.src", (line.removeprefix("files/") for line in read_lines(f"files/{name}.src")))
@@ -148,7 +149,7 @@ def test_media_through_all_three_commands(data_type, model):
     assert "test.src:1: there is no file" in refused(translate)
     translate += " -src_dir moved"
     log = run(f"{translate} -report_wer -plot_attention plots -attn_debug {SETTINGS[data_type]}")
-    assert float(re.search(r"WER = (\S+)", log)[1]) < 30  # about 100 by chance
+    assert float(re.search(r"WER = (\S+)", log)[1]) < 10  # about 100 by chance
     assert len(os.listdir("plots")) == 10
     batched = read_lines("pred.txt")
     run(f"{translate} -batch_size 1")

@@ -58,14 +58,12 @@ class SubwordKindOptions(Options):
 def with_new_tokenizers(corpora: Corpora, config: Config, is_joint: bool) -> Corpora:
     """`is_joint` if both sides share a vocabulary, and so a subword model."""
     media = source_of(config)
-    _refuse_media_files(corpora, media.data_type if media else "text")
     _refuse_languages(corpora)
     corpora = split_into_words(corpora.map(lambda own: replace(own, media=media)), config)
     return _checked(with_transforms(_with_subword_models(corpora, config, is_joint), config))
 
 
 def with_trained_tokenizers(corpora: Corpora, config: Config, trained: Lexicon) -> Corpora:
-    _refuse_media_files(corpora, trained.data_type)
     if trained.is_pretrained:
         prompts = _prompts(corpora, config)
         return _checked(
@@ -212,12 +210,6 @@ def _as_pretrained(pipeline: Pipeline, config: Config, lexicon: Lexicon) -> Pipe
         for name, side in lexicon.sides.items()
     )
     return replace(pipeline, src=src, tgt=tgt)
-
-
-def _refuse_media_files(corpora: Corpora, data_type: str) -> None:
-    for src, tgt in (pipeline.sides for pipeline in corpora):
-        refuse_media_file(src.path, data_type)
-        refuse_media_file(tgt.path)
 
 
 def _refuse_languages(corpora: Corpora) -> None:
