@@ -146,9 +146,11 @@ class _Relatives:
             return self._found(tag for tag in self._tags if tag.endswith(script)) or self._found(self._tags)
         if len(token) > 1:
             return ()
-        base = unicodedata.normalize("NFKD", token)[0]
-        # Ö starts between ö and O, and { among the other opening brackets.
-        return self._found([token.swapcase(), base]) or tuple(self._by_category[unicodedata.category(token)])
+        parts = unicodedata.normalize("NFKD", token)
+        # Ö starts between ö and O, ² from 2, and { among the other opening brackets.
+        return self._found([token.swapcase(), *parts]) or tuple(
+            self._by_category[unicodedata.category(token)]
+        )
 
     def _found(self, tokens: Iterable[str]) -> tuple[int, ...]:
         return tuple(self._rows[token] for token in tokens if token in self._rows)

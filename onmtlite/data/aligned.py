@@ -12,6 +12,7 @@ from pydantic import Field, field_validator, model_validator
 
 from onmtlite.errors import UserError
 from onmtlite.io.files import UTF_8, is_stream, read_lines
+from onmtlite.io.media_files import refuse_media_file
 from onmtlite.io.storage import is_same_file
 from onmtlite.options import Options
 
@@ -61,6 +62,7 @@ class TextOptions(EncodingOptions):
 
     def pair(self, src: str, tgt: str | None) -> tuple["TextFile", "TextFile"]:
         """Without a target's file, or if both name one table, the source's holds both."""
+        refuse_media_file(src)
         is_one_file = not tgt or tgt == src or is_same_file(src, tgt)
         if tgt and not (is_one_file and (self.tsv_columns or _TABLE_NAME.search(src) or self._has_tabs(src))):
             return self.side(src, 0), self.side(tgt, 1)
@@ -70,6 +72,7 @@ class TextOptions(EncodingOptions):
 
     def side(self, path: str, side: int) -> "TextFile":
         """The sources (0) or the targets (1): the whole lines, unless the file is known to be a table."""
+        refuse_media_file(path)
         if _TABLE_NAME.search(path):
             return TextFile(path, self, side)
         if self._has_tabs(path):

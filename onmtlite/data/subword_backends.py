@@ -1,12 +1,14 @@
 """The three ways in which pretrained models split text: `tokenizers`, SentencePiece, and plain bytes."""
 
 import json
+import unicodedata
 from abc import ABC, abstractmethod
+from base64 import b64decode, b64encode
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import groupby, pairwise
 from typing import Any
 
-from sentencepiece import SentencePieceProcessor
+from sentencepiece import SentencePieceNormalizer, SentencePieceProcessor
 
 from onmtlite.data.subword import WORD_MARK, parse_model, restricted
 from onmtlite.errors import UserError, require_extra
@@ -28,6 +30,16 @@ class SubwordBackend(ABC):
     def knows(self, token: str) -> bool:
         """Whether it is a subword of the model, which the vocabulary may still lack."""
         return False
+
+    def normalized(self, text: str) -> str:
+        """As the model rewrites it before splitting, such as … to three dots."""
+        return text
+
+    def rewritten(self, characters: Iterable[str]) -> set[str]:
+        """The visible ones that it cannot write, since it reads them as others."""
+        visible = (own for own in characters if len(own) == 1 and own.isprintable() and not self.knows(own))
+        composed = (own for own in visible if unicodedata.is_normalized("NFC", own))
+        return {own for own in composed if self.normalized(own).strip(f" {WORD_MARK}") not in (own, "")}
 
     def needed_for(self, tokens: Collection[str]) -> set[str]:
         """The tokens, and all that splitting passes through on its way to them."""
@@ -57,8 +69,7 @@ class TokenizersBackend(SubwordBackend):
         tokens = self._library.encode(text, add_special_tokens=False).tokens
         if self._unknown is None or self._unknown not in tokens:
             return tokens
-        normalizer = self._library.normalizer
-        text = (normalizer.normalize_str(text) if normalizer else text).replace(" ", WORD_MARK)
+        text = self.normalized(text).replace(" ", WORD_MARK)
         runs = ("".join(run) for is_known, run in groupby(text, self.knows) if not is_known)
         return [next(runs, token) if token == self._unknown else token for token in tokens]
 
@@ -69,12 +80,21 @@ class TokenizersBackend(SubwordBackend):
     def knows(self, token: str) -> bool:
         return self._library.token_to_id(token) is not None
 
+    def normalized(self, text: str) -> str:
+        normalizer = self._library.normalizer
+        return normalizer.normalize_str(text) if normalizer else text
+
     def needed_for(self, tokens: Collection[str]) -> set[str]:
         ranks = {pair: rank for rank, pair in enumerate(_merges(json.loads(self.model)["model"]))}
         return {*tokens, *(part for token in tokens for part in _merged_on_the_way(token, ranks))}
 
     def fitted(self, tokens: Sequence[str]) -> bytes:
-        return indexed(json.loads(self.model), tokens)
+        definition = json.loads(self.model)
+        if kept := self.rewritten(tokens):
+            first = definition["normalizer"]["normalizers"][0]
+            table = _without_rules_for(kept, b64decode(first["precompiled_charsmap"]))
+            first["precompiled_charsmap"] = b64encode(table).decode()
+        return indexed(definition, tokens)
 
 
 class SentencePieceBackend(SubwordBackend):
@@ -92,8 +112,14 @@ class SentencePieceBackend(SubwordBackend):
     def knows(self, token: str) -> bool:
         return not self._library.is_unknown(self._library.piece_to_id(token))
 
+    def normalized(self, text: str) -> str:
+        return self._library.normalize(text)
+
     def fitted(self, tokens: Sequence[str]) -> bytes:
         proto, kept = parse_model(self.model), set(tokens)
+        if unchanged := self.rewritten(tokens):
+            rules = proto.normalizer_spec
+            rules.precompiled_charsmap = _without_rules_for(unchanged, rules.precompiled_charsmap)
         lowest = min(piece.score for piece in proto.pieces)
         for character in (token for token in tokens if len(token) == 1 and not self.knows(token)):
             proto.pieces.add(piece=character, score=lowest)
@@ -147,6 +173,15 @@ def indexed(definition: Mapping[str, Any], tokens: Sequence[str]) -> bytes:
         model["merges"] = [[a, b] for a, b in _merges(model) if a in ids and b in ids and a + b in ids]
     added = [own | {"id": ids[own["content"]]} for own in definition["added_tokens"] if own["content"] in ids]
     return json.dumps({**definition, "model": model, "added_tokens": added}, ensure_ascii=False).encode()
+
+
+def _without_rules_for(characters: Collection[str], table: bytes) -> bytes:
+    """SentencePiece's compiled character map, changed to leave these characters as they are."""
+    model = parse_model(b"")
+    model.normalizer_spec.precompiled_charsmap = table
+    rules = SentencePieceNormalizer(normalizer_spec=model.normalizer_spec).Decompile()
+    kept = SentencePieceNormalizer(norm_map=[rule for rule in rules if rule[0] not in characters])
+    return parse_model(kept.serialized_model_proto()).normalizer_spec.precompiled_charsmap
 
 
 def _merges(model: Mapping[str, Any]) -> Iterable[tuple[str, str]]:

@@ -8,11 +8,11 @@ import pytest
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.lexicon import Lexicon
 from onmtlite.data.opening import open_training_data
-from onmtlite.data.pretrained_tokenizers import load_lexicon
+from onmtlite.data.pretrained_tokenizers import load_lexicon, write_tokenizer
 from onmtlite.errors import UserError
 from onmtlite.options import Config
 from tests.helpers import made_up_sentences, refused, run, write_lines
-from tests.pretrained_models import ENGLISH, GERMAN, tiny_folder
+from tests.pretrained_models import ENGLISH, GERMAN, reference_tokenizer, tiny_folder
 
 TINY = "-rnn_size 8 -word_vec_size 8 -layers 1 -optim adam -learning_rate 0.001"
 SOURCES, TARGETS = [*ENGLISH[:2], "Open {{name}}"], [*GERMAN[:2], "Öffnen {{name}}"]
@@ -123,6 +123,16 @@ def test_a_cut_source_keeps_its_end_token():
     data = opened("bart", **FILES, src_seq_length_trunc=5)
     vocab = data.lexicon.src.vocab
     assert {(len(src), *vocab.decode([src[0], src[-1]])) for src, _ in pairs_of(data)} == {(5, "<s>", "</s>")}
+
+
+@pytest.mark.parametrize("kind", ["t5", "marian"])
+def test_a_character_of_the_targets_is_no_longer_normalised(kind):
+    write_lines("a.de", [*TARGETS[:2], line := "Öffnen … 1²"])
+    lexicon = opened(kind, **FILES).lexicon
+    assert lexicon.tgt.decode(lexicon.tgt.encode(f"{line} ³")) == f"{line} 3"
+    assert opened(lexicon, **FILES).lexicon == lexicon
+    write_tokenizer(lexicon, Path())
+    assert reference_tokenizer(".")(text_target=line).input_ids[:-1] == lexicon.tgt.encode(line)
 
 
 def test_trimming_keeps_the_subwords_of_more_text():

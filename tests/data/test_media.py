@@ -175,9 +175,8 @@ def test_a_recording_in_place_of_a_list_is_called_one(half_trained):
     soundfile.write("clip.mp3", sound("ab"), 8000)
     write_lines("a.tgt", ["a b"])
     preprocess = "preprocess -train_src clip.mp3 -train_tgt a.tgt -save_data d"
-    assert "echo clip.mp3 > files.txt" in refused(f"{preprocess} -data_type audio")
-    for command in (preprocess, f"translate -model {half_trained} -src clip.mp3"):
-        assert "clip.mp3 is a recording, but text is expected" in refused(command)
+    for command in (f"{preprocess} -data_type audio", f"translate -model {half_trained} -src clip.mp3"):
+        assert re.match("clip.mp3 is a recording, .* echo clip.mp3 > files.txt", refused(command))
 
 
 def test_a_files_header_gives_its_size():

@@ -12,8 +12,8 @@ import pytest
 from onmtlite.data.opening import open_training_data
 from onmtlite.data.pretrained_tokenizers import load_lexicon, write_tokenizer
 from onmtlite.errors import UserError
+from onmtlite.io.files import read_lines
 from onmtlite.options import Config
-from tests.helpers import read_lines
 from tests.pretrained_models import reference_tokenizer
 
 DATA = Path(os.environ.get("ONMTLITE_TEST_DATA", "")).absolute()
@@ -40,13 +40,18 @@ def assert_agrees(lexicon, reference, lines):
 
 @pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small", "facebook/bart-base"])
 def test_ids_and_text_are_those_of_transformers(name):
-    lines = [line for folder in (GODOT, NTREX) for end in ("en", "de") for line in read_lines(folder / f"test.{end}")]
+    lines = [
+        line
+        for folder in (GODOT, NTREX)
+        for end in ("en", "de")
+        for line in read_lines(f"{folder}/test.{end}")
+    ]
     assert_agrees(published(name), reference_tokenizer(name), lines)
 
 
 @pytest.mark.parametrize("trims", [False, True])
 def test_references_survive_once_t5_has_the_training_datas_characters(trims):
-    t5, references = published("google-t5/t5-small"), read_lines(GODOT / "test.de")
+    t5, references = published("google-t5/t5-small"), list(read_lines(f"{GODOT}/test.de"))
     files = {"train_src": [str(GODOT / "train.en")], "train_tgt": [str(GODOT / "train.de")]}
     config = Config(files | {"src_seq_length": 512, "tgt_seq_length": 512, "trim_vocab": trims})
     lexicon = open_training_data(config, t5, cache="m").lexicon
@@ -54,7 +59,6 @@ def test_references_survive_once_t5_has_the_training_datas_characters(trims):
     def changed(side):
         return [line for line in references if side.decode(side.encode(line)) != line]
 
-    print(len(changed(t5.tgt)), len(lexicon.tgt.vocab), sorted({*lexicon.tgt.vocab.tokens} - {*t5.tgt.vocab.tokens}), changed(lexicon.tgt))
     assert len(changed(t5.tgt)) >= 40
     write_tokenizer(lexicon, Path())
     assert_agrees(lexicon, reference_tokenizer("."), references)

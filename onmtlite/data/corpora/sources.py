@@ -10,7 +10,6 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from onmtlite.data.aligned import TextFile, TextOptions, read_aligned
-from onmtlite.data.media import refuse_media_file
 from onmtlite.data.corpora.pipeline import LengthOptions, Pipeline, PipelineOptions
 from onmtlite.io.files import STANDARD_STREAM, is_stream
 from onmtlite.options import Config, Options
@@ -77,8 +76,6 @@ def read_corpora(config: Config, block: str | None) -> Corpora:
     options, text = config.read(PipelineOptions), config.read(TextOptions)
 
     def pipeline(name: str, corpus: CorpusOptions, limits: LengthOptions | None = None) -> Pipeline:
-        refuse_media_file(corpus.path_src, config.values().get("data_type", "text"))
-        refuse_media_file(corpus.path_tgt or corpus.path_src)
         return Pipeline(name, corpus, options, text.pair(corpus.path_src, corpus.path_tgt), limits)
 
     if block:

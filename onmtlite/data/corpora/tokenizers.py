@@ -12,7 +12,7 @@ from onmtlite.data.corpora.sources import Corpora
 from onmtlite.data.corpora.subword_learning import clean_lines
 from onmtlite.data.features import SEPARATOR, first_words, refuse_target_features
 from onmtlite.data.lexicon import Lexicon, Side
-from onmtlite.data.media import refuse_media_file, source_of
+from onmtlite.data.media import source_of
 from onmtlite.data.shards import SIDES
 from onmtlite.data.subword import SubwordLearningOptions, learn_subword_model, read_subword_model
 from onmtlite.data.tokenizer import Tokenizer

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 from pydantic import Field
 
@@ -193,6 +194,7 @@ def adapted(
     if any(is_stream(text.path) for text in corpora.texts):
         raise UserError("Text for a pretrained model is read twice, so it must be in files and not pipes.")
     options, seen = config.read(AdaptOptions), {side: {*counts} for side, counts in count().items()}
+    seen["tgt"] |= _rewritten_characters(corpora, trained.tgt)
     for path in options.trim_vocab_text if options.trim_vocab else ():
         seen["tgt"] |= _known_subwords(config.read(TextOptions).file(path), trained)
     fitted = refit_lexicon(trained, seen, options.trim_vocab)
@@ -210,6 +212,13 @@ def new_words(
         return {side: sizes.kept(side, _listed(files.path(side), floors[side]), None) for side in floors}
     counts, _ = field_counts(count(), trained.src.tokenizer.features, False)
     return {side: sizes.kept(side, by_frequency(counts[side]), counts[side]) for side in trained.sides}
+
+
+def _rewritten_characters(corpora: Corpora, target: Side) -> set[str]:
+    """Those of the training targets that normalisation hides from the tokens."""
+    assert target.tokenizer.pretrained
+    lines = (line for pipeline in corpora.train for line in pipeline.sides[1].lines() if not line.isascii())
+    return target.tokenizer.pretrained.backend.rewritten(set(chain.from_iterable(lines)))
 
 
 def _known_subwords(text: TextFile, pretrained: Lexicon) -> set[str]:

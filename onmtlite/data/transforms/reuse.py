@@ -8,7 +8,6 @@ from pydantic import Field
 
 from onmtlite.data.aligned import TextFile
 from onmtlite.data.lexicon import Lexicon
-from onmtlite.data.media import refuse_media_file
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.transforms.affixes import Affix
 from onmtlite.data.transforms.base import Transform
@@ -46,8 +45,6 @@ def is_split_already(text: TextFile, tokenizer: Tokenizer) -> bool:
 
 def for_translating(lexicon: Lexicon, config: Config, source: TextFile | None) -> Lexicon:
     """`source` is the file to be translated, if there is one."""
-    if source:
-        refuse_media_file(source.path, lexicon.data_type)
     if lexicon.is_pretrained:
         lexicon.require_languages()
         return lexicon
