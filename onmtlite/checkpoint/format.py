@@ -123,7 +123,9 @@ class Checkpoint:
     @torch.no_grad()
     def load_weights(self, model: nn.Module, prefix: str) -> None:
         stored, wanted = self.tensors(prefix), weights_of(model)
-        for name in sorted(stored.keys() | wanted.keys()):
+        sizes = {name: weight.numel() for name, weight in wanted.items()}
+        # The largest first: its two copies then exist while the model's other weights take no memory yet.
+        for name in sorted(stored.keys() | wanted.keys(), key=lambda name: (-sizes.get(name, 0), name)):
             weight, place = stored.get(name), wanted.get(name)
             if weight is None or place is None or weight.shape != place.shape:
                 raise UserError(f"{self.path} does not fit the model that its options describe, at {name}.")

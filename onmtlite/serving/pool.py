@@ -17,6 +17,7 @@ from onmtlite.api.calls import config_of, our_errors
 from onmtlite.api.decoding import JOB_NAMES, LoadedModel, read_device, read_job
 from onmtlite.errors import UserError
 from onmtlite.io.checkpoint_names import find_checkpoint
+from onmtlite.io.hub import is_ctranslate2_folder, is_pretrained
 from onmtlite.io.storage import drop_copies, is_file, without_secrets
 from onmtlite.options import Config
 from onmtlite.runtime.devices import return_memory
@@ -99,7 +100,10 @@ class ServedModel:
 
     def check(self) -> None:
         """What can be found without loading it."""
-        if missing := [name for name in self.entry.models if not is_file(find_checkpoint(name))]:
+        files = [
+            name for name in self.entry.models if not (is_pretrained(name) or is_ctranslate2_folder(name))
+        ]
+        if missing := [name for name in files if not is_file(find_checkpoint(name))]:
             raise UserError(f"There is no checkpoint {missing[0]}.")
         read_job(config := self._config(), {})
         read_device(config)
