@@ -1,6 +1,8 @@
 """Check on real processes that a run cannot be lost. docs/distributed.md has the results.
 
 kills    SIGKILL the run at seeded moments, resume it, and compare it with an uninterrupted one, bit for bit.
+prefix   Start a second run on one prefix, while the first lives and after it is killed.
+output   Interrupt translate with each signal while it writes onto an existing file.
 workers  Kill or freeze a worker, and time the end of the run.
 nodes    Train on two torchrun nodes in network namespaces, one of which is killed and restarted. Needs root.
 scaling  Tokens a second of one and of two one-thread workers on W1. Needs tools/benchmark.py's folder.
@@ -115,6 +117,41 @@ def drill_kills(arguments: argparse.Namespace) -> None:
     print(f"Bit-identical after {arguments.kills} kills, {in_save} during a save.")
 
 
+def drill_prefix(_: argparse.Namespace) -> None:
+    command = [*ONMTLITE, *RUN.split(), "-save_model", "one/m"]
+    with started(command, "log") as first:
+        wait_for_steps(4, first, "log")
+        second = subprocess.run(command, capture_output=True, text=True, timeout=300)
+        if (
+            second.returncode != 1
+            or "Another run is writing" not in second.stderr
+            or first.poll() is not None
+        ):
+            sys.exit(f"The second run must be refused, and the first go on:\n{second.stderr[-3000:]}")
+    with started(command, "log") as third:
+        wait_for_steps(1, third, "log")
+    print("A second run on the prefix was refused. After SIGKILL ended the first, the next one started.")
+
+
+def drill_output(_: argparse.Namespace) -> None:
+    finish([*ONMTLITE, *RUN.split(), "-train_steps", "1", "-save_model", "m"])
+    Path("long.src").write_text(Path("train.src").read_text() * 2000)
+    translate = "translate -model m -src long.src -output pred.txt -beam_size 1 -min_length 3 -max_length 4"
+    partial, old = Path("pred.partial.txt"), "an earlier result\n"
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would pass it on as ignored
+    for fault in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+        Path("pred.txt").write_text(old)
+        with started([*ONMTLITE, *translate.split()], "log") as process:
+            wait_until(lambda: partial.exists() and partial.stat().st_size, process, "log")
+            process.send_signal(fault)
+            process.wait(60)
+        if Path("pred.txt").read_text() != old or partial.name not in Path("log").read_text():
+            sys.exit(f"After {fault.name}, pred.txt has changed or the log does not name {partial}.")
+        lines = len(partial.read_text().splitlines())
+        print(f"{fault.name}: pred.txt is unchanged, and {partial} has {lines} lines.")
+        partial.unlink()
+
+
 def drill_workers(_: argparse.Namespace) -> None:
     for fault in (signal.SIGKILL, signal.SIGSTOP):
         with started(
@@ -160,7 +197,7 @@ def drill_nodes(_: argparse.Namespace) -> None:
 
         def node(number: int) -> list[str]:
             torchrun = (
-                f"ip netns exec {hosts[number]} env GLOO_SOCKET_IFNAME=wire "
+                f"ip netns exec {hosts[number]} env -u GLOO_SOCKET_IFNAME "
                 f"TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 {sys.executable} -m "
                 "torch.distributed.run --nnodes 2 --nproc-per-node 1 --max-restarts 5 --rdzv-backend c10d "
                 f"--rdzv-endpoint 10.77.0.1:29400 --rdzv-id drill --local-addr 10.77.0.{number + 1} "
@@ -207,7 +244,14 @@ def drill_scaling(arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    drills = {"kills": drill_kills, "workers": drill_workers, "nodes": drill_nodes, "scaling": drill_scaling}
+    drills = {
+        "kills": drill_kills,
+        "prefix": drill_prefix,
+        "output": drill_output,
+        "workers": drill_workers,
+        "nodes": drill_nodes,
+        "scaling": drill_scaling,
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

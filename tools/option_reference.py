@@ -6,6 +6,7 @@ from onmtlite.api.arguments import COMMANDS
 from onmtlite.cli.command import schema_of
 from onmtlite.options.catalog import dump_catalog
 from onmtlite.options.reference import markdown
+from onmtlite.options.schema import Schema
 
 INTRODUCTION = """# Options
 
@@ -14,8 +15,14 @@ INTRODUCTION = """# Options
 """
 
 
+def own_schema(command: str) -> Schema:
+    """distill also takes every option of train, and those are listed once."""
+    listed = schema_of("train") if command == "distill" else {}
+    return Schema(option for name, option in schema_of(command).items() if name not in listed)
+
+
 def main() -> None:
-    pages = (f"## {name}\n\n{summary}\n\n{markdown(schema_of(name))}" for name, summary in COMMANDS.items())
+    pages = (f"## {name}\n\n{summary}\n\n{markdown(own_schema(name))}" for name, summary in COMMANDS.items())
     print("\n".join([INTRODUCTION, *pages]), end="")
 
 

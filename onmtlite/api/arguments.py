@@ -24,6 +24,7 @@ COMMANDS = {
     "preprocess": "Turn aligned text files into vocabularies and shards.",
     "build_vocab": "Count the tokens of a `data:` block's corpora into vocabulary files.",
     "train": "Train a model on prepared data, or on a `data:` block's corpora.",
+    "distill": "Train a small student on a teacher's translations of source text.",
     "translate": "Translate raw text with a checkpoint.",
     "serve": "Answer HTTP requests with one or more checkpoints.",
     "score": "Compare an output file with references, or with another system's output.",

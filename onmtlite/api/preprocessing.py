@@ -1,5 +1,6 @@
 """From aligned text files to prepared data."""
 
+import os
 from typing import Any
 
 from onmtlite import registry
@@ -11,6 +12,7 @@ from onmtlite.data.preprocessing import CORPUS_OPTIONS, PreprocessOptions
 from onmtlite.data.subword import SubwordLearningOptions
 from onmtlite.options import Config, Origin
 from onmtlite.options.presets import PresetOptions
+from onmtlite.options.presets.auto import subword_count
 
 OPTIONS = (
     PresetOptions,
@@ -43,4 +45,8 @@ def fit_preset_to_data(config: Config) -> Config:
         config = config.without(["subword"], Origin.PRESET)
     if not is_text or any(name in config.given for name in _OWN_TARGET_VOCABULARY):
         config = config.without(["share_vocab"], Origin.PRESET)
+    sources = config.values().get("train_src", [])
+    if config.given.get("preset") == "auto" and sources and all(map(os.path.isfile, sources)):
+        count = subword_count(sum(map(os.path.getsize, sources)))
+        config = config.with_values(Origin.PRESET, {"subword_vocab_size": count}, "auto")
     return config

@@ -14,8 +14,7 @@ from tqdm import tqdm
 from onmtlite import registry
 from onmtlite.api.arguments import CommonOptions
 from onmtlite.api.calls import PathLike, config_of, our_errors
-from onmtlite.api.preprocessing import fit_preset_to_data
-from onmtlite.api.training_config import with_checkpoint, with_data
+from onmtlite.api.training_config import with_checkpoint, with_data, with_preset
 from onmtlite.checkpoint.saver import SaverOptions
 from onmtlite.data import opening
 from onmtlite.data.loader import BatchOptions
@@ -113,13 +112,16 @@ def train(config: PathLike | None = None, **options: Any) -> str:
 
 def resolve(config: Config) -> Config:
     """With what the checkpoint sets. A run itself then adds the few values that follow from its data."""
-    config = fit_preset_to_data(config)
-    return with_checkpoint(config, find_resume(config, ProcessGroup(torch.device("cpu"))))
+    config, alone = (
+        with_preset(config),
+        ProcessGroup(torch.device("cuda" if config.given.get("gpu_ranks") else "cpu")),
+    )
+    return with_checkpoint(config, find_resume(config, alone), alone.device)
 
 
 def run(config: Config, set_up: SetUp | None = None) -> bool:
     """False if only samples were written."""
-    if opening.write_samples(config := fit_preset_to_data(config)):
+    if opening.write_samples(config := with_preset(config)):
         return False
     devices, saver = config.read(DeviceOptions), config.read(SaverOptions)
     writes = devices.starts_rank_0 and saver.keep_checkpoint
@@ -148,7 +150,7 @@ def _train_in_process(
 
 def _train(config: Config, group: ProcessGroup, plugins: list[str]) -> None:
     resume = find_resume(config, group)
-    config = with_checkpoint(config, resume)
+    config = with_checkpoint(config, resume, group.device)
     data = opening.open_training_data(
         config,
         resume.checkpoint.lexicon if resume else None,
@@ -157,7 +159,7 @@ def _train(config: Config, group: ProcessGroup, plugins: list[str]) -> None:
         cache=config.read(SaverOptions).save_model,
         plugins=plugins,
     )
-    config = with_data(config, data)
+    config = with_data(config, data, group)
     spec = TrainingSpec.read(config, resume is not None, group)
     spec.check_against(data, group)
     config.note_unread(options_idle_on(data, group))

@@ -1,32 +1,59 @@
 """A training run's options: to the preset, the file and the flags, this adds the checkpoint and the data."""
 
 import logging
+import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+import torch
+
+from onmtlite.api.arguments import catalogued_schema
+from onmtlite.api.preprocessing import fit_preset_to_data
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.loader import BatchOptions
-from onmtlite.data.opening import OpenedData
+from onmtlite.data.opening import REPORT_SAMPLE, OpenedData
 from onmtlite.errors import UserError
 from onmtlite.io.container import intact
+from onmtlite.io.hub import is_pretrained
 from onmtlite.models.builder import ModelSpec
+from onmtlite.models.lora import LoraOptions
 from onmtlite.models.shared_options import BothSidesOptions
 from onmtlite.options import Config, Origin
+from onmtlite.options.presets import auto, preset_values, section_values
 from onmtlite.training.duration import DurationOptions
-from onmtlite.training.resume import Resume
+from onmtlite.training.parallel.process_group import ProcessGroup
+from onmtlite.training.resume import AUTO, Resume
 
 logger = logging.getLogger(__name__)
 
 _SHORTHANDS = {name: sides[-1] for name, sides in BothSidesOptions.SHORTHANDS.items()}
 
 
-def with_checkpoint(config: Config, resume: Resume | None) -> Config:
+def with_preset(config: Config) -> Config:
+    """A pretrained model is fine-tuned unless another preset is named, as the defaults would ruin it."""
+    given = config.given
+    start = given.get("train_from") or AUTO
+    if given.get("preset") == "finetune" and start == AUTO:
+        raise UserError("-preset finetune needs a model: give -train_from, and -resume to restart the run.")
+    if given.get("lora_rank") and start == AUTO:
+        raise UserError("-lora_rank freezes a trained model, so give one with -train_from.")
+    if "preset" not in given and is_pretrained(start):
+        logger.info("Using -preset finetune, as %s is a pretrained model.", start)
+        values = preset_values(given | {"preset": "finetune"}, "train", catalogued_schema("train"))
+        config = config.with_values(Origin.PRESET, values | {"preset": "finetune"}, "finetune")
+    return fit_preset_to_data(config)
+
+
+def with_checkpoint(config: Config, resume: Resume | None, device: torch.device) -> Config:
     """The checkpoint's options stand in for the preset's and the defaults. Some cannot be changed."""
     if not resume:
         return config
     checkpoint = resume.checkpoint
     trained = ModelSpec.read(Config(checkpoint.model_options))
     fixed, inherited = trained.values(fixed_only=True), trained.values()
+    if not inherited["lora_rank"]:  # adapters may be added
+        fixed = {name: value for name, value in fixed.items() if name not in LoraOptions.model_fields}
     if checkpoint.is_imported:
         config = _without_changes(config, fixed, checkpoint)
     wanted = ModelSpec.read(Config(checkpoint.model_options | config.given)).values()
@@ -37,6 +64,12 @@ def with_checkpoint(config: Config, resume: Resume | None) -> Config:
         inherited |= checkpoint.training.get("options", {})
         if resume.reset != "all":
             inherited |= _optimizer_options(config, resume)
+    if config.values().get("preset") == "finetune":
+        config = _with_finetuning(config, checkpoint, device)
+        if resume.reset == "all":  # the point is a new recipe, so here the preset comes first
+            inherited = {
+                name: own for name, own in inherited.items() if name not in config.values(Origin.PRESET)
+            }
     for name, old in inherited.items():
         if config.given.get(name, old) != old:
             logger.info("-%s changes from the checkpoint's %s to %s.", name, old, config.given[name])
@@ -53,22 +86,61 @@ def with_checkpoint(config: Config, resume: Resume | None) -> Config:
     return config.with_values(Origin.CHECKPOINT, inherited, checkpoint.path)
 
 
-def with_data(config: Config, data: OpenedData) -> Config:
+def with_data(config: Config, data: OpenedData, group: ProcessGroup) -> Config:
     """With what follows from the data, and without the preset's values that the data rules out."""
+    if config.given.get("preset") == "auto" and not config.values(Origin.CHECKPOINT):
+        config = _with_chosen_size(config, data, group)
     implied = {"model_type": data.lexicon.data_type}
     if data.is_block:
         implied["log_style"] = "yaml"
         if "valid_batch_size" in config.given:
             implied["valid_batch_type"] = config.read(BatchOptions).batch_type
-        if "preset" in config.given and not data.lexicon.tgt.tokenizer.splitters:
+        if config.given.get("preset") not in (None, "finetune") and not data.lexicon.tgt.tokenizer.splitters:
             logger.warning(
                 "The presets are tuned for shared subwords, and no transform makes any; see -learn_subwords."
             )
     if not data.lexicon.shares_vocab:
         config = config.without(["share_embeddings"], Origin.PRESET)
     if not data.lexicon.src.is_text:  # a preset's tokens are words, and not pixels or frames
-        config = config.without(["batch_type", "batch_size"], Origin.PRESET)
+        names = ["batch_type", "batch_size"]
+        if config.values(Origin.PRESET).get("valid_batch_type") == "tokens":
+            names += ["valid_batch_type", "valid_batch_size"]
+        config = config.without(names, Origin.PRESET)
     return config.with_values(Origin.DATA, implied)
+
+
+def _with_finetuning(config: Config, checkpoint: Checkpoint, device: torch.device) -> Config:
+    """The preset's sections for this model and device, and no sequence beyond the model's positions."""
+    model = checkpoint.model_options | config.given
+    sections = ["gpu"] * (device.type == "cuda") + [checkpoint.pretrained.get("family", "scratch")]
+    values = section_values(
+        "finetune", sections + ["lora"] * bool(model.get("lora_rank")), catalogued_schema("train")
+    )
+    if model.get("position_encoding") and model.get("position_encoding_type") == "Learned":
+        most = model["n_positions"] - model["position_shift"]
+        limits = {"src_seq_length": most, "src_seq_length_trunc": most, "tgt_seq_length": most - 1}
+        preset = config.values(Origin.PRESET)
+        values |= {name: min(preset[name], limit) for name, limit in limits.items() if name in preset}
+    if not checkpoint.lexicon.src.is_text:  # its lengths are not in tokens
+        config = config.without(["src_seq_length", "src_seq_length_trunc"], Origin.PRESET)
+    return config.with_values(Origin.PRESET, values, "finetune")
+
+
+def _with_chosen_size(config: Config, data: OpenedData, group: ProcessGroup) -> Config:
+    sample = data.train.sample(REPORT_SAMPLE)
+    lengths = sample.lengths("tgt", np.arange(0, len(sample), len(sample) // REPORT_SAMPLE + 1))
+    tokens = len(data.train) * (lengths.mean() + 1)
+    speed = auto.GPU_FLOPS if group.device.type == "cuda" else auto.CPU_THREAD_FLOPS * torch.get_num_threads()
+    flops = sum(group.gather(speed)) * 60 * config.read(DurationOptions).train_minutes or math.inf
+    size = auto.choose_size(tokens, flops)
+    recipe = preset_values(config.given | {"preset": size.preset}, "train", catalogued_schema("train"))
+    fitted = auto.fitted_values(size, recipe | config.given, tokens, flops / group.size)
+    config = config.with_values(Origin.PRESET, recipe | config.values(Origin.PRESET) | fitted, "auto")
+    logger.info(
+        f"For {tokens:,.0f} target tokens, -preset auto chooses -preset {size.preset} "
+        f"-batch_size {config.values()['batch_size']} -dropout {config.values()['dropout']}."
+    )
+    return config
 
 
 def _is_unfinished(resume: Resume, options: Mapping[str, Any]) -> bool:

@@ -1,37 +1,78 @@
-"""The mean of several checkpoints' weights."""
+"""The mean of several checkpoints' weights: those of one run, or a fine-tuned model's and its base's."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from onmtlite.checkpoint.format import Checkpoint, Snapshot, require_one_lexicon, write_checkpoint
+import torch
+from torch import Tensor
+
+from onmtlite.checkpoint.format import Checkpoint, Snapshot, require_one_lexicon, weights_of, write_checkpoint
+from onmtlite.checkpoint.rows import RowMap, side_of
 from onmtlite.errors import UserError
+from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.models.builder import ModelSpec
+from onmtlite.models.lora import LoraOptions, merge_adapters
 from onmtlite.options import Config
 
+_NO_LORA = LoraOptions().model_dump()
 
-def average_checkpoints(paths: Sequence[str], output: str) -> None:
-    """Options come from the first. The result has no optimiser, and the highest of the steps."""
-    checkpoints = [Checkpoint.open(path) for path in paths]
-    require_one_lexicon(checkpoints)
-    first = checkpoints[0]
-    spec = ModelSpec.read(Config(first.model_options))
-    weights = first.tensors("model.")
-    sums = {name: weight.double() for name, weight in weights.items()}
+
+def average_checkpoints(
+    paths: Sequence[str], output: str, shares: Sequence[float] = (), dtype: torch.dtype | None = None
+) -> None:
+    """Options and vocabularies come from the first. The result has no optimizer, and the highest step.
+
+    With `shares`, one for each, the mean is weighted, and the others may lack some of the first one's tokens.
+    """
+    checkpoints = [Checkpoint.open(find_checkpoint(path)) for path in paths]
+    first, merges = checkpoints[0], len(checkpoints) > 1  # a mean of adapters is not that of their products
     for other in checkpoints[1:]:
-        for name, value in spec.values(fixed_only=True).items():
-            if other.model_options.get(name, value) != value:
-                raise UserError(
-                    f"{first.path} has {name} {value}, but {other.path} has {other.model_options[name]}."
-                )
-        tensors = other.tensors("model.")
-        if tensors.keys() != sums.keys():
-            raise UserError(f"{first.path} and {other.path} differ at {min(tensors.keys() ^ sums.keys())}.")
-        for name, weight in tensors.items():
-            sums[name] += weight
-    means = {name: (total / len(paths)).to(weights[name].dtype) for name, total in sums.items()}
-    step, is_imported = max(each.step for each in checkpoints), any(each.is_imported for each in checkpoints)
-    write_checkpoint(
-        output,
-        spec,
-        first.lexicon,
-        Snapshot(step, means, is_imported=is_imported, pretrained=first.pretrained),
+        if not (shares and _share_tokenizers(first, other)):
+            require_one_lexicon([first, other])
+    spec = ModelSpec.read(Config(first.model_options | (_NO_LORA if merges else {})))
+    shares = [share / sum(shares) for share in shares] or [1 / len(paths)] * len(paths)
+    means = dict(_merged_weights(first) if merges else first.tensors("model."))
+    dtypes = {name: dtype if dtype and own.is_floating_point() else own.dtype for name, own in means.items()}
+    so_far = shares[0]
+    for other, share in zip(checkpoints[1:], shares[1:], strict=True):
+        _require_same_shape(spec, first, other)
+        weights, rows = _merged_weights(other), RowMap(other.lexicon, first.lexicon)
+        if different := weights.keys() ^ means.keys():
+            raise UserError(f"{first.path} and {other.path} differ at {min(different)}.")
+        so_far += share
+        for name, mean in means.items():
+            weight = rows.applied(name, weights[name]).to(torch.float32, copy=True)
+            if side := side_of(name):  # a token that only the first has keeps its row
+                weight[rows.added(side)] = mean[rows.added(side)].float()
+            means[name] = mean.float().lerp(weight, share / so_far)
+    snapshot = Snapshot(
+        max(each.step for each in checkpoints),
+        {name: mean.to(dtypes[name]) for name, mean in means.items()},
+        is_imported=any(each.is_imported for each in checkpoints),
+        pretrained=first.pretrained,
     )
+    write_checkpoint(output, spec, first.lexicon, snapshot)
+
+
+def _share_tokenizers(tuned: Checkpoint, base: Checkpoint) -> bool:
+    """Whether a token means the same to both. Fine-tuning may have added tokens, a prefix and languages."""
+    if tuned.pretrained or base.pretrained:
+        return tuned.pretrained.get("config") == base.pretrained.get("config")
+    ours, theirs = (
+        [side.tokenizer.splitters for side in own.lexicon.sides.values()] for own in (tuned, base)
+    )
+    return ours == theirs and tuned.lexicon.src.vocabs[1:] == base.lexicon.src.vocabs[1:]
+
+
+def _merged_weights(checkpoint: Checkpoint) -> Mapping[str, Tensor]:
+    if not checkpoint.model_options.get("lora_rank"):
+        return checkpoint.tensors("model.")
+    merge_adapters(model := checkpoint.restore_model())
+    return {name: weight.detach() for name, weight in weights_of(model).items()}
+
+
+def _require_same_shape(spec: ModelSpec, first: Checkpoint, other: Checkpoint) -> None:
+    for name, value in spec.values(fixed_only=True).items():
+        if name not in _NO_LORA and other.model_options.get(name, value) != value:
+            raise UserError(
+                f"{first.path} has {name} {value}, but {other.path} has {other.model_options[name]}."
+            )

@@ -15,11 +15,11 @@ resolve = training.resolve  # for -save_config
 
 
 def run(config: Config) -> None:
-    training.run(config, _as_a_command)
+    training.run(config, as_a_command)
 
 
 @contextmanager
-def _as_a_command(config: Config, group: ProcessGroup, is_spawned: bool) -> Iterator[None]:
+def as_a_command(config: Config, group: ProcessGroup, is_spawned: bool) -> Iterator[None]:
     """The process is ours to tune, and a spawned one starts without the log."""
     with ExitStack() as stack:
         if is_spawned:

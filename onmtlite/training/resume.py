@@ -114,6 +114,18 @@ class Resume:
                 )
             wanted[name].copy_(weight)
 
+    def added_tokens(self, lexicon: Lexicon) -> dict[str, list[str]]:
+        """Those of each side that the frozen model under a LoRA run never learnt."""
+        earlier, rows = (
+            self.checkpoint.training.get("added_tokens", {}),
+            RowMap(self.checkpoint.lexicon, lexicon),
+        )
+        return {
+            name: [token for token in earlier.get(name, ()) if token in side.vocab]
+            + side.vocab.decode(rows.added(name))
+            for name, side in lexicon.sides.items()
+        }
+
     def restore(
         self,
         state: TrainingState,
@@ -162,10 +174,10 @@ class Resume:
         remedy = f"To fine-tune, give -train_from {self.checkpoint.path} -preset finetune."
         if self.reset == "all":
             old, new = before.get("optimizer", {}).get("optim"), updater.spec.options
-            if old not in (None, new.optim) and updater.spec.is_default:
+            if updater.spec.is_default and old != new.optim:
                 logger.warning(
-                    f"-reset_optim all replaces the checkpoint's optimizer, {old}, with the default: "
-                    f"{new.optim} at rate {new.learning_rate:g}, which can ruin a trained model. {remedy}"
+                    f"-reset_optim all replaces the checkpoint's optimizer, {old or 'now unknown'}, with the "
+                    f"default: {new.optim} at rate {new.learning_rate:g}. That can ruin the model. {remedy}"
                 )
             return
         goals = ("train_steps", "train_minutes")
@@ -212,8 +224,7 @@ def find_resume(config: Config, group: ProcessGroup) -> Resume | None:
     checkpoint, reset = Checkpoint.open(path), options.reset_optim
     if own:
         return Resume(checkpoint, "keep_states" if reset == "keep_states" else "none", is_restart=True)
-    is_untuned = bool(checkpoint.pretrained) and not checkpoint.training
-    if "reset_optim" not in config.given and (is_untuned or config.given.get("preset") == "finetune"):
+    if "reset_optim" not in config.given and config.values().get("preset") == "finetune":
         reset = "all"
     if not checkpoint.training and reset != "all":
         raise UserError(f"{path} holds weights but no optimizer; add -preset finetune or -reset_optim all.")

@@ -1,14 +1,18 @@
 """Putting a training run together, in each of its processes."""
 
 import logging
+from collections.abc import Mapping
+from contextlib import nullcontext
 
 import torch
+from torch import Tensor
 
-from onmtlite.checkpoint.format import data_shape
+from onmtlite.checkpoint.format import data_shape, without_random_init
 from onmtlite.checkpoint.saver import Saver
 from onmtlite.data.lexicon import Lexicon
 from onmtlite.data.loader import BatchLoader, TrainingBatches
 from onmtlite.data.opening import OpenedData
+from onmtlite.errors import UserError
 from onmtlite.models.initialization import initialize
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.runtime.streams import Streams
@@ -26,7 +30,7 @@ from onmtlite.training.state import TrainingState
 from onmtlite.training.step import TrainStep, choose_dtype, choose_streams
 from onmtlite.training.updater import Updater
 from onmtlite.training.validation import Generate, History, ValidationSchedule, Validator
-from onmtlite.training.weights import freeze_parts, load_word_vectors
+from onmtlite.training.weights import freeze_parts, load_word_vectors, unfreeze_rows
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +39,9 @@ def run_training(
     spec: TrainingSpec, data: OpenedData, resume: Resume | None, group: ProcessGroup, generate: Generate
 ) -> None:
     model = _build_model(spec, data.lexicon, resume).to(group.device)
+    added = resume.added_tokens(data.lexicon) if resume and spec.model.options.has_adapters else {}
+    rows = unfreeze_rows(model, data.lexicon, added)
+    _log_size(model, rows)
     if spec.compiles:
         compile_parts(model)
     saver = Saver(spec.saver, spec.model, data.lexicon)
@@ -51,7 +58,9 @@ def run_training(
         step=resume.step if resume else 0,
         model=model,
         objective=objective,
-        updater=Updater(spec.updater, model, model.decoder.output_size, spec.duration.last_step, is_sharded),
+        updater=Updater(
+            spec.updater, model, model.decoder.output_size, spec.duration.last_step, is_sharded, rows
+        ),
         scaler=step.scaler,
         average=MovingAverage(spec.average, model),
         order=batches.describe(),
@@ -59,6 +68,7 @@ def run_training(
         clock=Clock(spec.duration.train_minutes),
         options=spec.lasting_options() | data.lasting,
         given=spec.given,
+        added_tokens=added,
         data_sizes={"train": len(data.train), "valid": len(data.valid or ())},
     )
     if not group.leads:
@@ -84,7 +94,8 @@ def run_training(
 
 def _build_model(spec: TrainingSpec, lexicon: Lexicon, resume: Resume | None) -> Seq2Seq:
     torch.manual_seed(spec.seed)
-    model = spec.model.build(data_shape(lexicon))
+    with without_random_init() if resume else nullcontext():
+        model = spec.model.build(data_shape(lexicon))
     if resume:
         resume.load_weights(model, lexicon)
     if spec.init:
@@ -93,8 +104,15 @@ def _build_model(spec: TrainingSpec, lexicon: Lexicon, resume: Resume | None) ->
         load_word_vectors(model, lexicon, spec.word_vectors)
     freeze_parts(model, spec.frozen)
     spec.model.warn_of_pitfalls()
-    sizes = [(weight.numel(), weight.requires_grad) for weight in model.parameters()]
-    logger.info("* number of parameters: %d", sum(size for size, _ in sizes))
-    if not all(is_trained for _, is_trained in sizes):
-        logger.info("* of which are trained: %d", sum(size for size, is_trained in sizes if is_trained))
     return model
+
+
+def _log_size(model: Seq2Seq, rows: Mapping[str, Tensor]) -> None:
+    weights = dict(model.named_parameters())
+    total = sum(weight.numel() for weight in weights.values())
+    trained = sum(own[rows.get(name, ...)].numel() for name, own in weights.items() if own.requires_grad)
+    logger.info("* number of parameters: %d", total)
+    if not trained:
+        raise UserError("Every weight is frozen, so there is nothing to train.")
+    if trained < total:
+        logger.info("* of which are trained: %d", trained)

@@ -32,6 +32,7 @@ class TrainingState:
     options: Header  # those that a resumed run takes over
     given: Header  # what the user asked for, in this run and those that it goes on from
     data_sizes: dict[str, int]  # pairs
+    added_tokens: dict[str, list[str]]  # of each side, if only their rows of the embeddings are trained
     pretrained: Header = field(default_factory=dict)  # the hub model that the run started from
     longest_source: int = 0
     awaits_validation: bool = False  # one is due after this step, and has not run yet
@@ -65,6 +66,7 @@ class TrainingState:
             "seconds": self.clock.seconds,
             "order": self.order,
             "data_sizes": self.data_sizes,
+            "added_tokens": self.added_tokens,
             "longest_source": self.longest_source,
             "scores": dict(scores or {}),
             "awaits_validation": self.awaits_validation,

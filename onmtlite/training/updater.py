@@ -76,9 +76,16 @@ class Updater:
         width: int,
         last_step: int,
         is_sharded: bool = False,
+        rows: Mapping[str, Tensor] | None = None,
     ) -> None:
+        """Of a weight that is named in `rows`, only those rows are trained, and have optimizer state."""
         self.spec, self.is_sharded = spec, is_sharded
         self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+        self._rows = []
+        for name, numbers in (rows or {}).items():
+            whole = self._weights.pop(name)
+            part = self._weights[f"{name}[{len(numbers)}]"] = nn.Parameter(whole.detach()[numbers])
+            self._rows.append((whole, numbers, part))
         self._schedule = spec.schedule.build(width, last_step)
         device = next(model.parameters()).device
         self.skips = torch.zeros(2, dtype=torch.int64, device=device)  # in all, and in a row
@@ -108,6 +115,7 @@ class Updater:
             f"step {step} a rate of {self.learning_rate(step, spent):.3g}"
         )
 
+    @torch.no_grad()
     def update(
         self,
         step: int,
@@ -116,6 +124,9 @@ class Updater:
         spent: float = 0.0,
     ) -> None:
         """Apply and clear the gradients, unless they are not finite or, with `needs_gradient`, all zero."""
+        for whole, numbers, part in self._rows:
+            part.copy_(whole[numbers])
+            part.grad, whole.grad = None if whole.grad is None else whole.grad[numbers], None
         weights = [weight for weight in self._weights.values() if weight.grad is not None]
         if scaler:
             scaler.unscale_(self._optimizer)
@@ -132,6 +143,8 @@ class Updater:
         elif not skip:
             self._optimizer.step()
         self._optimizer.zero_grad()
+        for whole, numbers, part in self._rows:
+            whole[numbers] = part
         self.skips += skip
         self.skips[1] *= skip
 

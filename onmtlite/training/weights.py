@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Self
 
@@ -9,6 +10,7 @@ import torch
 from pydantic import Field, field_validator, model_validator
 from torch import Tensor, nn
 
+from onmtlite.checkpoint.rows import side_of
 from onmtlite.data.aligned import check_encoding
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.word_vectors import read_word_vectors
@@ -31,10 +33,10 @@ class WordVectorOptions(Options):
     tgt_embeddings: str | None = Field(None, description="Such a file for the target.")
     embeddings_encoding: str = Field("utf-8", description="The -encoding of those files.")
     pre_word_vecs_enc: str | None = Field(
-        None, description="A source table from tools/embeddings_to_torch.py."
+        None, description="A source embedding from tools/embeddings_to_torch.py."
     )
     pre_word_vecs_dec: str | None = Field(
-        None, description="A target table from tools/embeddings_to_torch.py."
+        None, description="A target embedding from tools/embeddings_to_torch.py."
     )
 
     _known_encoding = field_validator("embeddings_encoding")(check_encoding)
@@ -99,6 +101,16 @@ def freeze_parts(model: Seq2Seq, options: FreezeOptions) -> None:
     ):
         if is_frozen:
             part.requires_grad_(False)
+
+
+def unfreeze_rows(model: Seq2Seq, lexicon: Lexicon, tokens: Mapping[str, Sequence[str]]) -> dict[str, Tensor]:
+    """For each frozen weight that has rows for these tokens of each side: the rows that are to be trained."""
+    rows = {}
+    for name, weight in model.named_parameters():
+        if (own := tokens.get(side := side_of(name))) and not weight.requires_grad:
+            rows[name] = torch.tensor(lexicon.sides[side].vocab.encode(own), device=weight.device)
+            weight.requires_grad_()
+    return rows
 
 
 def _read_table(path: str) -> Tensor:

@@ -71,6 +71,7 @@ def test_the_onmtlite_command_lists_its_commands():
         "preprocess",
         "build_vocab",
         "train",
+        "distill",
         "translate",
         "serve",
         "score",

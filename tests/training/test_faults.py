@@ -9,10 +9,15 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from onmtlite.api.calls import config_of
 from onmtlite.checkpoint import format as checkpoint_format
 from onmtlite.checkpoint.format import Checkpoint
+from onmtlite.data.lexicon import Lexicon
 from onmtlite.models.seq2seq import Seq2Seq
+from onmtlite.training.parallel.process_group import ProcessGroup
+from onmtlite.training.spec import TrainingSpec
 from onmtlite.training.updater import Updater
+from onmtlite.training.validation import Validator
 from tests.helpers import QUICK_LEARNING, SMALL_TRANSFORMER, call, read_lines, refused, run, write_lines
 
 TINY = "-seed 1 -layers 1 -rnn_size 8 -word_vec_size 8"
@@ -195,3 +200,65 @@ def test_mixed_precision_learns_as_fp32_does(toy, dtype):
     full, mixed = perplexity(""), perplexity(f"-model_dtype {dtype}")
     assert mixed != full
     assert mixed == pytest.approx(full, rel=0.2)
+
+
+def test_a_second_run_on_one_prefix_is_refused_and_the_first_goes_on(train, monkeypatch):
+    refusals = []
+    with monkeypatch.context() as patch:
+        at_step(patch, 1, lambda: refusals.append(refused(f"{train} -train_steps 3 -rnn_size 4")))
+        run(f"{train} -train_steps 2")
+    assert "Another run is writing to -save_model model" in refusals[0]
+    assert checkpoints() == ["model_step_2.pt"]
+    run(f"{train} -train_steps 3 -train_from auto")
+
+
+def test_a_validation_that_may_stall_comes_after_the_save_and_a_restart_makes_it_up(train, monkeypatch):
+    class Killed(BaseException):
+        pass
+
+    def kill(*_):
+        raise Killed
+
+    train += " -train_steps 2 -valid_steps 2 -train_from auto"
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(Validator, "scores", kill)
+        run(train)
+    assert checkpoints() == ["model_step_2.pt"]
+    log = run(train)
+    assert "Best saved checkpoint: model_step_2.pt" in log
+    assert "] Step " not in log
+    assert "already finished" in run(train)
+
+
+def test_once_validation_is_known_to_be_quick_a_step_is_saved_once(train):
+    log = run(f"{train} -train_steps 3 -valid_steps 1 -save_checkpoint_steps 1")
+    assert [log.count(f"Saving checkpoint model_step_{step}.pt") for step in (1, 2, 3)] == [2, 1, 1]
+
+
+def test_the_stored_options_lose_the_secret_of_a_signed_url_in_a_data_block():
+    corpus = {"path_src": "https://store.invalid/a.src?sig=hush", "path_tgt": "https://store.invalid/a.tgt"}
+    spec = TrainingSpec.read(
+        config_of("train", {"data": {"one": corpus}}), False, ProcessGroup(torch.device("cpu"))
+    )
+    assert "a.src" in spec.given["data"]
+    assert "hush" not in spec.given["data"]
+
+
+def test_a_prefix_serves_as_train_from_and_as_a_vocabulary_and_the_log_names_a_better_one(
+    toy, train, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(Validator, "scores", lambda *_, ppls=iter([4, 9]): {"ppl": next(ppls)})  # noqa: B008
+        run(f"{train} -train_steps 2 -valid_steps 1 -save_checkpoint_steps 1 -early_stopping_criteria ppl")
+    log = run(f"{train} -train_from model -train_steps 3 -save_model newest")
+    assert "Loading checkpoint from model_step_2.pt" in log
+    assert "to use it, give model:best" in log
+    assert "from model_step_1.pt" in run(f"{train} -train_from model:best -train_steps 2 -save_model best")
+    run(f"preprocess -train_src {toy}/test.src -train_tgt {toy}/test.tgt -src_vocab model -save_data d")
+    assert Lexicon.load("d.vocab.pt") == Checkpoint.open("model_step_2.pt").lexicon
+
+
+def test_a_model_worse_than_guessing_is_not_called_the_best(train):
+    log = run(f"{train} -train_steps 3 -learning_rate 10")
+    assert "worse than guessing" in log
+    assert "Best saved" not in log

@@ -1,4 +1,6 @@
 import re
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +14,7 @@ from onmtlite.training.objectives.auxiliary import alignment_loss
 from tests.helpers import (
     DECODERS,
     QUICK_LEARNING,
+    ROOT,
     SMALL_TRANSFORMER,
     batch_of,
     describe,
@@ -21,6 +24,7 @@ from tests.helpers import (
     run,
     tiny_model,
     write_lines,
+    write_reversal,
 )
 
 SMALL = {"rnn": "-layers 1 -hidden_size 16 -word_vec_size 16", "transformer": SMALL_TRANSFORMER}
@@ -173,3 +177,30 @@ def test_bad_alignments_are_named(line, message):
 )
 def test_combinations_that_cannot_work_are_refused(toy, flags, message):
     assert message in refused(f"train -data {toy}/data -rnn_size 4 {flags}")
+
+
+@pytest.mark.parametrize("name", ["teacher_forcing", "professor_forcing"])
+def test_what_a_generator_logs_is_kept(name, monkeypatch):
+    model, own = tiny_model(), {"own": (torch.ones(()), 1)}
+    loss = model.generator.loss
+    monkeypatch.setattr(model.generator, "loss", lambda *arguments: replace(loss(*arguments), extras=own))
+    extras = objective(name, model, lambda_coverage=1).loss(batch_of(random_pairs()), 1).extras
+    assert {"own", "coverage"} <= extras.keys()
+
+
+def test_the_documented_plug_in_command_learns(monkeypatch):
+    page = (ROOT / "docs/extending.md").read_text()
+    for kind in (registry.encoders, registry.decoders, registry.generators):
+        kind.names()  # loads the built-in ones
+        monkeypatch.setattr(kind, "_classes", dict(kind._classes))
+    for name, block in zip(
+        ["summary", "recap", "sharp"], re.findall(r"```python\n(.*?)```", page, re.DOTALL), strict=False
+    ):
+        Path(f"{name}.py").write_text(block)
+    flags = re.search(r"python train.py -data data/mine (-plugins.*?)\n```", page, re.DOTALL)[1].replace(
+        "\\\n", ""
+    )
+    write_reversal("a", 300)
+    files = "-train_src a.src -train_tgt a.tgt -valid_src a.src -valid_tgt a.tgt"
+    run(f"train {files} {flags} -train_steps 100 -seed 1")
+    assert Checkpoint.open("model_step_100.pt").training["scores"]["ppl"] < 7  # guessing a letter gives 9

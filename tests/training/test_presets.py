@@ -1,9 +1,12 @@
+import math
+
 import pytest
 
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.cli.command import Command
 from onmtlite.data.lexicon import Lexicon
 from onmtlite.models.builder import ModelSpec
+from onmtlite.options.presets import auto
 from onmtlite.training.duration import DurationOptions
 from onmtlite.training.updater import UpdaterSpec
 from tests.helpers import run
@@ -55,3 +58,33 @@ def test_it_never_changes_a_trained_model(toy, half_trained):
     assert (
         Checkpoint.open("model_step_1.pt").model_options == Checkpoint.open(str(half_trained)).model_options
     )
+
+
+@pytest.mark.parametrize(
+    ("tokens", "flops", "preset"),
+    [
+        (6e4, 3e13, "tiny"),
+        (6e4, math.inf, "tiny"),
+        (5e7, 3e13, "tiny"),
+        (5e6, 3e16, "small"),
+        (5e7, math.inf, "base"),
+    ],
+)
+def test_auto_takes_a_larger_model_only_if_both_data_and_compute_suffice(tokens, flops, preset):
+    assert auto.choose_size(tokens, flops).preset == preset
+
+
+def test_auto_drops_out_more_when_the_data_is_read_often():
+    recipe = {"batch_size": 2048}
+    little, much = (auto.fitted_values(auto.SIZES[0], recipe, tokens, 3e13) for tokens in (6e4, 4e5))
+    assert little["dropout"] > much["dropout"]
+
+
+def test_auto_trains_from_raw_files_says_what_it_chose_and_restarts(toy):
+    train = f"train -preset auto -train_src {toy}/test.src -train_tgt {toy}/test.tgt {QUICK}"
+    train += " -hidden_size 16 -resume"
+    log = run(train)
+    assert "-preset auto chooses -preset tiny -batch_size 50 -dropout 0.1" in log
+    assert "no effect" not in log
+    assert Checkpoint.open("model_step_2.pt").training["optimizer"]["optim"] == "muon"
+    assert "already finished" in run(train)

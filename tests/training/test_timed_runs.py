@@ -10,6 +10,7 @@ import regex
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.training import duration
 from onmtlite.training.schedules import WarmupStableDecay
+from onmtlite.training.validation import ValidationOptions, ValidationSchedule
 from tests.helpers import SMALL_TRANSFORMER, refused, run
 
 
@@ -59,3 +60,17 @@ def test_a_schedule_that_ends_with_the_run_must_know_when(train):
 def test_wsd_over_steps():
     schedule = WarmupStableDecay(WarmupStableDecay.Options(warmup_steps=2, decay_share=0.4), 1, 10)
     assert [schedule(step) for step in range(1, 11)] == pytest.approx([0.5, *[1] * 6, 0.75, 0.5, 0.25])
+
+
+def test_validations_are_spread_over_the_time_and_put_off_if_they_cost_too_much():
+    def due(cost):
+        clock, found = duration.Clock(1), []
+        schedule = ValidationSchedule(ValidationOptions(valid_count=6, valid_time_share=0.1), 0, 0, clock)
+        for clock.seconds in range(1, 61):
+            if schedule.is_due(clock.seconds, clock):
+                found.append(clock.seconds)
+                schedule.note_cost(cost, clock)
+        return found
+
+    assert due(cost=0.5) == [10, 20, 30, 40, 50, 60]
+    assert due(cost=3) == [10, 40, 60]

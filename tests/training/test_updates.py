@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from onmtlite import registry
 from onmtlite.options import Config
@@ -113,3 +114,21 @@ def test_a_validation_is_better_only_if_every_criterion_improves():
         patience.append(history.patience)
     assert patience == [2, 1, 2, 1, 0]
     assert history.best["step"] == 2
+
+
+def test_muon_skips_an_update_that_is_not_finite_without_reading_the_device():
+    class NoReading(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            assert operator is not torch.ops.aten._local_scalar_dense.default
+            return operator(*args, **(kwargs or {}))
+
+    model = nn.Linear(4, 3)
+    muon = updater(model, optim="muon", learning_rate=0.1, weight_decay=0.1, max_grad_norm=0)
+    states = []
+    for step, value in enumerate([1, torch.nan, 2], 1):
+        model(torch.full((4,), float(value))).sum().backward()
+        with NoReading():
+            muon.update(step)
+        states.append({name: x.clone() for name, x in (model.state_dict() | muon.optimizer_state()).items()})
+    assert_close(states[1], states[0], rtol=0, atol=0)
+    assert not torch.equal(states[2]["weight"], states[1]["weight"])

@@ -32,11 +32,10 @@ class Muon(Adam):
 
     def __init__(self, options: Options, model: nn.Module, groups: Groups) -> None:
         super().__init__(options, model, groups)
-        self._step_supports_amp_scaling = False  # its own part of a step cannot skip itself
         own = {weight for group in self.param_groups for weight in group["params"]}
         self._momentum = options.muon_momentum
-        tables = [module for module in model.modules() if isinstance(module, nn.Embedding | Generator)]
-        for_adam = {weight for table in tables for weight in table.parameters()}
+        embeddings = [module for module in model.modules() if isinstance(module, nn.Embedding | Generator)]
+        for_adam = {weight for module in embeddings for weight in module.parameters()}
         self._parts: dict[Tensor, int] = {
             weight: getattr(module, "parts", 1)
             for module in model.modules()
@@ -47,14 +46,24 @@ class Muon(Adam):
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         rate, decay = self.param_groups[0]["lr"], self.param_groups[0]["weight_decay"]
+        # As in a fused step, `found_inf` skips the update by arithmetic, so that a GPU is not waited for.
+        found_inf = getattr(self, "found_inf", None)
+        skips = self.param_groups[0]["params"][0].new_zeros(()) if found_inf is None else found_inf
         by_shape: dict[tuple[int, int], list[Tensor]] = defaultdict(list)
         for weight, parts in self._parts.items():
             if weight.grad is not None:
                 by_shape[len(weight) // parts, weight[0].numel()].append(weight)
         for shape, weights in by_shape.items():
-            directions = torch.cat([grad.reshape(-1, *shape) for grad in self._look_ahead(weights)])
-            updates = orthogonalize(directions).contiguous().split([self._parts[w] for w in weights])
-            torch._foreach_mul_(weights, 1 - rate * decay)
+            directions = torch.cat(
+                [grad.reshape(-1, *shape) for grad in self._look_ahead(weights, skips > 0)]
+            )
+            updates = (
+                orthogonalize(directions)
+                .contiguous()
+                .mul_(1 - skips)
+                .split([self._parts[w] for w in weights])
+            )
+            torch._foreach_mul_(weights, torch.where(skips > 0, 1.0, 1 - rate * decay))
             torch._foreach_sub_(
                 weights,
                 [update.view(weight.shape) for update, weight in zip(updates, weights, strict=True)],
@@ -62,7 +71,7 @@ class Muon(Adam):
             )
         super().step()
 
-    def _look_ahead(self, weights: list[Tensor]) -> list[Tensor]:
+    def _look_ahead(self, weights: list[Tensor], skips: Tensor) -> list[Tensor]:
         """Nesterov's momentum. It takes the gradients away, so that Adam passes these weights over."""
         grads: list[Any] = [weight.grad for weight in weights]
         for weight in weights:
@@ -70,6 +79,8 @@ class Muon(Adam):
             if not self.state[weight]:  # Adam's loader wants a step
                 self.state[weight].update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
         momenta = [self.state[weight]["momentum"] for weight in weights]
+        for grad, momentum in zip(grads, momenta, strict=True):
+            torch.where(skips, momentum, grad, out=grad)
         torch._foreach_lerp_(momenta, grads, 1 - self._momentum)
         torch._foreach_lerp_(grads, momenta, self._momentum)
         return grads

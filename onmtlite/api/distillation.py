@@ -1,0 +1,149 @@
+"""Sequence-level distillation (Kim and Rush 2016): a student learns from a teacher's outputs."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+import torch
+from pydantic import Field
+
+from onmtlite.api import training
+from onmtlite.api.arguments import catalogued_schema
+from onmtlite.api.translation import Translator
+from onmtlite.checkpoint.saver import SaverOptions
+from onmtlite.data.corpora.sources import RawFileOptions
+from onmtlite.errors import UserError
+from onmtlite.io.checkpoint_names import find_checkpoint
+from onmtlite.io.files import atomic_path, is_stream, read_lines
+from onmtlite.io.hub import is_pretrained
+from onmtlite.io.locks import locked
+from onmtlite.io.storage import local_only, version_of
+from onmtlite.options import Config, Options, Origin
+from onmtlite.options.config_file import read_mapping
+from onmtlite.options.presets import preset_values
+from onmtlite.runtime.devices import return_memory
+from onmtlite.training.parallel.process_group import ProcessGroup
+from onmtlite.training.spec import TrainingSpec
+
+logger = logging.getLogger(__name__)
+
+PART_LINES = 2000  # that an interruption may cost
+
+
+class DistillOptions(Options):
+    """Distillation. All other options are train's, and describe the student."""
+
+    teacher: str = Field(min_length=1, description="A checkpoint, a -save_model prefix or hf://ORG/NAME.")
+    src: list[str] = Field(min_length=1, description="Files of source text for the teacher to translate.")
+    teacher_options: str = Field(
+        "{}",
+        description="translate's options for the teacher, such as '{beam_size: 2, engine: ctranslate2}'.",
+    )
+
+
+OPTIONS = (DistillOptions, *training.OPTIONS)
+
+
+def run(config: Config, set_up: training.SetUp | None = None) -> None:
+    options, pairs = config.read(DistillOptions), config.read(RawFileOptions)
+    prefix = config.read(SaverOptions).save_model
+    folder = local_only(prefix, "-save_model").with_name(f"{Path(prefix).name}.distill")
+    _check_before_translating(config, options, pairs)
+    with locked(str(folder), "-save_model"):
+        teacher = Teacher(options, folder, uses_gpu=bool(config.given.get("gpu_ranks")))
+        sources, outputs = teacher.corpus()
+        del teacher
+        return_memory()
+        files = {"train_src": [*pairs.train_src, sources], "train_tgt": [*pairs.train_tgt, outputs]}
+        if pairs.train_ids:
+            files["train_ids"] = [*pairs.train_ids, "teacher"]
+        training.run(_student_config(config.with_values(Origin.FLAG, files)), set_up)
+
+
+class Teacher:
+    """Each part of its output is a file named after all that decides it, so a restart repeats no work."""
+
+    def __init__(self, options: DistillOptions, folder: Path, uses_gpu: bool) -> None:
+        self._files, self._folder = options.src, folder
+        self._model = find_checkpoint(options.teacher)
+        self._options = read_mapping("teacher_options", options.teacher_options)
+        self._device = {"gpu": 0} if uses_gpu else {}
+        version = None if is_pretrained(self._model) else version_of(self._model)
+        self._identity = [self._model, version, self._options]
+
+    def corpus(self) -> tuple[str, str]:
+        """The paths of all sources, and of their translations."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        parts = [part for path in self._files for part in self._translated_parts(path)]
+        name = _digest([part.name for part in parts])
+        sources, outputs = (self._folder / f"corpus-{name}.{side}" for side in ("src", "tgt"))
+        if not outputs.exists():
+            _write(sources, (line for path in self._files for line in read_lines(path)))
+            _write(outputs, (line for part in parts for line in read_lines(str(part))))
+        logger.info("The teacher's corpus is %s and %s.", sources, outputs)
+        return str(sources), str(outputs)
+
+    @cached_property
+    def _translator(self) -> Translator:
+        return Translator.load(self._model, **(self._device | self._options))
+
+    def _translated_parts(self, path: str) -> Iterator[Path]:
+        total, done, lines = sum(1 for _ in read_lines(path)), 0, read_lines(path)
+        while sources := list(islice(lines, PART_LINES)):
+            part = self._folder / f"part-{_digest([self._identity, sources])}.tgt"
+            if not part.exists():
+                _write(part, self._translate(sources, f"{path}, from line {done + 1} on"))
+                logger.info(
+                    "The teacher has translated %d of the %d lines of %s.", done + len(sources), total, path
+                )
+            done += len(sources)
+            yield part
+
+    def _translate(self, sources: list[str], place: str) -> list[str]:
+        """An output that was cut short is mostly a loop. It is left empty, so training skips the pair."""
+        translator = self._translator
+        try:
+            bests = [own.hypotheses[0] for own in translator.translate(sources)]
+        except UserError as error:
+            raise UserError(f"{place}: {error}") from None
+        return ["" if best.was_cut else " ".join(best.text.splitlines()) for best in bests]
+
+
+def _student_config(config: Config) -> Config:
+    given = config.given
+    preset = given.get("preset") or ("finetune" if given.get("train_from") else "auto")
+    config = config.with_values(Origin.FLAG, {"preset": preset, "resume": True})
+    return config.with_values(
+        Origin.PRESET, preset_values(config.given, "train", catalogued_schema("train")), preset
+    )
+
+
+def _check_before_translating(config: Config, options: DistillOptions, pairs: RawFileOptions) -> None:
+    """The teacher may take hours, after which a mistake in the student's options would be a bad surprise."""
+    for name in ("data", "encoding", "train_align"):
+        if name in config.given:
+            raise UserError(
+                f"distill takes no -{name}: it reads UTF-8 text from -src, -train_src and -train_tgt."
+            )
+    if pairs.train_src and not pairs.train_tgt:
+        raise UserError("distill needs -train_tgt with -train_src. Text without translations goes in -src.")
+    paths = [*options.src, *pairs.train_src, *pairs.train_tgt, pairs.valid_src, pairs.valid_tgt]
+    for path in filter(None, paths):
+        if is_stream(path):
+            raise UserError(f"{path} is a pipe, but distill reads its files again when it resumes.")
+        if next(read_lines(path), None) is None:
+            raise UserError(f"{path} is empty.")
+    TrainingSpec.read(_student_config(config), False, ProcessGroup(torch.device("cpu")))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _write(path: Path, lines: Iterable[str]) -> None:
+    with atomic_path(path) as temporary, temporary.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(f"{line}\n" for line in lines)

@@ -1,0 +1,13 @@
+# The model and its optimizer come from the preset that `auto.py` chooses. These values go on top.
+preprocess:
+  subword: bpe
+  subword_vocab_size: 4000
+  share_vocab: true
+  src_seq_length: 200
+  tgt_seq_length: 200
+
+train:
+  valid_count: 10
+  valid_time_share: 0.05
+  early_stopping_criteria: [ppl]
+  end_on_best: true

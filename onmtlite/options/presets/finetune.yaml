@@ -1,0 +1,48 @@
+# For adapting the model of -train_from. The sections after `train` apply, in order, where their name fits.
+preprocess:
+  src_seq_length: 512
+  tgt_seq_length: 511
+  src_seq_length_trunc: 512
+
+train:
+  model_dtype: auto
+  batch_type: tokens
+  batch_size: 512
+  accum_count: 1
+  normalization: tokens
+  optim: adam
+  adam_beta2: 0.98
+  adam_eps: 1e-8
+  learning_rate: 0.0001
+  max_grad_norm: 1
+  decay_method: wsd
+  warmup_steps: 10
+  decay_share: 0.7
+  train_steps: 1000
+  report_every: 10
+  valid_count: 5
+  valid_time_share: 0.05
+  valid_batch_type: tokens
+  valid_batch_size: 2048
+  early_stopping: 0
+  early_stopping_criteria: [ppl]
+  end_on_best: true
+  save_checkpoint_steps: 1000
+  keep_checkpoint: 1
+
+gpu:
+  batch_size: 4096
+  valid_batch_size: 8192
+
+# T5's weights are far larger than those of the other families.
+t5:
+  learning_rate: 0.001
+mt5:
+  learning_rate: 0.001
+
+# A model that onmtlite or OpenNMT-py trained from scratch.
+scratch:
+  learning_rate: 0.001
+
+lora:
+  learning_rate: 0.002

@@ -1,0 +1,59 @@
+from pathlib import Path
+
+import pytest
+
+import onmtlite
+from onmtlite.api import distillation
+from onmtlite.checkpoint.format import Checkpoint
+from tests.helpers import read_lines, refused, run, write_lines
+
+
+@pytest.fixture
+def distill(toy, half_trained, monkeypatch):
+    monkeypatch.setattr(distillation, "PART_LINES", 15)
+    student = "-hidden_size 16 -enc_layers 1 -dec_layers 1 -train_steps 2 -seed 1 -save_model student"
+    teacher = f"-teacher {half_trained} -teacher_options '{{beam_size: 1, max_length: 20}}'"
+    return f"distill {teacher} -src {toy}/test.src {student}"
+
+
+def test_the_student_learns_from_the_teachers_outputs_and_the_pairs(toy, half_trained, distill):
+    pairs = (f"-{use}_{side} {toy}/valid.{side}" for use in ("train", "valid") for side in ("src", "tgt"))
+    log = run(f"{distill} {' '.join(pairs)}")
+    assert "no effect" not in log
+    run(f"translate -model {half_trained} -src {toy}/test.src -beam_size 1 -max_length 20")
+    (outputs,) = Path("student.distill").glob("corpus-*.tgt")
+    assert read_lines(outputs) == read_lines("pred.txt")
+    assert Checkpoint.open("student_step_2.pt").training["data_sizes"] == {"train": 80, "valid": 40}
+    assert len(onmtlite.Translator.load("student", max_length=3).translate(["a b"])) == 1
+
+
+def test_the_same_command_goes_on_after_an_interruption_and_repeats_no_work(distill, monkeypatch):
+    translate, parts = onmtlite.Translator.translate, []
+
+    def failing_once(self, lines):
+        parts.append(len(lines))
+        if len(parts) == 2:
+            raise onmtlite.UserError("stop")
+        return translate(self, lines)
+
+    monkeypatch.setattr(onmtlite.Translator, "translate", failing_once)
+    assert "test.src, from line 16 on: stop" in refused(distill)
+    run(distill)
+    assert "already finished" in run(distill)
+    assert parts == [15, 15, 15, 10]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("-valid_src missing -valid_tgt missing", "missing"),
+        ("-early_stopping_criteria BLEU", "needs -valid_metrics"),
+        ("-train_src text", "needs -train_tgt"),
+        ("-data text", "takes no -data"),
+        ("-teacher_options '{bean_size: 2}'", "beam_size"),
+    ],
+)
+def test_mistakes_are_found_before_the_teacher_starts(distill, flags, message):
+    write_lines("text", ["a"])
+    assert message in refused(f"{distill} {flags}")
+    assert not list(Path().rglob("part-*"))

@@ -1,0 +1,177 @@
+"""Adapting a trained or pretrained model: the preset, new tokens, LoRA, blending and restarts."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import onmtlite
+from onmtlite.checkpoint.format import Checkpoint
+from onmtlite.models.lora import merge_adapters
+from onmtlite.training.validation import Validator
+from tests.helpers import read_lines, refused, run, write_lines
+from tests.pretrained_models import ENGLISH, GERMAN, language_flags, tiny_folder
+
+WORDS = "src_embeddings.words.weight"
+NEW = "☃"
+
+
+def tuning(kind, flags="", new=NEW):
+    write_lines("en", [*ENGLISH, f"a {new}"])
+    write_lines("de", [*GERMAN, f"ein {new}"])
+    files = "-train_src en -train_tgt de -valid_src en -valid_tgt de"
+    return f"train -train_from {tiny_folder(kind)} {files} {language_flags(kind)} -seed 1 {flags}"
+
+
+def rows(checkpoint):
+    return dict(zip(checkpoint.lexicon.src.vocab.tokens, checkpoint.tensors("model.")[WORDS], strict=True))
+
+
+@pytest.mark.parametrize(("kind", "rate"), [("t5", 0.001), ("bart", 0.0001), ("nllb", 0.0001)])
+def test_a_pretrained_model_is_fine_tuned_by_default_at_its_familys_rate(kind, rate):
+    log = run(tuning(kind, "-train_steps 5 -save_model tuned"))
+    assert "no effect" not in log
+    tuned = Checkpoint.open("tuned_step_5.pt")
+    assert tuned.training["optimizer"]["learning_rate"] == rate
+    assert tuned.pretrained == Checkpoint.open(str(tiny_folder(kind))).pretrained
+    assert tuned.training["data_sizes"] == {"train": len(ENGLISH) + 1, "valid": len(ENGLISH) + 1}
+    assert tuned.training["scores"]["ppl"] < tuned.training["history"][0]["ppl"]
+
+
+def test_the_prefix_stands_for_the_best_checkpoint(monkeypatch):
+    perplexities = iter([9, 3, 5, 6, 7])
+    monkeypatch.setattr(Validator, "scores", lambda *_: {"ppl": next(perplexities)})
+    tuning("t5")
+    files = {"train_src": "en", "train_tgt": "de", "valid_src": "en", "valid_tgt": "de"}
+    assert onmtlite.train(train_from=tiny_folder("t5"), train_steps=5, **files) == "model_step_2.pt"
+    assert sorted(map(str, Path().glob("model_step*"))) == ["model_step_2.pt", "model_step_5.pt"]
+    assert "Using model_step_2.pt" in run("translate -model model -src en -max_length 2")
+
+
+@pytest.mark.parametrize(("kind", "flags"), [("t5", ""), ("marian", ""), ("nllb", "-trim_vocab")])
+def test_every_kept_token_keeps_its_row_and_new_characters_get_one(kind, flags):
+    run(tuning(kind, f"-train_steps 1 -learning_rate 1e-20 {flags}"))
+    before, after = rows(Checkpoint.open(str(tiny_folder(kind)))), rows(Checkpoint.open("model_step_1.pt"))
+    assert NEW in after.keys() - before.keys()
+    assert bool(flags) <= (len(after) < len(before))
+    for token in before.keys() & after.keys():
+        assert_close(after[token], before[token])
+
+
+def test_lora_trains_only_adapters_and_new_rows_and_keeps_state_for_nothing_else():
+    run(
+        tuning(
+            "t5", "-train_steps 3 -lora_rank 2 -weight_decay 0.1 -save_checkpoint_steps 1 -keep_checkpoint -1"
+        )
+    )
+    base, first, tuned = map(Checkpoint.open, (str(tiny_folder("t5")), "model_step_1.pt", "model_step_3.pt"))
+    moved = {
+        name
+        for name, weight in tuned.tensors("model.").items()
+        if not torch.equal(weight, first.tensors("model.")[name])
+    }
+    assert {name for name in moved if ".adapters." not in name} == {WORDS}
+    assert any(".adapters." in name for name in moved)
+    added = tuned.training["added_tokens"]["src"]
+    assert not torch.equal(rows(tuned)[NEW], rows(first)[NEW])
+    before = rows(base)
+    assert all(torch.equal(row, before[token]) for token, row in rows(tuned).items() if token not in added)
+    state = {
+        name: own for name, own in tuned.tensors("training.moments.").items() if ".adapters." not in name
+    }
+    assert {len(own) for own in state.values() if own.dim()} == {len(added)}
+
+
+def test_frozen_weights_have_no_optimizer_state_average_or_second_copy(toy, half_trained):
+    frozen = "-freeze_encoder -average_decay 0.1 -train_steps 2"
+    run(f"train -data {toy}/data -train_from {half_trained} -preset finetune {frozen}")
+    stored = Checkpoint.open("model_step_2.pt").tensors("training.")
+    assert any(name.startswith("unaveraged.decoder.") for name in stored)
+    assert not [name for name in stored if ".encoder." in name]
+
+
+@pytest.mark.parametrize("flags", ["", "-lora_rank 2 -lora_dropout 0.1 -average_decay 0.1", "-trim_vocab"])
+def test_the_same_command_finishes_an_interrupted_run_exactly(flags):
+    train = tuning("t5", f"-train_steps 5 -batch_size 100 -keep_checkpoint -1 -resume {flags}")
+    run(train)
+    whole = {name: own.clone() for name, own in Checkpoint.open("model_step_5.pt").tensors("").items()}
+    for step in (3, 4, 5):
+        Path(f"model_step_{step}.pt").unlink()
+    log = run(train)
+    assert "Loading checkpoint from model_step_2.pt" in log
+    assert not re.search("no effect|override -preset|run down|afresh", log)
+    assert_close(Checkpoint.open("model_step_5.pt").tensors(""), whole, rtol=0, atol=0)
+
+
+def test_two_processes_fine_tune_as_one_does():
+    train = tuning(
+        "t5", "-train_steps 2 -batch_size 100 -lora_rank 2 -dropout 0 -attention_dropout 0 -optim sgd"
+    )
+    run(f"{train} -accum_count 2 -save_model one")
+    run(f"{train} -world_size 2 -save_model two")
+    assert_close(*(Checkpoint.open(f"{name}_step_2.pt").tensors("model.") for name in ("one", "two")))
+
+
+@pytest.mark.parametrize(("kind", "flags"), [("marian", ""), ("t5", "-lora_rank 2")])
+def test_blending_with_the_base_mixes_each_tokens_own_rows(kind, flags):
+    run(tuning(kind, f"-train_steps 2 -learning_rate 0.1 -valid_count 1 -save_model tuned {flags}"))
+    run(f"average_models -models tuned {tiny_folder(kind)} -weights 3 1 -output blend.pt")
+    base, tuned, blend = map(Checkpoint.open, (str(tiny_folder(kind)), "tuned_step_2.pt", "blend.pt"))
+    before, after = rows(base), rows(tuned)
+    for token, row in rows(blend).items():
+        assert_close(row, 0.75 * after[token] + 0.25 * before.get(token, after[token]))
+    models = [own.restore_model() for own in (base, tuned, blend)]
+    merge_adapters(models[1])
+    old, new, mixed = (model.decoder.state_dict() for model in models)
+    assert_close(mixed, {name: 0.75 * new[name] + 0.25 * old[name] for name in old})
+
+
+def test_unrelated_models_are_not_blended(half_trained):
+    assert "differ" in refused(
+        f"average_models -models {half_trained} {tiny_folder('t5')} -weights 1 1 -output x.pt"
+    )
+
+
+def test_a_bf16_checkpoint_is_half_the_size_and_translates_and_trains(toy, half_trained):
+    run(f"release_model -model {half_trained} -save_dtype bf16 -output half.pt")
+    assert {own.dtype for own in Checkpoint.open("half.pt").tensors("model.").values()} == {torch.bfloat16}
+    for model in ("half.pt", half_trained):
+        run(f"translate -model {model} -src {toy}/test.src -output {Path(model).stem}.txt")
+    pairs = zip(read_lines("half.txt"), read_lines(f"{half_trained.stem}.txt"), strict=True)
+    assert sum(ours == theirs for ours, theirs in pairs) >= 36
+    run(f"train -data {toy}/data -train_from half.pt -preset finetune -train_steps 1")
+    assert {own.dtype for own in Checkpoint.open("model_step_1.pt").tensors("model.").values()} == {
+        torch.float32
+    }
+
+
+@pytest.mark.parametrize("flags", ["-preset finetune", "-preset finetune -train_from auto", "-lora_rank 2"])
+def test_fine_tuning_needs_a_model(toy, flags):
+    assert "-train_from" in refused(f"train -data {toy}/data {flags}")
+
+
+def test_a_finished_schedule_or_a_lost_optimizer_is_warned_of_with_the_command_that_fine_tunes(
+    toy, half_trained
+):
+    train, remedy = (
+        f"train -data {toy}/data -train_from {half_trained}",
+        f"-train_from {half_trained} -preset finetune",
+    )
+    stretched = run(f"{train} -train_steps 61 -save_model more")
+    assert "Optimizer: muon with -learning_rate 0.02 and the linear schedule" in stretched
+    assert "the rate is 2% of its peak" in stretched
+    reset = run(f"{train} -reset_optim all -train_steps 1 -save_model reset")
+    assert "optimizer, muon, with the default: sgd at rate 1" in reset
+    assert remedy in stretched and remedy in reset
+    tuned = run(f"{train} -preset finetune -train_steps 1")
+    assert "Optimizer: adam with -learning_rate 0.001 and the wsd schedule" in tuned
+    assert "WARNING" not in tuned
+
+
+def test_save_config_shows_what_the_checkpoint_and_the_preset_set(toy, half_trained):
+    run(f"train -data {toy}/data -train_from {half_trained} -preset finetune -save_config c.yaml")
+    from_preset, from_checkpoint = reversed(Path("c.yaml").read_text().split("From -preset finetune"))
+    assert "learning_rate: 0.001" in from_preset
+    assert "enc_hid_size: 32" in from_checkpoint.partition("From the checkpoint")[2]
