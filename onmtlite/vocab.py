@@ -10,7 +10,6 @@ from onmtlite.io.container import Header
 
 SPECIALS = ("<unk>", "<blank>", "<s>", "</s>")  # as vocabularies that are built here spell them
 UNKNOWN_TOKEN, _, START_TOKEN, _ = SPECIALS
-UNK, PAD, BOS, EOS = range(len(SPECIALS))
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from onmtlite.batch import Batch, Images, Layout, Source, Text
+from onmtlite.batch import Batch, Layout, Text
 from onmtlite.data.lexicon import Example, Lexicon
 from onmtlite.data.prepared import Dataset
-
-
-def collate_sources(examples: Sequence[Example], device: torch.device) -> Source:
-    sources = [example.src for example in examples]
-    if not examples[0].words:
-        return Images.of(sources, device)
-    return Text.of(sources, [example.copy_ids for example in examples], device)
 
 
 def collate(examples: Sequence[Example], lexicon: Lexicon, device: torch.device) -> Batch:

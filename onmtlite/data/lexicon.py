@@ -166,10 +166,6 @@ class Lexicon:
         return self.src.vocabs[:1] == (self.tgt.vocab,)
 
     @property
-    def src_tokenizer(self) -> Tokenizer:
-        return self.src.tokenizer
-
-    @property
     def is_pretrained(self) -> bool:
         return self.tgt.tokenizer.is_pretrained
 
@@ -196,9 +192,6 @@ class Lexicon:
         """From the tokens of both sides."""
         array, words = self.src.read(src, content), self.src.words(src)
         return Example(array, words, self.copy_ids(words, words), self.copy_ids(tgt, words), links)
-
-    def media_example(self, name: str, content: bytes) -> Example:
-        return self.example([name], content=content)
 
     def copy_ids(self, tokens: Sequence[str], source: Sequence[str]) -> list[int]:
         """Target ids, where a source word outside the vocabulary is V + its first position in the source."""

@@ -13,7 +13,7 @@ import yaml
 
 from onmtlite.cli.command import Command, schema_of
 from onmtlite.errors import UserError
-from onmtlite.vocab import BOS
+from onmtlite.vocab import SpecialIds
 from tests.helpers import ROOT, batch_of, decode, read_lines, refused, run, tiny_model, write_lines
 
 RELEASES = json.loads((ROOT / "tests/fixtures/opennmt/flags.json").read_text("utf-8"))
@@ -90,7 +90,7 @@ def test_truncation_keeps_the_loss_and_cuts_the_gradient_between_spans(input_fee
     batch = batch_of([([4, 5, 6], [4, 5, 6, 7, 8])])
     whole, cut = (tiny_model(input_feed=input_feed, truncated_decoder=n) for n in (0, 3))
     torch.testing.assert_close(cut(batch).total, whole(batch).total)
-    for model, reached in ((whole, [BOS, 4, 5, 6, 7]), (cut, [6, 7])):
+    for model, reached in ((whole, [SpecialIds().start, 4, 5, 6, 7]), (cut, [6, 7])):
         decode(model, batch).hidden[4].sum().backward()
         assert model.tgt_embeddings.words.weight.grad.any(dim=1).nonzero().flatten().tolist() == reached
         assert all(layer.cell.weight_hh_l0.grad.any() for layer in model.decoder.layers)

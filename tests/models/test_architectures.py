@@ -11,7 +11,7 @@ from onmtlite.errors import UserError
 from onmtlite.models.builder import DataShape, ModelSpec
 from onmtlite.models.initialization import InitOptions, initialize
 from onmtlite.options import Config
-from onmtlite.vocab import BOS
+from onmtlite.vocab import SpecialIds
 from tests.helpers import TRANSFORMER, assert_same_gradients, batch_of, decode, random_pairs, tiny_model
 
 
@@ -37,7 +37,7 @@ def plain_transformer(model, src, tgt):
     memory = embed(model.src_embeddings, src)
     for layer in model.encoder.layers:
         memory = feed_forward(layer.feed_forward, attend_to_self(layer.self_attention, memory))
-    memory, x = model.encoder.norm(memory), embed(model.tgt_embeddings, [BOS, *tgt])
+    memory, x = model.encoder.norm(memory), embed(model.tgt_embeddings, [SpecialIds().start, *tgt])
     for layer in model.decoder.layers:
         x = attend_to_self(layer.self_attention, x, torch.ones(len(x), len(x), dtype=bool).triu(1))
         block = layer.source_attention
@@ -92,7 +92,7 @@ def test_rnn_decoder(kind, input_feed):
     for src, tgt in pairs:
         memory = model.encode(batch_of([(src, tgt)]).src)
         cells, output = list(zip(*memory.final, strict=True)), torch.zeros(12).double()
-        for x in embed(model.tgt_embeddings, [BOS, *tgt]):
+        for x in embed(model.tgt_embeddings, [SpecialIds().start, *tgt]):
             for number, layer in enumerate(decoder.layers):
                 weight, *others = layer.cell.parameters()
                 if input_feed and not number:

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from onmtlite.batch import Batch, Layout, Text
 from onmtlite.training.objectives.auxiliary import coverage_loss
-from onmtlite.vocab import PAD, UNK
+from onmtlite.vocab import SpecialIds
 from tests.helpers import (
     CPU,
     DECODERS,
@@ -24,6 +24,7 @@ from tests.helpers import (
     write_lines,
 )
 
+PAD, UNK = SpecialIds().pad, SpecialIds().unk
 V = len(VOCAB)
 # Known words, a repeated one, words outside the vocabulary, and a target word that is nowhere.
 COPY_IDS = [[4, V + 1, 5, V + 1, 4], [V, 6]]
