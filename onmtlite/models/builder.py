@@ -112,6 +112,9 @@ class ModelSpec:
             _tie(
                 generator.projection, tgt_embeddings.words, "-share_decoder_embeddings", "the decoder's width"
             )
+            tgt_embeddings.use_sparse_gradient()
+            if self.options.share_embeddings:
+                src_embeddings.use_sparse_gradient()
         if self.options.has_adapters:
             add_adapters(model, self.options)
         return model

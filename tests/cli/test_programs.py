@@ -87,14 +87,15 @@ def test_the_onmtlite_command_lists_its_commands():
     ]
 
 
-def test_the_documented_plug_ins_train_translate_and_are_needed_to_load(toy):
+def test_the_documented_plug_ins_learn_translate_and_are_needed_to_load(toy):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
     for name, block in zip(["summary", "recap", "sharp"], blocks[:3], strict=True):
         Path(f"{name}.py").write_text(block)
-    parts = "-encoder_type summary -summary_dropout 0.2 -decoder_type recap -generator_function sharp"
-    train = f"train.py -plugins summary.py recap.py sharp.py -data {toy}/data {parts} -train_steps 2"
-    assert "no effect" not in call(train).stderr
-    translate = f"translate.py -model model_step_2.pt -src {toy}/test.src -max_length 3"
+    flags = re.search(r"-plugins summary.*?(?=```)", (ROOT / "docs/extending.md").read_text(), re.DOTALL)[0]
+    log = call(f"train.py -data {toy}/data {flags.replace(chr(92), '')} -train_steps 100 -seed 1").stderr
+    assert "no effect" not in log
+    assert float(re.findall(r"ppl: +([^;]+);", log)[-1]) < 6  # a guess among the letters gets 9
+    translate = f"translate.py -model model_step_100.pt -src {toy}/test.src -max_length 3"
     without = subprocess.run(program(translate), env=ENVIRONMENT, capture_output=True, text=True)
     assert without.returncode == 1
     assert "-plugins" in without.stderr

@@ -36,3 +36,19 @@ def test_smoothing_changes_the_training_loss_but_not_the_reported_one():
     plain, smoothed = tiny_model()(batch), tiny_model(label_smoothing=0.3)(batch)
     assert_close(smoothed.cross_entropy, plain.total)
     assert not torch.isclose(smoothed.total, plain.total)
+
+
+def test_a_target_whose_probability_underflows_keeps_its_loss():
+    loss = fused_loss(torch.tensor([[500.0]]), torch.tensor([[1.0], [-1.0]]), None, torch.tensor([1]))
+    assert (loss.total, loss.best_log_probs) == (1000, 0)
+
+
+def test_tied_embeddings_get_the_dense_gradient_with_or_without_the_output_layer():
+    sparse, dense = (tiny_model(share_embeddings=True, share_decoder_embeddings=True) for _ in range(2))
+    dense.src_embeddings._is_sparse = dense.tgt_embeddings._is_sparse = False
+    batch = batch_of(random_pairs())
+    for loss in (lambda model: model.encode(batch.src).states.sum(), lambda model: model(batch).total):
+        for model in (sparse, dense):
+            model.zero_grad()
+            loss(model).backward()
+        assert_close(sparse.tgt_embeddings.words.weight.grad, dense.tgt_embeddings.words.weight.grad)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from onmtlite.batch import Layout
-from onmtlite.models.layers import matmul, private_ops
+from onmtlite.models.layers import matmul, norm, private_ops
 from onmtlite.models.layers.dropout import Dropout
 from onmtlite.models.layers.linear import Linear
 from onmtlite.models.layers.loop_matmul import LoopMatmul
@@ -34,6 +34,7 @@ class WithoutOperators:
 @pytest.fixture(params=["onednn", "numpy", "torch"])
 def library(request, monkeypatch):
     """As on a processor, and with a number of threads, that would choose it."""
+    monkeypatch.setattr(matmul, "_IS_INTEL", request.param == "torch")
     monkeypatch.setattr(matmul, "_HAS_AVX512", request.param == "onednn")
     monkeypatch.setattr(matmul, "numpy_has_one_thread", lambda: request.param == "numpy")
 
@@ -56,16 +57,33 @@ def test_frozen_weights_give_the_same_matmul_for_any_number_of_rows(library):
 
 
 def test_a_torch_without_the_private_operators_gives_the_same(monkeypatch):
-    probes = private_ops.has_onednn, private_ops._has_threshold_backward
-    for module, probe in zip((matmul, private_ops), probes, strict=True):
+    probes = private_ops.has_onednn, private_ops._has_threshold_backward, private_ops.has_layer_norm_gradient
+    for module, probe in zip((matmul, private_ops, norm), probes, strict=True):
         monkeypatch.setattr(module, probe.__name__, probe.__wrapped__)
     monkeypatch.setattr(matmul, "_HAS_AVX512", True)
+    monkeypatch.setattr(matmul, "_IS_INTEL", False)
     monkeypatch.setattr(private_ops, "torch", WithoutOperators())
     x, weight = inputs = leaves((130, 300), (901, 300))
     assert not matmul.has_onednn()
     assert_same_gradients(linear(x, weight), F.linear(x, weight), inputs, **LOOSE)
     assert_close(matmul.RepeatedMatmul(weight.detach())(x.detach()), F.linear(x, weight), **LOOSE)
     assert private_ops.relu_gradient(torch.tensor([2.0, 3.0]), torch.tensor([0.0, 1.0])).tolist() == [0, 3]
+    assert_same_gradients(norm.RmsNorm(300, eps=0.1)(x), F.rms_norm(x, [300], eps=0.1), [x])
+
+
+def test_a_weight_gradient_adds_to_a_total_in_place(library):
+    grad, x, total = torch.randn(130, 901), torch.randn(130, 300), torch.ones(901, 300)
+    assert matmul.weight_gradient(grad, x, total) is total
+    assert_close(total, grad.T @ x + 1, **LOOSE)
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_rms_norm(is_frozen):
+    layer, x = norm.RmsNorm(30, eps=0.01), (torch.randn(9, 30) + 2).requires_grad_()
+    layer.weight.data.normal_()
+    inputs = [x] if is_frozen else [x, layer.weight]
+    layer.requires_grad_(not is_frozen)
+    assert_same_gradients(layer(x), F.rms_norm(x, [30], layer.weight, 0.01), inputs)
 
 
 @pytest.mark.parametrize("width", [6, 600])

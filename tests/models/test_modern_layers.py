@@ -9,17 +9,18 @@ from onmtlite.models.transformer.positions import apply_rope, rope_rotations
 from tests.helpers import MODERN, TRANSFORMER, assert_same_gradients, tiny_model
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])  # one for each of its two ways
-def test_rope_rotates_queries_and_keys_and_leaves_values(dtype):
-    projected, positions = torch.randn(5, 3, 2, 6, dtype=dtype), torch.tensor([0, 1, 2, 0, 70])
+@pytest.mark.parametrize("is_compiling", [False, True])
+def test_rope_rotates_queries_and_keys_and_leaves_values(is_compiling, monkeypatch):
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: is_compiling)
+    projected, positions = torch.randn(5, 3, 2, 6, requires_grad=True), torch.tensor([0, 1, 2, 0, 70])
     expected = projected.clone()
     for pair in range(3):
         angle = (positions * 10000 ** (-pair / 3))[:, None, None]
         x, y = projected[:, :2, :, 2 * pair], projected[:, :2, :, 2 * pair + 1]
         expected[:, :2, :, 2 * pair] = x * angle.cos() - y * angle.sin()
         expected[:, :2, :, 2 * pair + 1] = x * angle.sin() + y * angle.cos()
-    found = apply_rope(projected.flatten(1), rope_rotations(positions, 6))
-    torch.testing.assert_close(found, expected.flatten(1), atol=1e-4, rtol=0)
+    found = apply_rope(projected.flatten(1).clone(), rope_rotations(positions, 2, 6))
+    assert_same_gradients(found * 2, expected.flatten(1) * 2, [projected], atol=1e-4, rtol=0)
 
 
 def test_swiglu_after_rmsnorm():

@@ -10,7 +10,9 @@ from torch.testing import assert_close
 
 from onmtlite.batch import Layout
 from onmtlite.errors import UserError
+from onmtlite.models.initialization import InitOptions, initialize
 from onmtlite.models.layers.dropout import seeded_masks
+from onmtlite.models.layers.linear import Linear
 from onmtlite.models.layers.matmul import freeze
 from onmtlite.models.layers.positions import marian_sinusoids
 from onmtlite.models.transformer import attention, stack
@@ -116,6 +118,29 @@ def test_a_model_in_bf16_scores_and_steps(options):
     _, first = model.step(torch.full((5,), model.specials.start), 0, state)
     assert_close(model.score(batch)[1].hidden.float(), expected, atol=0.3, rtol=0)
     assert_close(first.hidden.float(), expected[batch.tgt_in.layout.positions == 0], atol=0.3, rtol=0)
+
+
+@pytest.mark.parametrize("options", [*FAMILIES, {**MODERN, "lora_rank": 2}], ids=describe)
+def test_a_bf16_step_keeps_activations_narrow_and_gives_the_float32_gradient(options):
+    model = transformer(**options, share_decoder_embeddings=True, label_smoothing=0.1, dropout=0.1)
+    initialize(
+        model, InitOptions(param_init=0.1)
+    )  # with larger weights, rounding them alone moves the gradient
+    weights, types = [weight for weight in model.parameters() if weight.requires_grad], set()
+
+    def step(is_bf16):
+        with seeded_masks(1), torch.autocast("cpu", torch.bfloat16, enabled=is_bf16):
+            total = model(batch_of(random_pairs())).total
+        return total, torch.cat([grad.flatten() for grad in torch.autograd.grad(total, weights)])
+
+    expected_total, expected = step(False)
+    for layer in (*model.encoder.modules(), *model.decoder.modules()):
+        if isinstance(layer, Linear | torch.nn.LayerNorm | torch.nn.RMSNorm):
+            layer.register_forward_hook(lambda _, inputs, output: types.update({output.dtype}))
+    total, gradient = step(True)
+    assert types == {torch.bfloat16}
+    assert_close(total, expected_total, atol=0, rtol=0.01)  # which also compares their types
+    assert (gradient - expected).norm() < 0.03 * expected.norm()
 
 
 @pytest.mark.parametrize("is_packed", [False, True])

@@ -115,7 +115,7 @@ class WordEmbeddings(Embeddings):
         self.dropout = Dropout(options.dropout)
 
     def forward(self, ids: Tensor, positions: Tensor) -> Tensor:
-        x = self._merged(ids) if self.features else self.words(ids)
+        x = self._merged(ids) if self.features else self._look_up(ids)
         if self.positions:
             dtype = self.words.weight.dtype
             x = self.positions(positions + self.position_shift).to(dtype).add(x, alpha=self.scale)

@@ -4,6 +4,7 @@ Each chunk's logits become their own gradient while they are still in the cache,
 """
 
 from collections.abc import Callable
+from math import ceil
 from typing import Any, NamedTuple
 
 import torch
@@ -36,16 +37,18 @@ def fused_loss(
 ) -> TokenLosses:
     """Cross-entropy of `hidden @ weight.T + bias`, with label smoothing in PyTorch's form.
 
+    Under autocast the logits stay in bf16, and the sums over rows are float32. It allows one backward pass.
+
     `weigh` gives each row's loss a weight, which the gradient takes as a constant.
 
     With `consistency`, adjacent rows are two passes over one token. Each is charged that many times its
     Kullback-Leibler divergence from the other, which the gradient takes as a constant.
     """
     if not chunk:
-        chunk = max((_CPU_CHUNK_LOGITS if hidden.is_cpu else _GPU_CHUNK_LOGITS) // len(weight), _FEWEST_ROWS)
+        most = max((_CPU_CHUNK_LOGITS if hidden.is_cpu else _GPU_CHUNK_LOGITS) // len(weight), _FEWEST_ROWS)
+        chunk = ceil(len(hidden) / ceil(len(hidden) / most))  # no thin last one
     chunk += chunk % 2 if consistency else 0
     needs_grad = torch.is_grad_enabled()
-    hidden = hidden.to(weight.dtype)  # under autocast only the three matmuls are narrower
     return TokenLosses(
         *_FusedLoss.apply(hidden, weight, bias, target, smoothing, chunk, weigh, consistency, needs_grad)
     )
@@ -65,52 +68,59 @@ class _FusedLoss(torch.autograd.Function):
         consistency: float,
         needs_grad: bool,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        uniform = smoothing / len(weight)
+        wants_hidden, wants_weight, wants_bias = (needs_grad and wants for wants in ctx.needs_input_grad[:3])
+        if torch.is_autocast_enabled(device := hidden.device.type):
+            dtype = torch.get_autocast_dtype(device)
+        else:
+            dtype = weight.dtype
+        hidden, weight, bias = hidden.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
         project, project_back = RepeatedMatmul(weight), RepeatedMatmul(weight.T)
-        losses, target_log_probs, best_log_probs = (hidden.new_empty(len(hidden)) for _ in range(3))
-        for_hidden, for_weight, for_bias = grads = [
-            torch.zeros_like(x) if needs_grad and x is not None and x.requires_grad else None
-            for x in (hidden, weight, bias)
-        ]  # a frozen weight gets none
-        ctx.save_for_backward(*grads)
+        uniform = smoothing / len(weight)
+        losses, target_log_probs, best_log_probs = (
+            torch.empty(len(hidden), device=hidden.device) for _ in range(3)
+        )
+        for_hidden = torch.empty_like(hidden, dtype=torch.float32) if wants_hidden else None
+        for_weight, for_bias = None, losses.new_zeros(len(weight)) if wants_bias else None
         for start in range(0, len(hidden), chunk):
             rows = slice(start, start + chunk)
             gold = target[rows, None]
-            logits = project(hidden[rows], bias).to(hidden.dtype)
-            log_probs = torch.log_softmax(logits, dim=1, out=logits)
-            target_log_probs[rows] = log_probs.gather(1, gold).squeeze(1)
-            best_log_probs[rows] = log_probs.amax(dim=1)  # many times faster than argmax
-            losses[rows] = (smoothing - 1) * target_log_probs[rows]
-            if smoothing:
-                losses[rows] -= uniform * log_probs.sum(dim=1)
+            logits = project(hidden[rows], bias)
+            if dtype == torch.float16:  # in which small probabilities would be zero
+                logits = logits.float()
+            of_target, of_best = logits.gather(1, gold).squeeze(1).float(), logits.amax(dim=1).float()
+            mean = logits.mean(dim=1).float() if smoothing else of_target
+            if weigh or consistency:
+                log_probs = logits.log_softmax(dim=1, dtype=torch.float32)
+            probs = torch.softmax(logits, dim=1, out=logits)
+            # The best word's probability never underflows, so it gives the softmax's denominator.
+            best_log_probs[rows] = probs.amax(dim=1).float().log()
+            target_log_probs[rows] = of_target - of_best + best_log_probs[rows]
+            losses[rows] = smoothing * (of_target - mean) - target_log_probs[rows]
             if weigh:
                 row_weights = weigh(rows, log_probs)
                 losses[rows] *= row_weights
             if consistency:
-                log_ratios = log_probs[::2] - log_probs[1::2]
-                probs = log_probs.exp_()
                 gaps = probs[::2] - probs[1::2]
-                losses[rows][::2] += consistency * log_ratios.mul_(gaps).sum(dim=1)
+                losses[rows][::2] += consistency * log_probs[::2].sub_(log_probs[1::2]).mul_(gaps).sum(dim=1)
                 probs[::2].add_(gaps, alpha=consistency)
                 probs[1::2].sub_(gaps, alpha=consistency)
             if needs_grad:
-                grad = probs if consistency else log_probs.exp_()
-                if smoothing:
-                    grad.sub_(uniform)
-                grad.scatter_add_(1, gold, grad.new_full(gold.shape, smoothing - 1))
+                grad = probs.sub_(uniform) if smoothing else probs
+                grad.scatter_(1, gold, (grad.gather(1, gold).float() + (smoothing - 1)).to(grad.dtype))
                 if weigh:
                     grad.mul_(row_weights[:, None])
                 if for_bias is not None:
                     for_bias.add_(grad.sum(dim=0))
-                if torch.is_autocast_enabled(hidden.device.type):
-                    grad = grad.to(torch.get_autocast_dtype(hidden.device.type))  # once for both matmuls
-                if for_weight is not None:
-                    for_weight.add_(weight_gradient(grad, hidden[rows]))
+                grad = grad.to(dtype)
+                if wants_weight:
+                    for_weight = weight_gradient(grad, hidden[rows], for_weight)
                 if for_hidden is not None:
                     for_hidden[rows] = project_back(grad)
+        ctx.grads = for_hidden, for_weight, for_bias
         ctx.mark_non_differentiable(target_log_probs, best_log_probs)
         return losses.sum(), target_log_probs, best_log_probs
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-        return *(None if grad is None else grad * scale for grad in ctx.saved_tensors), *[None] * 6
+        grads = vars(ctx).pop("grads")  # given away, so that autograd can add to them in place
+        return *(None if grad is None else grad.mul_(scale) for grad in grads), *[None] * 6

@@ -55,17 +55,17 @@ def checkpointed(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 @lru_cache(maxsize=16)
-def _draw(rate: float, size: int) -> Tensor:
+def _draw(rate: float, size: int, dtype: torch.dtype) -> Tensor:
     kept = np.random.default_rng(0).random(size, dtype=np.float32) >= rate
     with torch.inference_mode(False):
-        return torch.from_numpy(kept * np.float32(1 / (1 - rate)))
+        return torch.from_numpy(kept * np.float32(1 / (1 - rate))).to(dtype)
 
 
 def _mask(x: Tensor, rate: float) -> Tensor:
     offsets = _own_offsets.get()
     offset = offsets.randrange(_OFFSETS) if offsets else int(torch.randint(_OFFSETS, ()))
     size = _OFFSETS + max(_OFFSETS, 1 << (x.numel() - 1).bit_length())  # few sizes, so few draws
-    return _draw(rate, size)[offset : offset + x.numel()].view(x.shape)
+    return _draw(rate, size, x.dtype)[offset : offset + x.numel()].view(x.shape)
 
 
 def _cuts_masks(x: Tensor) -> bool:
@@ -75,7 +75,7 @@ def _cuts_masks(x: Tensor) -> bool:
 def dropout(x: Tensor, rate: float) -> Tensor:
     if not rate:
         return x
-    return (x * _mask(x, rate)).to(x.dtype) if _cuts_masks(x) else F.dropout(x, rate)
+    return x * _mask(x, rate) if _cuts_masks(x) else F.dropout(x, rate)
 
 
 class Dropout(nn.Module):

@@ -1,8 +1,8 @@
 """Matmuls with a weight, where nearly all of a model's time goes.
 
-torch sends float32 matmuls to MKL, which is slow on AMD processors and rearranges the weight at every
-call. On x86 there are two faster libraries at hand: oneDNN, through the operators that torch's own compiler
-uses, and NumPy's OpenBLAS. The processor decides, and not a timing, so that runs repeat exactly.
+torch sends float32 matmuls to MKL, which is fast only on Intel's processors and rearranges the weight at
+every call. On x86 there are two more libraries at hand: oneDNN, through the operators that torch's own
+compiler uses, and NumPy's OpenBLAS. The processor decides, and not a timing, so that runs repeat exactly.
 """
 
 from collections.abc import Callable
@@ -21,6 +21,7 @@ Library = Literal["torch", "onednn", "numpy"]
 
 _HAS_MKL = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
 _HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+_IS_INTEL = "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
 _FEWEST_MULTIPLICATIONS = 1 << 22  # in a smaller matmul, the set-up costs more than it saves
 _FEWEST_ROWS_CHARGED = 16  # fewer rows take about as long, as reading the weight dominates
 
@@ -32,10 +33,15 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return _Linear.apply(x, weight, bias)
 
 
-def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
-    """`grad.T @ x`, outside autograd. oneDNN would first copy the transpose."""
-    uses_numpy = _is_float32_on_cpu(grad, x) and _is_large(grad.T, x) and _numpy_suits()
-    return _numpy(grad.T, x) if uses_numpy else grad.T @ x
+def weight_gradient(grad: Tensor, x: Tensor, total: Tensor | None = None) -> Tensor:
+    """`grad.T @ x` outside autograd, added in place to any `total`. oneDNN would first copy the transpose."""
+    if not _IS_INTEL and _is_float32_on_cpu(grad, x) and _is_large(grad.T, x) and _numpy_suits():
+        own = _numpy(grad.T, x)
+    elif total is not None and total.dtype == grad.dtype:
+        return total.addmm_(grad.T, x)
+    else:
+        own = grad.T @ x
+    return own.float() if total is None else total.add_(own)
 
 
 class MatmulModule(nn.Module):
@@ -70,14 +76,14 @@ class RepeatedMatmul:
     """Many matmuls with one unchanging weight, outside autograd. The weight is rearranged only once."""
 
     def __init__(self, weight: Tensor, lasts: bool = False) -> None:
-        self._weight = weight
+        self._weight, self._lasts = weight, lasts
         self._wants_columns = lasts  # BLAS reads them faster, but the copy pays only over many matmuls
         self._for_onednn: Tensor | None = None
 
     def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
         if not _is_float32_on_cpu(x, self._weight):
             return F.linear(x, self._weight, bias)
-        if (library := _library(x, self._weight, is_repeated=True)) != "onednn":
+        if (library := _library(x, self._weight, is_repeated=True, lasts=self._lasts)) != "onednn":
             if self._wants_columns:
                 self._weight, self._wants_columns = self._weight.T.contiguous().T, False
             return _matmul_in(library, x, self._weight, bias)
@@ -105,8 +111,8 @@ def _numpy_suits() -> bool:
     return torch.get_num_threads() == 1 and numpy_has_one_thread()  # its own threads would fight with torch's
 
 
-def _library(x: Tensor, weight: Tensor, is_repeated: bool = False) -> Library:
-    if not _is_large(x, weight):
+def _library(x: Tensor, weight: Tensor, is_repeated: bool = False, lasts: bool = False) -> Library:
+    if not _is_large(x, weight) or (_IS_INTEL and not lasts):
         return "torch"
     if _HAS_AVX512 and has_onednn():
         return "onednn"

@@ -4,6 +4,7 @@ A distance is the key's position minus the query's. Absolute positions belong to
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,24 +14,44 @@ from onmtlite.models.layers.dropout import Dropout
 _ROPE_BASE = 10000
 
 
-def rope_rotations(positions: Tensor, head_size: int) -> Tensor:
-    """[N, 3, 1, d / 2, 2]: the cosine and sine for each pair of a query, a key and a value (angle 0)."""
+def rope_rotations(positions: Tensor, heads: int, head_size: int) -> Tensor:
+    """[N, 1, H × d / 2, 2]: the cosine and sine for each pair. A copy for each head makes rotating faster."""
     pair = torch.arange(0, head_size, 2, device=positions.device)
-    is_rotated = torch.arange(3, device=positions.device) < 2
-    angles = positions[:, None, None, None] * (is_rotated[:, None, None] * _ROPE_BASE ** (-pair / head_size))
-    return torch.stack([angles.cos(), angles.sin()], dim=-1)
+    angles = positions[:, None, None] * _ROPE_BASE ** (-pair / head_size)
+    return torch.stack([angles.cos(), angles.sin()], dim=-1).repeat(1, 1, heads, 1)
 
 
 def apply_rope(projected: Tensor, rope: Tensor) -> Tensor:
-    """Rotate adjacent pairs of the queries, keys and values [N, 3 × H × d]."""
-    pairs = projected.view(len(projected), 3, -1, *rope.shape[-2:])
-    pairs = pairs.to(rope.dtype)  # bfloat16 has no complex form
-    if torch.compiler.is_compiling():  # it fuses only real arithmetic
-        (x, y), (cos, sin) = pairs.unbind(-1), rope.unbind(-1)
-        rotated = torch.stack([x * cos - y * sin, x * sin + y * cos], dim=-1)
-    else:
-        rotated = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(rope))
-    return rotated.view(projected.shape).to(projected.dtype)
+    """Rotate adjacent pairs of the queries and keys in [N, 3 × H × d], which may be overwritten."""
+    if not torch.compiler.is_compiling():
+        return _Rotate.apply(projected, torch.view_as_complex(rope))
+    pairs = projected.unflatten(1, (3, -1, 2))  # the compiler fuses only real arithmetic
+    (x, y), (cos, sin) = pairs[:, :2].unbind(-1), rope.unbind(-1)
+    rotated = torch.stack([x * cos - y * sin, x * sin + y * cos], dim=-1)
+    return torch.cat([rotated.to(pairs.dtype), pairs[:, 2:]], dim=1).flatten(1)
+
+
+class _Rotate(torch.autograd.Function):
+    """In place both ways: an `Attention` alone reads the result, and gives a gradient that nothing shares."""
+
+    @staticmethod
+    def forward(ctx: Any, projected: Tensor, rotations: Tensor) -> Tensor:
+        ctx.mark_dirty(projected)
+        ctx.rotations = rotations
+        return _rotate(projected, rotations)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return _rotate(grad.contiguous(), ctx.rotations.conj()), None
+
+
+def _rotate(projected: Tensor, rotations: Tensor) -> Tensor:
+    pairs = projected.view(len(projected), 3, -1, 2)[:, :2]
+    wide = pairs.float()  # bf16 has no complex form
+    torch.view_as_complex(wide).mul_(rotations)
+    if wide is not pairs:
+        pairs.copy_(wide)
+    return projected
 
 
 class RelativePositions(nn.Module):

@@ -41,6 +41,12 @@ class Stack(nn.Module):
             reach = options.relative_positions_max_distance
             self.relative_bias = BucketBias(buckets, options.heads, reach, self.is_causal)
 
+    def _enter(self, x: Tensor) -> Tensor:
+        """In bf16 the residual stream is bf16 too, so no layer converts activations. fp16 would overflow."""
+        device = x.device.type
+        is_bf16 = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == torch.bfloat16
+        return self.resize(x.bfloat16() if is_bf16 else x)
+
     def _packs(self, layout: Layout, is_half: bool) -> bool:
         return self.can_pack and has_packed_kernel(layout.device, is_half, self.head_size)
 
@@ -59,7 +65,7 @@ class Stack(nn.Module):
     def _with_positions(self, attention: AnyAttention) -> AnyAttention:
         """Work out once what positions mean to every layer."""
         if self.is_rotary:
-            attention.rope = rope_rotations(attention.positions, self.head_size)
+            attention.rope = rope_rotations(attention.positions, self.heads, self.head_size)
         if self.relative_bias:
             attention.bias = attention.bias + self.relative_bias(attention.distances)
         return attention
@@ -82,7 +88,7 @@ class TransformerEncoder(Encoder, Stack):
         self._prepare(src, is_half)
 
     def forward(self, src: Packed) -> Memory:
-        x, attention = self.resize(src.data), self._attention(src)
+        x, attention = self._enter(src.data), self._attention(src)
         for block in self._blocks:
             x, _ = block(x, attention)
         return Memory(self.norm(x), src.layout)
@@ -145,7 +151,7 @@ class TransformerDecoder(Decoder, Stack):
         self, x: Tensor, attention: Attention, wants_weights: bool, unmasked: Attention | None = None
     ) -> Decoded:
         """With `unmasked`, the layer that aligns runs again and sees the whole target."""
-        x, weights, aligning, last = self.resize(x), {}, None, len(self._blocks) - 1
+        x, weights, aligning, last = self._enter(x), {}, None, len(self._blocks) - 1
         for number, block in enumerate(self._blocks):
             if unmasked and block.source_attention and number == self.alignment_layer:
                 _, aligning = block.source_attention(block.self_attention(x, unmasked), unmasked, True)
