@@ -1,6 +1,7 @@
 """The kinds of component, which `required_components` names, and how they write their results."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -8,6 +9,22 @@ from pydantic import Field
 from onmtlite import options
 from onmtlite.nlu.component import Component
 from onmtlite.nlu.message import Entity, Message
+
+
+class BatchComponent(Component):
+    """Implements `process_together`. A subclass that overrides `process` still sees every message."""
+
+    def process_together(self, messages: Sequence[Message]) -> None:
+        raise NotImplementedError
+
+    def process(self, message: Message, **context: Any) -> None:
+        self.process_together([message])
+
+    def process_batch(self, messages: Sequence[Message], **context: Any) -> None:
+        if type(self).process is not BatchComponent.process:
+            super().process_batch(messages, **context)
+        elif messages:
+            self.process_together(messages)
 
 
 class WordTokenizer(Component):
@@ -58,11 +75,16 @@ def add_entities(message: Message, entities: Iterable[Entity], extractor: str) -
 
 def ranked(
     labels: Sequence[str], confidences: np.ndarray, length: int, renormalize: bool = False
-) -> list[tuple[str, float]]:
-    """The best `length`, or for 0 all."""
-    order = np.argsort(-confidences, kind="stable")[: length or None]
-    total = confidences[order].sum() if renormalize else 1.0
-    return [(labels[number], float(confidences[number] / total)) for number in order]
+) -> list[list[tuple[str, float]]]:
+    """For each row of `confidences`, the best `length` labels, or for 0 all."""
+    orders = np.argsort(-confidences, kind="stable")[:, : length or None]
+    best = np.take_along_axis(confidences, orders, axis=1)
+    if renormalize:
+        best = best / best.sum(axis=1, keepdims=True)
+    return [
+        list(zip(map(labels.__getitem__, order), own, strict=True))
+        for order, own in zip(orders.tolist(), best.tolist(), strict=True)
+    ]
 
 
 def set_intent(message: Message, ranking: Sequence[tuple[str, float]]) -> None:

@@ -1,20 +1,20 @@
 """Counts of words, or of character n-grams."""
 
 import unicodedata
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import chain
 from typing import Any, ClassVar, Literal, Self
 
+import numpy as np
 import regex
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
 
 from onmtlite.errors import UserError
 from onmtlite.nlu import kinds
 from onmtlite.nlu.component import Arrays, Component, Json
-from onmtlite.nlu.learning.features import FeatureIndex, counts
-from onmtlite.nlu.message import Features, Message
+from onmtlite.nlu.learning.features import LONG_WORD, FeatureIndex, add_features, counts
+from onmtlite.nlu.message import Message
 from onmtlite.nlu.pipeline_config import PipelineConfig
 from onmtlite.nlu.training_data import TrainingData
 from onmtlite.registry import nlu_components
@@ -22,11 +22,10 @@ from onmtlite.registry import nlu_components
 _WORD = regex.compile(r"\w+")
 _NUMBER = regex.compile(r"\b[0-9]+\b")
 _ANY_NUMBER = "0"
-_LONG_WORD = 40  # such words are not cached, or clients could fill a server's memory with them
 
 
 @nlu_components.register("CountVectorsFeaturizer")
-class CountVectorsFeaturizer(kinds.SparseFeaturizer):
+class CountVectorsFeaturizer(kinds.BatchComponent, kinds.SparseFeaturizer):
     class Options(kinds.SparseFeaturizer.Options):
         analyzer: Literal["word", "char", "char_wb"] = Field(
             "word", description="char_wb stays inside words."
@@ -58,6 +57,10 @@ class CountVectorsFeaturizer(kinds.SparseFeaturizer):
             return set() if self.analyzer == "word" else {"stop_words", "OOV_token", "OOV_words"}
 
         @property
+        def spans_words(self) -> bool:
+            return self.analyzer == "char" or (self.analyzer == "word" and self.max_ngram > 1)
+
+        @property
         def replaces_unseen(self) -> bool:
             return bool(self.OOV_token) and self.analyzer == "word"
 
@@ -86,32 +89,38 @@ class CountVectorsFeaturizer(kinds.SparseFeaturizer):
         self._columns: FeatureIndex = known.extended(self._vocabulary(sentences))
         if examples and not self._columns:
             raise UserError(f"{self.name} keeps no feature; loosen min_df, max_df, min_ngram or stop_words.")
-        for example, words in zip(examples, sentences, strict=True):
-            example.features.append(self._features(words))
+        self._add_features(examples, sentences)
 
     def _vocabulary(self, sentences: Sequence[list[str]]) -> list[str]:
-        totals, documents = Counter[str](), Counter[str]()
-        for words in sentences:
-            ngrams = list(self._ngrams(words))
-            totals.update(ngrams)
-            documents.update(set(ngrams))
+        """The most frequent first."""
+        of_word = cache(lambda word: list(self._ngrams([word])))
+        seen, found = FeatureIndex().learn(
+            self._ngrams(words) if self.options.spans_words else chain.from_iterable(map(of_word, words))
+            for words in sentences
+        )
+        documents, totals = np.bincount(found.indices), np.bincount(found.indices, found.data)
         fewest, most = (
             bound * len(sentences) if isinstance(bound, float) else bound
             for bound in (self.options.min_df, self.options.max_df)
         )
-        kept = [ngram for ngram, _ in totals.most_common() if fewest <= documents[ngram] <= most]
-        return kept[: self.options.max_features]
+        names, order = seen.names, np.argsort(-totals, kind="stable")
+        kept = order[(fewest <= documents[order]) & (documents[order] <= most)]
+        return [names[column] for column in kept[: self.options.max_features]]
 
-    def process(self, message: Message, **context: Any) -> None:
-        message.features.append(self._features(self._words(message)))
+    def process_together(self, messages: Sequence[Message]) -> None:
+        self._add_features(messages, list(map(self._words, messages)))
 
-    def _features(self, words: list[str]) -> Features:
-        rows = [(self._cached if len(word) < _LONG_WORD else self._columns_of)(word) for word in words]
-        spans_words = self.options.analyzer == "char" or (
-            self.options.analyzer == "word" and self.options.max_ngram > 1
-        )
-        whole = self._columns.find(self._ngrams(words)) if spans_words else list(chain.from_iterable(rows))
-        return Features(self.alias, counts(rows, len(self._columns)), counts([whole], len(self._columns)))
+    def _add_features(self, messages: Sequence[Message], sentences: Sequence[list[str]]) -> None:
+        by_word = [
+            [(self._cached if len(word) < LONG_WORD else self._columns_of)(word) for word in words]
+            for words in sentences
+        ]
+        if self.options.spans_words:
+            wholes = [self._columns.find(self._ngrams(words)) for words in sentences]
+        else:
+            wholes = [list(chain.from_iterable(rows)) for rows in by_word]
+        width = len(self._columns)
+        add_features(messages, self.alias, counts(list(chain(*by_word)), width), counts(wholes, width))
 
     def _columns_of(self, word: str) -> list[int]:
         return self._columns.find(self._ngrams([word]))

@@ -14,7 +14,7 @@ from onmtlite.nlu import kinds
 from onmtlite.nlu.component import Arrays, Component, DataPart, Json
 from onmtlite.nlu.components.lexical import SPELLINGS, Window, around, checked_window, warn_of_parts_of_speech
 from onmtlite.nlu.kinds import TaggingOptions, add_entities
-from onmtlite.nlu.learning.crf import CrfDecoder
+from onmtlite.nlu.learning.crf import Crf
 from onmtlite.nlu.learning.features import FeatureIndex, is_dense, stack, token_blocks
 from onmtlite.nlu.learning.linear_crf import CrfExamples, LinearCrf
 from onmtlite.nlu.learning.subtokens import Subtoken, SubtokenSplitter
@@ -31,7 +31,7 @@ _SPELLINGS = SPELLINGS | {"low": str.lower, "bias": lambda word: True}
 
 
 @nlu_components.register("CRFEntityExtractor")
-class CRFEntityExtractor(kinds.EntityExtractor):
+class CRFEntityExtractor(kinds.BatchComponent, kinds.EntityExtractor):
     class Options(kinds.EntityExtractor.Options, TaggingOptions):
         features: Window = Field(
             [
@@ -81,17 +81,21 @@ class CRFEntityExtractor(kinds.EntityExtractor):
         settings = options.L1_c, options.L2_c, options.max_iterations
         self._crf = LinearCrf.fit(data, self._scheme, *settings, self.name)
 
-    def process(self, message: Message, **context: Any) -> None:
+    def process_together(self, messages: Sequence[Message]) -> None:
         if self._crf:
-            subtokens, by_comma = self._splitter.split(message), self.options.split_entities_by_comma
-            scores = self._crf.scores(self._features(message, subtokens))
-            entities = self._scheme.entities(message.text, subtokens, scores, self._decoder, by_comma)
-            add_entities(message, entities, self.name)
+            sentences, by_comma = (
+                list(map(self._splitter.split, messages)),
+                self.options.split_entities_by_comma,
+            )
+            scores = self._crf.scores(stack(list(map(self._features, messages, sentences))))
+            found = self._scheme.entities(messages, sentences, scores, self._decoder, by_comma)
+            for message, entities in zip(messages, found, strict=True):
+                add_entities(message, entities, self.name)
 
     @cached_property
-    def _decoder(self) -> CrfDecoder:
+    def _decoder(self) -> Crf:
         assert self._crf
-        return self._scheme.decoder(self._crf.transitions)
+        return self._scheme.crf(self._crf.transitions)
 
     def _features(self, message: Message, subtokens: Sequence[Subtoken]) -> csr_matrix:
         named, window = self._columns.count(self._describe(message, subtokens)), self.options.features

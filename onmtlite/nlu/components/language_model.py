@@ -34,7 +34,7 @@ _ROUNDING = 0.01  # far more than processors differ by, and far less than models
 
 
 @nlu_components.register("LanguageModelFeaturizer")
-class LanguageModelFeaturizer(kinds.DenseFeaturizer):
+class LanguageModelFeaturizer(kinds.BatchComponent, kinds.DenseFeaturizer):
     class Options(kinds.DenseFeaturizer.Options):
         model_name: str = Field("bert", description="The family, which only chooses the default weights.")
         model_weights: str | None = Field(None, description="A name on the Hugging Face hub, or a folder.")
@@ -95,10 +95,7 @@ class LanguageModelFeaturizer(kinds.DenseFeaturizer):
             self.provide_context()
         self._add_features(training_data.training_examples, shows_progress=True)
 
-    def process(self, message: Message, **context: Any) -> None:
-        self._add_features([message])
-
-    def process_batch(self, messages: Sequence[Message], **context: Any) -> None:
+    def process_together(self, messages: Sequence[Message]) -> None:
         self._add_features(messages)
 
     def _add_features(self, messages: Sequence[Message], shows_progress: bool = False) -> None:

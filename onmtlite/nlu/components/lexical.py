@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any
 
 from pydantic import Field, field_validator
@@ -9,8 +11,8 @@ from pydantic import Field, field_validator
 from onmtlite.errors import suggestion
 from onmtlite.nlu import kinds
 from onmtlite.nlu.component import Arrays, Component, Json
-from onmtlite.nlu.learning.features import FeatureIndex
-from onmtlite.nlu.message import Features, Message
+from onmtlite.nlu.learning.features import LONG_WORD, FeatureIndex, add_features, counts
+from onmtlite.nlu.message import Message
 from onmtlite.nlu.pipeline_config import PipelineConfig
 from onmtlite.nlu.training_data import TrainingData
 from onmtlite.registry import nlu_components
@@ -33,6 +35,7 @@ PARTS_OF_SPEECH = ("pos", "pos2")  # accepted, but no tokenizer here gives them
 _OLD_NAMES = {"word2": "suffix2", "word3": "suffix3"}
 
 Window = list[list[str]]
+PlacedWord = tuple[str, bool, bool]  # with whether it is the first, and the last
 
 
 def checked_window(window: Window, others: Sequence[str]) -> Window:
@@ -56,7 +59,7 @@ def warn_of_parts_of_speech(component: Component) -> None:
 
 
 @nlu_components.register("LexicalSyntacticFeaturizer")
-class LexicalSyntacticFeaturizer(kinds.SparseFeaturizer):
+class LexicalSyntacticFeaturizer(kinds.BatchComponent, kinds.SparseFeaturizer):
     class Options(kinds.SparseFeaturizer.Options):
         features: Window = Field(
             [
@@ -80,26 +83,44 @@ class LexicalSyntacticFeaturizer(kinds.SparseFeaturizer):
         warn_of_parts_of_speech(self)
         examples = training_data.training_examples
         known: FeatureIndex = self.previous._columns if self.previous else FeatureIndex()
-        names = (name for example in examples for row in self._describe(example) for name in row)
-        self._columns: FeatureIndex = known.extended(names)
+        words = dict.fromkeys(chain.from_iterable(map(_placed_words, examples)))
+        self._columns: FeatureIndex = known.extended(
+            chain(*(row for word in words for row in self._names(word)))
+        )
         self.process_batch(examples)
 
-    def process(self, message: Message, **context: Any) -> None:
-        message.features.append(Features(self.alias, self._columns.count(self._describe(message))))
+    def process_together(self, messages: Sequence[Message]) -> None:
+        rows: list[list[int]] = []
+        window = self.options.features
+        for words in map(_placed_words, messages):
+            own = [(self._cached if len(word[0]) < LONG_WORD else self._columns_of)(word) for word in words]
+            for centre in range(len(words)):
+                rows.append([])
+                for offset, place, _ in around(window, centre, len(words)):
+                    rows[-1] += own[place][offset + len(window) // 2]
+        add_features(messages, self.alias, counts(rows, len(self._columns)))
 
-    def _describe(self, message: Message) -> Iterator[list[str]]:
-        words = [token.text for token in message.tokens]
-        for centre in range(len(words)):
-            row = []
-            for offset, place, names in around(self.options.features, centre, len(words)):
-                edges = {"BOS": place == 0, "EOS": place == len(words) - 1}
-                for name in names:
-                    if value := SPELLINGS[name](words[place]) if name in SPELLINGS else edges.get(name):
-                        row.append(f"{offset} {name} {value}")
-            yield row
+    def _names(self, word: PlacedWord) -> Iterator[list[str]]:
+        """The features that the word gives from each position of the window."""
+        text, edges = word[0], {"BOS": word[1], "EOS": word[2]}
+        for offset, names in enumerate(self.options.features, -(len(self.options.features) // 2)):
+            values = (SPELLINGS[name](text) if name in SPELLINGS else edges.get(name) for name in names)
+            yield [f"{offset} {name} {value}" for name, value in zip(names, values, strict=True) if value]
+
+    def _columns_of(self, word: PlacedWord) -> list[list[int]]:
+        return list(map(self._columns.find, self._names(word)))
+
+    @cached_property
+    def _cached(self) -> Callable[[PlacedWord], list[list[int]]]:
+        return lru_cache(maxsize=1 << 14)(self._columns_of)
 
     def state(self) -> tuple[Json, Arrays]:
         return {"columns": self._columns.names}, {}
 
     def restore(self, state: Json, arrays: Arrays) -> None:
         self._columns = FeatureIndex(state["columns"])
+
+
+def _placed_words(message: Message) -> list[PlacedWord]:
+    last = len(message.tokens) - 1
+    return [(token.text, place == 0, place == last) for place, token in enumerate(message.tokens)]

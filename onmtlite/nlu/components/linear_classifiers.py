@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 _SPLITTER = SubtokenSplitter()  # untrained, it only cuts scripts without spaces into characters
 
 
-class _FittedClassifier(kinds.IntentClassifier):
+class _FittedClassifier(kinds.BatchComponent, kinds.IntentClassifier):
     class Options(kinds.IntentClassifier.Options):
         featurizers: list[str] = Field([], description="Aliases of the featurizers to read; empty is all.")
         ranking_length: int = Field(10, ge=0, description="Intents in the ranking; 0 is all.")
@@ -68,12 +68,14 @@ class _FittedClassifier(kinds.IntentClassifier):
         for text in dict.fromkeys(str(own.message).splitlines()[0] for own in caught):
             logger.warning("%s: %s", self.name, text)
 
-    def process(self, message: Message, **context: Any) -> None:
-        confidences = np.ones(len(self._intents))  # one intent needs no model
+    def process_together(self, messages: Sequence[Message]) -> None:
+        confidences = np.ones((len(messages), len(self._intents)))  # one intent needs no model
         if self._arrays:
-            confidences = self.probabilities(self._features([message]))[0]
-        confidences = confidences * self._confidence.familiarity(message, _SPLITTER.split(message))
-        set_intent(message, ranked(self._intents, confidences, self.options.ranking_length))
+            confidences = self.probabilities(self._features(messages))
+        confidences *= [[self._confidence.familiarity(own, _SPLITTER.split(own))] for own in messages]
+        rankings = ranked(self._intents, confidences, self.options.ranking_length)
+        for message, ranking in zip(messages, rankings, strict=True):
+            set_intent(message, ranking)
 
     def _features(self, messages: Sequence[Message]) -> Matrix:
         blocks = sentence_blocks(messages, self.options.featurizers)
@@ -143,7 +145,8 @@ class SklearnIntentClassifier(_FittedClassifier):
         return self._svm.arrays
 
     def probabilities(self, features: Matrix) -> np.ndarray:
-        return self._svm.probabilities(features)
+        # One message at a time, as each takes memory for every label and support vector.
+        return np.vstack([self._svm.probabilities(features[[row]]) for row in range(features.shape[0])])
 
     def restore(self, state: Json, arrays: Arrays) -> None:
         super().restore(state, arrays)

@@ -1,22 +1,23 @@
 """DIETClassifier and ResponseSelector, which both train a `JointModel`."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any, ClassVar
 
+import numpy as np
 from pydantic import Field
 
-from onmtlite.errors import UserError, suggestion
+from onmtlite.errors import UserError
 from onmtlite.nlu import kinds
 from onmtlite.nlu.component import Arrays, Component, DataPart, Json
 from onmtlite.nlu.kinds import TaggingOptions, add_entities, ranked, set_intent
+from onmtlite.nlu.learning.encoders import NetworkConfig
 from onmtlite.nlu.learning.joint import JointModel, JointTask
-from onmtlite.nlu.learning.neural_model import FitSettings, NetworkConfig
+from onmtlite.nlu.learning.training import FitSettings
 from onmtlite.nlu.message import Message
 from onmtlite.nlu.pipeline_config import PipelineConfig
 from onmtlite.nlu.training_data import TrainingData
-from onmtlite.options import Config
-from onmtlite.registry import encoders, nlu_components
+from onmtlite.registry import nlu_components
 
 _USUAL_RATE = 0.001
 _INPUT_SIZE = 128
@@ -25,7 +26,7 @@ _LSTM_WIDTH = 256
 _TRANSFORMER_PARAMETERS = {"number_of_transformer_layers", "transformer_size", "number_of_attention_heads"}
 
 
-class NeuralComponent(Component):
+class NeuralComponent(kinds.BatchComponent):
     class Options(Component.Options):
         featurizers: list[str] = Field([], description="Aliases of the featurizers to read; empty is all.")
         epochs: int = Field(300, gt=0, description="At most; training stops when the data has had enough.")
@@ -84,16 +85,17 @@ class NeuralComponent(Component):
     def fit(self, task: JointTask, threads: int | None) -> None:
         options = self.options
         rate_factor, seed = options.learning_rate / _USUAL_RATE, options.random_seed or 0
-        settings = FitSettings(
-            self.name, options.epochs, self.epoch_fraction, rate_factor, seed, threads or 1
-        )
+        settings = FitSettings(self.name, options.epochs, self.epoch_fraction, rate_factor, seed, threads)
+        previous = self.previous.model if self.previous else None
         try:
-            config = _checked(options.network_config(), options.encoder_options)
-            self.model = JointModel.fit(
-                task, config, settings, self.previous.model if self.previous else None
-            )
+            self.model = JointModel.fit(task, options.network_config(), settings, previous)
         except UserError as error:
             raise UserError(f"{self.name}: {error}") from None
+
+    def ranked(self, confidences: np.ndarray) -> list[list[tuple[str, float]]]:
+        assert self.model
+        options = self.options
+        return ranked(self.model.labels, confidences, options.ranking_length, options.renormalize_confidences)
 
     def state(self) -> tuple[Json, Arrays]:
         state, arrays = self.model.state() if self.model else (None, {})
@@ -101,16 +103,6 @@ class NeuralComponent(Component):
 
     def restore(self, state: Json, arrays: Arrays) -> None:
         self.model = JointModel.restore(state["model"], arrays) if state["model"] else None
-
-
-def _checked(config: NetworkConfig, given: Iterable[str]) -> NetworkConfig:
-    """So that a mistake in the encoder's options shows before the linear halves are trained."""
-    known = type(encoders.choose(config.encoder_type, Config(config.encoder_options)).options).model_fields
-    if unknown := next((name for name in given if name not in known), None):
-        raise UserError(
-            f"The encoder {config.encoder_type} has no option {unknown}.{suggestion(unknown, known)}"
-        )
-    return config
 
 
 @nlu_components.register("DIETClassifier")
@@ -133,18 +125,19 @@ class DIETClassifier(NeuralComponent, kinds.IntentClassifier, kinds.EntityExtrac
             task = JointTask(examples, labels, finds_entities, options.BILOU_flag, options.featurizers)
             self.fit(task, context.get("num_threads"))
 
-    def process(self, message: Message, **context: Any) -> None:
-        options, ranking = self.options, []
+    def process_together(self, messages: Sequence[Message]) -> None:
+        options = self.options
+        rankings: list[list[tuple[str, float]]] = [[] for _ in messages]
         if self.model:
-            confidences, entities = self.model.predict(
-                message, options.featurizers, options.split_entities_by_comma
+            confidences, found = self.model.predict(
+                messages, options.featurizers, options.split_entities_by_comma
             )
-            ranking = ranked(
-                self.model.labels, confidences, options.ranking_length, options.renormalize_confidences
-            )
-            add_entities(message, entities, self.name)
+            rankings = self.ranked(confidences)
+            for message, entities in zip(messages, found, strict=True):
+                add_entities(message, entities, self.name)
         if options.intent_classification:
-            set_intent(message, ranking)
+            for message, ranking in zip(messages, rankings, strict=True):
+                set_intent(message, ranking)
 
 
 @nlu_components.register("ResponseSelector")
@@ -173,13 +166,14 @@ class ResponseSelector(NeuralComponent):
             task = JointTask(examples, keys, False, False, self.options.featurizers)
             self.fit(task, context.get("num_threads"))
 
-    def process(self, message: Message, **context: Any) -> None:
-        options, ranking = self.options, [(key, 1.0) for key in self._responses]  # one key needs no model
+    def process_together(self, messages: Sequence[Message]) -> None:
+        rankings = [[(key, 1.0) for key in self._responses]] * len(messages)  # one key needs no model
         if self.model:
-            confidences, _ = self.model.predict(message, options.featurizers)
-            ranking = ranked(
-                self.model.labels, confidences, options.ranking_length, options.renormalize_confidences
-            )
+            rankings = self.ranked(self.model.predict(messages, self.options.featurizers)[0])
+        for message, ranking in zip(messages, rankings, strict=True):
+            self._select(message, ranking)
+
+    def _select(self, message: Message, ranking: list[tuple[str, float]]) -> None:
         key, confidence = ranking[0] if ranking else (None, 0.0)
         selection = {
             "response": {
@@ -194,7 +188,7 @@ class ResponseSelector(NeuralComponent):
             "all_retrieval_intents": list(self._retrieval_intents),
             **message.get("response_selector", {}),
         }
-        selections[options.retrieval_intent or "default"] = selection
+        selections[self.options.retrieval_intent or "default"] = selection
         message.set("response_selector", selections, add_to_output=True)
 
     def state(self) -> tuple[Json, Arrays]:

@@ -4,6 +4,7 @@ import logging
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from time import process_time
 from typing import Any, ClassVar, Self
 
@@ -15,7 +16,7 @@ from onmtlite.errors import UserError
 from onmtlite.nlu import kinds
 from onmtlite.nlu.component import Arrays, Component, DataPart, Json
 from onmtlite.nlu.kinds import add_entities
-from onmtlite.nlu.learning.features import FeatureIndex, counts
+from onmtlite.nlu.learning.features import FeatureIndex, add_features, counts
 from onmtlite.nlu.learning.scripts import kind_of
 from onmtlite.nlu.message import TOKEN_PATTERNS, Features, Message, Span
 from onmtlite.nlu.pipeline_config import PipelineConfig
@@ -161,7 +162,7 @@ class Patterns:
 
 
 @nlu_components.register("RegexFeaturizer")
-class RegexFeaturizer(kinds.SparseFeaturizer):
+class RegexFeaturizer(kinds.BatchComponent, kinds.SparseFeaturizer):
     class Options(kinds.SparseFeaturizer.Options, PatternOptions):
         pass
 
@@ -180,10 +181,16 @@ class RegexFeaturizer(kinds.SparseFeaturizer):
         self._columns: FeatureIndex = known.extended(map(_column_name, self._patterns.finders))
         self.process_batch(training_data.training_examples)
 
-    def process(self, message: Message, **context: Any) -> None:
-        if not self._columns:
-            message.features.append(Features(self.alias))
-            return
+    def process_together(self, messages: Sequence[Message]) -> None:
+        if width := len(self._columns):
+            tokens, sentences = zip(*map(self._flags, messages), strict=True)
+            add_features(messages, self.alias, counts(list(chain(*tokens)), width), counts(sentences, width))
+        else:
+            for message in messages:
+                message.features.append(Features(self.alias))
+
+    def _flags(self, message: Message) -> tuple[list[list[int]], list[int]]:
+        """The columns of each token, and of the whole message."""
         starts, ends = ([token[side] for token in message.tokens] for side in (1, 2))
         flags: list[list[int]] = [[] for _ in starts]
         names: list[list[str]] = message.get(TOKEN_PATTERNS) or [[] for _ in starts]
@@ -196,9 +203,8 @@ class RegexFeaturizer(kinds.SparseFeaturizer):
                 for token in {token for run in runs for token in run}:
                     flags[token] += column
                     names[token].append(finder.name)
-        width = len(self._columns)
         message.set(TOKEN_PATTERNS, names)
-        message.features.append(Features(self.alias, counts(flags, width), counts([anywhere], width)))
+        return flags, anywhere
 
     def state(self) -> tuple[Json, Arrays]:
         return {"patterns": self._patterns.to_json(), "columns": self._columns.names}, {}

@@ -1,1 +1,1 @@
-"""The models behind the trainable components. Those that the default pipeline parses with need no torch."""
+"""The models behind the trainable components. Those of the default pipeline need no torch."""

@@ -79,7 +79,7 @@ class ConfidenceModel:
 
 
 def _discount(message: Message, strangeness: float) -> float:
-    has_vectors = any(isinstance(features.sentence, np.ndarray) for features in message.features)
+    has_vectors = any(not own.is_sparse and own.sentence is not None for own in message.features)
     return 1 - (_SPELLING_COST_WITH_VECTORS if has_vectors else _SPELLING_COST) * strangeness**3
 
 

@@ -4,9 +4,12 @@ Shapes: N positions of all sequences laid end to end, T tags. `transitions` is [
 column; its last row scores the first tag and its last column the final one. Minus infinity forbids a move.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+
+from onmtlite.nlu.learning.numerics import StepOrder
 
 # No tag falls further than this below the best at its position, or allowed paths could underflow to zero.
 _LOWEST_SCORE = -50.0
@@ -16,50 +19,83 @@ _LOWEST_SCORE = -50.0
 class Posterior:
     log_partition: float  # summed over the sequences
     marginals: np.ndarray  # [N, T]
-    moves: np.ndarray  # [T + 1, T + 1]: how often each transition is expected
+    moves: Callable[[], np.ndarray]  # [T + 1, T + 1]: how often each transition is expected
 
 
-def forward_backward(emissions: np.ndarray, transitions: np.ndarray, lengths: np.ndarray) -> Posterior:
-    """Works on probabilities, rescaled at each position, so that a step is one matmul."""
-    peaks, potentials = emissions.max(axis=1), _potentials(emissions)
-    factors = np.exp(transitions, dtype=np.float64)
-    between, opening, closing = factors[:-1, :-1], factors[-1, :-1], factors[:-1, -1]
-    lasts = lengths.cumsum() - 1
-    firsts = lasts - lengths + 1
-    steps = [firsts[lengths > position] + position for position in range(lengths.max())]
+class Crf:
+    def __init__(self, transitions: np.ndarray) -> None:
+        self.transitions = transitions
+        factors = np.exp(transitions, dtype=np.float64)
+        self._between, self._opening, self._closing = (
+            factors[:-1, :-1].copy(),
+            factors[-1, :-1],
+            factors[:-1, -1],
+        )
 
-    alphas, scales = np.empty_like(potentials), np.empty((len(potentials), 1))
-    for position, rows in enumerate(steps):
-        alpha = potentials[rows] * (alphas[rows - 1] @ between if position else opening)
-        scales[rows] = scale = alpha.sum(axis=1, keepdims=True)
-        alphas[rows] = alpha / scale
-    endings = alphas[lasts] @ closing
+    def posterior(self, emissions: np.ndarray, lengths: np.ndarray) -> Posterior:
+        """Forward-backward on probabilities, rescaled at each position, so that a step is one matmul."""
+        order, peaks = StepOrder(lengths), emissions.max(axis=1, keepdims=True)
+        potentials = np.exp(np.maximum(emissions - peaks, _LOWEST_SCORE)[order.rows], dtype=np.float64)
+        alphas, scales = np.empty_like(potentials), np.empty((len(potentials), 1))
+        for now, before in order.steps:
+            reached = alphas[before] @ self._between if before else self._opening
+            scales[now] = (potentials[now] * reached).sum(axis=1, keepdims=True)
+            potentials[now] /= scales[now]
+            np.multiply(potentials[now], reached, out=alphas[now])
+        endings = alphas[order.lasts] @ self._closing
 
-    betas = np.empty_like(potentials)
-    betas[lasts] = closing / endings[:, None]
-    potentials /= scales
-    for rows in reversed(steps[1:]):
-        betas[rows - 1] = (potentials[rows] * betas[rows]) @ between.T
+        betas = np.empty_like(potentials)
+        betas[order.lasts] = self._closing / endings[:, None]
+        for now, before in reversed(order.steps[1:]):
+            potentials[now] *= betas[now]
+            np.matmul(potentials[now], self._between.T, out=betas[before])
+        betas *= alphas
+        marginals = np.empty_like(betas)
+        marginals[order.rows] = betas
 
-    marginals, moves = alphas * betas, np.zeros_like(factors)
-    potentials[firsts] = 0  # no move leads from one sequence into the next
-    moves[:-1, :-1] = between * (alphas[:-1].T @ (potentials[1:] * betas[1:]))
-    moves[-1, :-1], moves[:-1, -1] = marginals[firsts].sum(axis=0), marginals[lasts].sum(axis=0)
-    log_partition = np.log(scales).sum() + np.log(endings).sum() + peaks.sum(dtype=np.float64)
-    return Posterior(float(log_partition), marginals, moves)
+        def moves() -> np.ndarray:
+            counts = np.zeros(self.transitions.shape)
+            counts[:-1, :-1] = self._between * (alphas[order.previous].T @ potentials[len(lengths) :])
+            counts[-1, :-1], counts[:-1, -1] = (
+                betas[: len(lengths)].sum(axis=0),
+                betas[order.lasts].sum(axis=0),
+            )
+            return counts
 
+        log_partition = np.log(scales).sum() + np.log(endings).sum() + peaks.sum(dtype=np.float64)
+        return Posterior(float(log_partition), marginals, moves)
 
-def negative_log_likelihood(
-    emissions: np.ndarray, transitions: np.ndarray, lengths: np.ndarray, tags: np.ndarray
-) -> tuple[float, np.ndarray, np.ndarray]:
-    """Of the right `tags` [N], summed; then its gradients for the emissions and for the transitions."""
-    posterior = forward_backward(emissions, transitions, lengths)
-    chosen, moves = (np.arange(len(tags)), tags), moves_of(tags, lengths, emissions.shape[1])
-    score = emissions[chosen].sum(dtype=np.float64) + transitions[moves].sum(dtype=np.float64)
-    posterior.marginals[chosen] -= 1
-    np.subtract.at(posterior.moves, moves, 1)
-    gradients = posterior.marginals.astype(emissions.dtype), posterior.moves.astype(emissions.dtype)
-    return posterior.log_partition - float(score), *gradients
+    def loss(
+        self, emissions: np.ndarray, lengths: np.ndarray, tags: np.ndarray
+    ) -> tuple[float, np.ndarray, np.ndarray]:
+        """The negative log-likelihood of `tags` [N]; then its gradients for emissions and transitions."""
+        posterior = self.posterior(emissions, lengths)
+        chosen, moves = (np.arange(len(tags)), tags), moves_of(tags, lengths, emissions.shape[1])
+        score = emissions[chosen].sum(dtype=np.float64) + self.transitions[moves].sum(dtype=np.float64)
+        for_emissions, for_transitions = posterior.marginals, posterior.moves()
+        for_emissions[chosen] -= 1
+        np.subtract.at(for_transitions, moves, 1)
+        gradients = _rounded(for_emissions, emissions.dtype), _rounded(for_transitions, emissions.dtype)
+        return posterior.log_partition - float(score), *gradients
+
+    def decode(self, emissions: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The tags [N] of each sequence's best path, and the marginals."""
+        marginals, firsts = self.posterior(emissions, lengths).marginals, lengths.cumsum() - lengths
+        tags = marginals.argmax(axis=1)
+        # If the likeliest tags leave less than half of the probability to all others, they are the best path.
+        is_sure = np.add.reduceat(1 - marginals.max(axis=1), firsts) < 0.5
+        for first, length in zip(firsts[~is_sure], lengths[~is_sure], strict=True):
+            tags[first : first + length] = self._viterbi(emissions[first : first + length])
+        return tags, marginals
+
+    def _viterbi(self, emissions: np.ndarray) -> list[int]:
+        bests, between = [self.transitions[-1, :-1] + emissions[0]], self.transitions[:-1, :-1]
+        for emission in emissions[1:]:
+            bests.append((bests[-1][:, None] + between).max(axis=0) + emission)
+        path = [len(between)]
+        for best in reversed(bests):
+            path.append(int((best + self.transitions[:-1, path[-1]]).argmax()))
+        return path[:0:-1]
 
 
 def moves_of(tags: np.ndarray, lengths: np.ndarray, edge: int) -> tuple[np.ndarray, np.ndarray]:
@@ -68,39 +104,8 @@ def moves_of(tags: np.ndarray, lengths: np.ndarray, edge: int) -> tuple[np.ndarr
     return np.insert(tags, ends - lengths, edge), np.insert(tags, ends, edge)
 
 
-class CrfDecoder:
-    """Fixed transitions, made ready for tagging one sequence at a time."""
-
-    def __init__(self, transitions: np.ndarray) -> None:
-        self._transitions, self._between = transitions, transitions[:-1, :-1].copy()
-        factors = np.exp(transitions, dtype=np.float64)
-        self._factors, self._opening, self._closing = (
-            factors[:-1, :-1].copy(),
-            factors[-1, :-1],
-            factors[:-1, -1],
-        )
-
-    def best_tags(self, emissions: np.ndarray) -> list[int]:
-        bests = [self._transitions[-1, :-1] + emissions[0]]
-        for emission in emissions[1:]:
-            bests.append((bests[-1][:, None] + self._between).max(axis=0) + emission)
-        path = [len(self._between)]
-        for best in reversed(bests):
-            path.append(int((best + self._transitions[:-1, path[-1]]).argmax()))
-        return path[:0:-1]
-
-    def marginals(self, emissions: np.ndarray) -> np.ndarray:
-        """Those of `forward_backward`."""
-        potentials = _potentials(emissions)
-        alphas, betas = [potentials[0] * self._opening], [self._closing]
-        for ahead, behind in zip(potentials[1:], potentials[:0:-1], strict=True):
-            alphas.append(ahead * (alphas[-1] / alphas[-1].sum() @ self._factors))
-            betas.append(self._factors @ (behind * betas[-1] / betas[-1].sum()))
-        joint = np.array(alphas) * betas[::-1]
-        return joint / joint.sum(axis=1, keepdims=True)
-
-
-def _potentials(emissions: np.ndarray) -> np.ndarray:
-    return np.exp(
-        np.maximum(emissions - emissions.max(axis=1, keepdims=True), _LOWEST_SCORE), dtype=np.float64
-    )
+def _rounded(gradient: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Without tiny values, as matmuls on subnormal numbers are many times slower."""
+    gradient += 1
+    gradient -= 1
+    return gradient.astype(dtype)

@@ -1,12 +1,16 @@
 """Feature matrices: sparse rows of named features, and one block for each featurizer."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, chain
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
 from onmtlite.nlu.message import Features, Matrix, Message
+
+LONG_WORD = 40  # such words are not cached, or clients could fill a server's memory with them
 
 
 class FeatureIndex:
@@ -25,27 +29,20 @@ class FeatureIndex:
     def extended(self, names: Iterable[str]) -> "FeatureIndex":
         return FeatureIndex(chain(self._numbers, names))
 
+    def learn(self, rows: Iterable[Iterable[str]]) -> tuple["FeatureIndex", csr_matrix]:
+        """`extended` and `count` in one pass."""
+        numbers: defaultdict[str, int] = defaultdict(None, self._numbers)
+        numbers.default_factory = numbers.__len__
+        columns = [list(map(numbers.__getitem__, names)) for names in rows]
+        numbers.default_factory = None
+        return FeatureIndex(numbers), counts(columns, len(numbers))
+
     def find(self, names: Iterable[str]) -> list[int]:
         """The columns of the known ones."""
         return [number for number in map(self._numbers.get, names) if number is not None]
 
     def count(self, rows: Iterable[Iterable[str]]) -> csr_matrix:
         return counts([self.find(names) for names in rows], len(self))
-
-    def matmul(self, rows: Iterable[Iterable[str]], weights: Matrix) -> np.ndarray:
-        """`count(rows) @ weights`. For one message, building SciPy's matrices would take most of the time."""
-        found = [self.find(names) for names in rows]
-        columns, sizes = np.fromiter(chain.from_iterable(found), np.intp), np.array(list(map(len, found)))
-        sums = np.zeros((len(found), weights.shape[1]), weights.dtype)
-        if is_dense(weights):
-            sums[sizes > 0] = np.add.reduceat(weights[columns], (sizes.cumsum() - sizes)[sizes > 0])
-            return sums
-        starts = weights.indptr[columns]
-        widths = weights.indptr[columns + 1] - starts
-        places = np.repeat(starts - widths.cumsum() + widths, widths) + np.arange(widths.sum())
-        owners = np.repeat(np.repeat(np.arange(len(found)), sizes), widths)
-        np.add.at(sums.ravel(), owners * sums.shape[1] + weights.indices[places], weights.data[places])
-        return sums
 
 
 def counts(rows: Sequence[Sequence[int]], width: int) -> csr_matrix:
@@ -81,19 +78,86 @@ def with_values(matrix: csr_matrix, values: np.ndarray) -> csr_matrix:
     return csr_matrix((values.astype(np.float32), matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
+@dataclass(frozen=True)
+class _BatchFeatures:
+    tokens: csr_matrix
+    sentences: csr_matrix | None
+    firsts: list[int]  # each message's first row in `tokens`, and then their number
+
+
+class _FeaturesInBatch(Features):
+    """A message's rows are cut out only if someone asks, as making a SciPy matrix is slow."""
+
+    __slots__ = ("batch", "number")
+    batch: _BatchFeatures
+    number: int
+
+    def __init__(self, origin: str, batch: _BatchFeatures, number: int) -> None:
+        for name, value in (("origin", origin), ("batch", batch), ("number", number)):
+            object.__setattr__(self, name, value)
+
+    @property
+    def tokens(self) -> Matrix:  # type: ignore[override]
+        return self.batch.tokens[self.batch.firsts[self.number] : self.batch.firsts[self.number + 1]]
+
+    @property
+    def sentence(self) -> Matrix | None:  # type: ignore[override]
+        return None if self.batch.sentences is None else self.batch.sentences[self.number]
+
+    @property
+    def is_sparse(self) -> bool:
+        return True
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return Features, (self.origin, self.tokens, self.sentence)
+
+
+def add_features(
+    messages: Sequence[Message], origin: str, tokens: csr_matrix, sentences: csr_matrix | None = None
+) -> None:
+    """`tokens` has a row for each token of each message, and `sentences` one for each message."""
+    firsts = list(accumulate((len(message.tokens) for message in messages), initial=0))
+    batch = _BatchFeatures(tokens, sentences, firsts)
+    for number, message in enumerate(messages):
+        message.features.append(_FeaturesInBatch(origin, batch, number))
+
+
 def sentence_blocks(messages: Sequence[Message], aliases: Collection[str] = ()) -> list[Matrix]:
     """Each [messages, width]. A featurizer that only describes tokens is left out, unless all are such."""
     featurizers = _by_featurizer(messages, aliases)
-    whole = [stack([own.sentence for own in each]) for each in featurizers if each[0].sentence is not None]
-    return whole or [
+    return [block for block in map(_sentence_block, featurizers) if block is not None] or [
         stack([_pooled(own.tokens) for own in each]) for each in featurizers if each[0].tokens is not None
     ]
 
 
 def token_blocks(messages: Sequence[Message], aliases: Collection[str] = ()) -> list[Matrix]:
     """Each [all the messages' tokens, width]."""
-    featurizers = _by_featurizer(messages, aliases)
-    return [stack([own.tokens for own in each]) for each in featurizers if each[0].tokens is not None]
+    return [block for block in map(_token_block, _by_featurizer(messages, aliases)) if block is not None]
+
+
+def _sentence_block(each: Sequence[Features]) -> Matrix | None:
+    batch, numbers = _common_batch(each)
+    if not batch:
+        return None if each[0].sentence is None else stack([own.sentence for own in each])
+    return batch.sentences if batch.sentences is None or numbers is None else batch.sentences[numbers]
+
+
+def _token_block(each: Sequence[Features]) -> Matrix | None:
+    batch, numbers = _common_batch(each)
+    if not batch:
+        return None if each[0].tokens is None else stack([own.tokens for own in each])
+    if numbers is None:
+        return batch.tokens
+    return batch.tokens[[row for number in numbers for row in range(*batch.firsts[number : number + 2])]]
+
+
+def _common_batch(each: Sequence[Features]) -> tuple[_BatchFeatures | None, list[int] | None]:
+    """The batch that all belong to, if any, and their numbers in it unless they are all of it."""
+    batch = getattr(each[0], "batch", None)
+    numbers = [own.number for own in each if isinstance(own, _FeaturesInBatch) and own.batch is batch]
+    if not batch or len(numbers) < len(each):
+        return None, None
+    return batch, None if numbers == list(range(len(batch.firsts) - 1)) else numbers
 
 
 def token_block_origins(message: Message, aliases: Collection[str] = ()) -> list[int]:

@@ -10,7 +10,7 @@ from scipy.sparse import csr_matrix, hstack
 
 from onmtlite.nlu.learning.features import FeatureIndex, is_dense, stack
 from onmtlite.nlu.learning.subtokens import Subtoken, own_features
-from onmtlite.nlu.learning.tags import TaggedSentences
+from onmtlite.nlu.learning.tags import Sentences, TaggedSentences
 from onmtlite.nlu.message import Matrix
 
 
@@ -44,10 +44,13 @@ class InputFeatures:
     @classmethod
     def fit(cls, data: TaggedSentences, previous: Self | None) -> Self:
         known = previous.descriptions if previous else FeatureIndex()
-        descriptions = known.extended(chain.from_iterable(_descriptions(data.sentences)))
+        descriptions = known.extended(chain.from_iterable(_descriptions(data.subtokens)))
         olds = {block.origin: block for block in previous.blocks} if previous else {}
         blocks = map(FeatureBlock.of, data.origins, data.tokens, map(olds.get, data.origins))
         return cls(descriptions, [FeatureBlock(-1, False, len(descriptions), 1.0), *blocks])
+
+    def width(self, dense: bool) -> int:
+        return sum(block.width for block in self.blocks if block.is_dense == dense)
 
     def growth(self, previous: Self, dense: bool) -> tuple[list[int], list[int]]:
         """The old and the new widths of the sparse blocks, or of the dense ones."""
@@ -55,9 +58,9 @@ class InputFeatures:
         blocks = [block for block in self.blocks if block.is_dense == dense]
         return [olds.get(block.origin, 0) for block in blocks], [block.width for block in blocks]
 
-    def matrices(self, data: TaggedSentences) -> tuple[csr_matrix, np.ndarray]:
+    def matrices(self, data: Sentences) -> tuple[csr_matrix, np.ndarray]:
         """The sparse and the dense features of all subtokens, for training."""
-        sentences, tokens, rows = data.sentences, data.tokens, data.token_rows
+        sentences, tokens, rows = data.subtokens, data.tokens, data.token_rows
         sparse, dense = [self.descriptions.count(_descriptions(sentences))], [np.zeros((len(rows), 0), "f")]
         for block, matrix in zip(self.blocks[1:], tokens, strict=True):
             nothing = np.zeros((1, block.width), np.float32)  # row -1, for subtokens outside any token
@@ -66,21 +69,16 @@ class InputFeatures:
             (dense if block.is_dense else sparse).append(own)
         return csr_matrix(hstack(sparse), dtype=np.float32), np.hstack(dense, dtype=np.float32)
 
-    def embed(
-        self, subtokens: Sequence[Subtoken], tokens: list[Matrix], sparse: np.ndarray, dense: np.ndarray
-    ) -> np.ndarray:
-        """One sentence's `matrices` times those two weights, without building the matrices."""
+    def embed(self, batch: Sentences, sparse: np.ndarray, dense: np.ndarray) -> np.ndarray:
+        """The `matrices` times those two weights, without building the matrices."""
         weights, done = {False: sparse, True: dense}, {False: len(self.descriptions), True: 0}
-        x = self.descriptions.matmul(own_features(subtokens), sparse)
-        rows = np.array([subtoken.token for subtoken in subtokens])
-        from_tokens: Any = 0.0
-        for block, matrix in zip(self.blocks[1:], tokens, strict=True):
+        x = self.descriptions.count(_descriptions(batch.subtokens)) @ sparse[: len(self.descriptions)]
+        from_tokens = np.zeros((sum(batch.token_counts) + 1, x.shape[1]), x.dtype)  # row -1 stays zero
+        for block, matrix in zip(self.blocks[1:], batch.tokens, strict=True):
             first = done[block.is_dense]
             done[block.is_dense] += block.width
-            from_tokens += block.scale * (matrix @ weights[block.is_dense][first : first + block.width])
-        if tokens:
-            x[rows >= 0] += from_tokens[rows[rows >= 0]]
-        return x
+            from_tokens[:-1] += block.scale * (matrix @ weights[block.is_dense][first : first + block.width])
+        return x + from_tokens[batch.token_rows]
 
     def to_json(self) -> dict[str, Any]:
         return {"descriptions": self.descriptions.names, "blocks": [vars(block) for block in self.blocks]}

@@ -10,14 +10,16 @@ import numpy as np
 
 from onmtlite.nlu.component import Arrays, prefixed, unprefixed
 from onmtlite.nlu.learning.confidence import ConfidenceModel
-from onmtlite.nlu.learning.crf import CrfDecoder
+from onmtlite.nlu.learning.crf import Crf
+from onmtlite.nlu.learning.encoders import NetworkConfig
 from onmtlite.nlu.learning.features import sentence_blocks, token_block_origins, token_blocks
 from onmtlite.nlu.learning.linear_crf import LinearTagger
-from onmtlite.nlu.learning.linear_svm import LinearSvm
-from onmtlite.nlu.learning.neural_model import FitSettings, NetworkConfig, NeuralModel
+from onmtlite.nlu.learning.linear_svm import LinearSvm, margins
+from onmtlite.nlu.learning.network import Network
 from onmtlite.nlu.learning.numerics import one_blas_thread
 from onmtlite.nlu.learning.subtokens import SubtokenSplitter
-from onmtlite.nlu.learning.tags import NO_TARGET, TaggedSentences, TagScheme
+from onmtlite.nlu.learning.tags import NO_TARGET, Sentences, TaggedSentences, TagScheme
+from onmtlite.nlu.learning.training import FitSettings, fit_network
 from onmtlite.nlu.message import Entity, Message
 
 
@@ -38,14 +40,15 @@ class JointModel:
     splitter: SubtokenSplitter
     wide: LinearSvm | None
     tagger: LinearTagger | None
-    deep: NeuralModel
+    deep: Network
     confidence: ConfidenceModel
 
     @classmethod
+    @one_blas_thread
     def fit(
         cls, task: JointTask, config: NetworkConfig, settings: FitSettings, previous: Self | None = None
     ) -> Self:
-        """The network goes on from `previous`. The SVM has only one optimum, so it starts anew."""
+        """The network goes on from `previous`. The linear models have one optimum, so they start anew."""
         names = list(dict.fromkeys([*(previous.labels if previous else ()), *filter(None, task.labels)]))
         numbers = {name: number for number, name in enumerate(names)}
         labels = np.array([numbers[label] if label else NO_TARGET for label in task.labels])
@@ -53,48 +56,57 @@ class JointModel:
         splitter = replace(deepcopy(previous.splitter), keeps_signs=True) if previous else SubtokenSplitter()
         splitter.learn(annotated)
         sentences = [splitter.split(example) for example in task.examples]
-
-        wide = None
-        if labelled := np.flatnonzero(labels != NO_TARGET).tolist():
-            blocks = sentence_blocks([task.examples[number] for number in labelled], task.featurizers)
-            own = [sentences[number] for number in labelled]
-            wide = LinearSvm.fit(blocks, own, labels[labelled], len(names))
-
         scheme = TagScheme.of(annotated, task.bilou, previous.deep.scheme if previous else None)
         spans = list(map(scheme.spans, annotated, sentences)) or [[] for _ in sentences]
         token_counts = [len(example.tokens) for example in task.examples]
         tokens = token_blocks(task.examples, task.featurizers)
         origins = token_block_origins(task.examples[0], task.featurizers)
-        data = TaggedSentences(sentences, spans, token_counts, labels, len(names), scheme, tokens, origins)
+        data = TaggedSentences(sentences, token_counts, tokens, origins, spans, labels, len(names), scheme)
+
+        deep = fit_network(data, config, settings, previous.deep if previous else None)
+        wide = None
+        if labelled := np.flatnonzero(labels != NO_TARGET).tolist():
+            blocks = sentence_blocks([task.examples[number] for number in labelled], task.featurizers)
+            own = [sentences[number] for number in labelled]
+            wide = LinearSvm.fit(blocks, own, labels[labelled], len(names))
         tagger = LinearTagger.fit(data, f"{settings.title}'s linear tagger") if scheme.types else None
-        deep = NeuralModel.fit(data, config, settings, previous.deep if previous else None)
         return cls(names, splitter, wide, tagger, deep, ConfidenceModel.of(sentences))
 
     @one_blas_thread
     def predict(
-        self, message: Message, featurizers: Collection[str], split_by_comma: bool | Mapping[str, bool] = True
-    ) -> tuple[np.ndarray, list[Entity]]:
-        """The confidence of each label, and the entities."""
-        subtokens, tokens = self.splitter.split(message), token_blocks([message], featurizers)
-        states = self.deep.encode(subtokens, tokens)
-        probabilities, label, entities = np.zeros(len(self.labels)), NO_TARGET, []
+        self,
+        messages: Sequence[Message],
+        featurizers: Collection[str],
+        split_by_comma: bool | Mapping[str, bool] = True,
+    ) -> tuple[np.ndarray, list[list[Entity]]]:
+        """For each message, the confidence of each label and the entities."""
+        sentences = list(map(self.splitter.split, messages))
+        token_counts = [len(message.tokens) for message in messages]
+        batch = Sentences(sentences, token_counts, token_blocks(messages, featurizers))
+        states = self.deep.encode(batch)
+        probabilities, labels = np.zeros((len(messages), len(self.labels))), np.full(len(messages), NO_TARGET)
+        entities: list[list[Entity]] = [[] for _ in messages]
         if self.wide:
-            margins = self.wide.margins(sentence_blocks([message], featurizers), subtokens)
-            probabilities = self.confidence.probabilities(margins, self.deep.intent_scores(states))
-            label = int(probabilities.argmax())
+            features = self.wide.features(sentence_blocks(messages, featurizers), sentences)
+            linear = margins(features, self.wide.weights)
+            probabilities = self.confidence.probabilities(
+                linear, self.deep.intent_scores(states, batch.lengths)[0]
+            )
+            labels = probabilities.argmax(axis=1)
         if self.tagger:
-            scores = self.deep.tag_scores(states, probabilities.astype(np.float32))
-            scores = (scores + self.tagger.scores(subtokens, tokens, label)) / 2
-            scheme = self.deep.scheme
-            entities = scheme.entities(message.text, subtokens, scores, self._decoder, split_by_comma)
+            scores, _ = self.deep.tag_scores(states, batch.lengths, probabilities.astype(np.float32))
+            scores = (scores + self.tagger.scores(batch, labels)) / 2
+            entities = self.deep.scheme.entities(messages, sentences, scores, self._crf, split_by_comma)
         if self.wide:
-            probabilities *= self.confidence.in_scope(margins, message, subtokens, entities)
+            probabilities *= np.array(
+                list(map(self.confidence.in_scope, linear, messages, sentences, entities))
+            )[:, None]
         return probabilities, entities
 
     @cached_property
-    def _decoder(self) -> CrfDecoder:
+    def _crf(self) -> Crf:
         assert self.tagger
-        return self.deep.scheme.decoder((self.deep.weights["transitions"] + self.tagger.crf.transitions) / 2)
+        return self.deep.scheme.crf((self.deep.weights["transitions"] + self.tagger.crf.transitions) / 2)
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         state: dict[str, Any] = {
@@ -112,7 +124,7 @@ class JointModel:
     def restore(cls, state: dict[str, Any], arrays: Arrays) -> Self:
         wide = state["wide"] and LinearSvm.restore(state["wide"], unprefixed("wide", arrays))
         tagger = state["tagger"] and LinearTagger.restore(state["tagger"], unprefixed("tagger", arrays))
-        deep = NeuralModel.restore(state["deep"], unprefixed("deep", arrays))
+        deep = Network.restore(state["deep"], unprefixed("deep", arrays))
         splitter = SubtokenSplitter.from_json(state["cutter"])
         confidence = ConfidenceModel.from_json(state["judge"])
         return cls(list(state["labels"]), splitter, wide, tagger, deep, confidence)

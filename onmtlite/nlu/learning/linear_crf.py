@@ -1,7 +1,8 @@
 """A CRF whose scores are linear in sparse features, trained with L1 and L2 penalties."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain
 from typing import Any, Self
 
@@ -10,13 +11,11 @@ from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 
 from onmtlite.nlu.component import Arrays
-from onmtlite.nlu.learning.crf import moves_of, negative_log_likelihood
+from onmtlite.nlu.learning.crf import moves_of
 from onmtlite.nlu.learning.features import FeatureIndex, is_dense
-from onmtlite.nlu.learning.numerics import log_softmax
 from onmtlite.nlu.learning.progress import Progress
-from onmtlite.nlu.learning.subtokens import Subtoken, context_features
-from onmtlite.nlu.learning.tags import NO_TARGET, TaggedSentences, TagScheme
-from onmtlite.nlu.message import Matrix
+from onmtlite.nlu.learning.subtokens import context_features
+from onmtlite.nlu.learning.tags import NO_TARGET, Sentences, TaggedSentences, TagScheme
 
 _SENTENCES_AT_ONCE = 128
 _RARE = 3
@@ -118,32 +117,17 @@ class CrfLikelihood:
 
     def __call__(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
         (weights, transitions), total, gradient = self.unpack(vector), 0.0, np.zeros(self.size)
+        crf = self.scheme.crf(transitions)
         for chunk, slots, places in self._chunks:
             unfolded = np.zeros((chunk.features.shape[1], self.seen.shape[1]), np.float32)
             unfolded.ravel()[places] = weights[slots]
-            loss, for_scores, for_transitions = self._loss(chunk, chunk.features @ unfolded, transitions)
+            loss, for_scores, for_transitions = self.scheme.loss(
+                chunk.features @ unfolded, crf, chunk.lengths, chunk.targets
+            )
             total += loss
             gradient[slots] += (chunk.features.T @ for_scores).ravel()[places]
             gradient[len(weights) :] += for_transitions.ravel()
         return total, gradient
-
-    def _loss(
-        self, data: CrfExamples, scores: np.ndarray, transitions: np.ndarray
-    ) -> tuple[float, np.ndarray, np.ndarray]:
-        """With its gradients for the scores and for the transitions."""
-        emissions, *attributes = np.split(scores, np.cumsum(self.scheme.sizes[:-1]), axis=1)
-        loss, for_emissions, for_transitions = negative_log_likelihood(
-            emissions, transitions + self.scheme.forbidden, data.lengths, data.targets[:, 0]
-        )
-        gradients = [for_emissions]
-        for own, targets in zip(attributes, data.targets.T[1:], strict=True):
-            gradients.append(np.zeros_like(own))
-            if len(rows := np.flatnonzero(targets != NO_TARGET)):
-                log_probabilities = log_softmax(own[rows])
-                loss -= float(log_probabilities[np.arange(len(rows)), targets[rows]].sum())
-                gradients[-1][rows] = np.exp(log_probabilities)
-                gradients[-1][rows, targets[rows]] -= 1
-        return loss, np.hstack(gradients), for_transitions
 
 
 def _moves(data: CrfExamples, scheme: TagScheme) -> np.ndarray:
@@ -168,20 +152,13 @@ class LinearTagger:
 
     @classmethod
     def fit(cls, data: TaggedSentences, title: str) -> Self:
-        def rows() -> Iterator[list[str]]:
-            contexts = chain.from_iterable(map(context_features, data.sentences, data.labels.tolist()))
-            return _with_flags(contexts, data.tokens, data.token_rows)
-
-        columns, lengths = FeatureIndex(chain.from_iterable(rows())), data.lengths
-        targets = np.concatenate(list(map(data.scheme.targets, data.spans, lengths)))
-        examples = CrfExamples(columns.count(rows()), targets, lengths)
+        columns, features = FeatureIndex().learn(_described(data, data.labels))
+        targets = np.concatenate(list(map(data.scheme.targets, data.spans, data.lengths)))
+        examples = CrfExamples(features, targets, data.lengths)
         return cls(columns, LinearCrf.fit(examples, data.scheme, 0, L2_PENALTY, ITERATIONS, title))
 
-    def scores(self, subtokens: Sequence[Subtoken], tokens: list[Matrix], label: int) -> np.ndarray:
-        rows = _with_flags(
-            context_features(subtokens, label), tokens, [subtoken.token for subtoken in subtokens]
-        )
-        return self.columns.matmul(rows, self.crf.weights)
+    def scores(self, batch: Sentences, labels: np.ndarray) -> np.ndarray:
+        return self.crf.scores(self.columns.count(_described(batch, labels)))
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         return {"columns": self.columns.names}, self.crf.arrays()
@@ -191,16 +168,20 @@ class LinearTagger:
         return cls(FeatureIndex(state["columns"]), LinearCrf.restore(arrays))
 
 
-def _with_flags(
-    rows: Iterable[list[str]], tokens: list[Matrix], token_rows: list[int]
-) -> Iterator[list[str]]:
-    narrow: dict[int, csr_matrix] = {
-        number: block
-        for number, block in enumerate(tokens)
+def _described(batch: Sentences, labels: np.ndarray) -> Iterator[list[str]]:
+    """The names of each subtoken's features."""
+    flags = [
+        (block.indptr.tolist(), [_flag(number, column) for column in block.indices.tolist()])
+        for number, block in enumerate(batch.tokens)
         if not is_dense(block) and block.shape[1] <= MAX_FLAGS
-    }
-    for names, token in zip(rows, token_rows, strict=True):
-        for number, block in narrow.items() if token >= 0 else ():
-            flags = block.indices[block.indptr[token] : block.indptr[token + 1]].tolist()
-            names += (f"flag {number} {flag}" for flag in flags)
+    ]
+    contexts = chain.from_iterable(map(context_features, batch.subtokens, labels.tolist()))
+    for names, token in zip(contexts, batch.token_rows, strict=True):
+        for starts, own in flags if token >= 0 else ():
+            names += own[starts[token] : starts[token + 1]]
         yield names
+
+
+@cache
+def _flag(featurizer: int, column: int) -> str:
+    return f"flag {featurizer} {column}"

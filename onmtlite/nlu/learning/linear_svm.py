@@ -7,10 +7,10 @@ from itertools import chain
 from typing import Any, Self
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from onmtlite.nlu.component import Arrays
 from onmtlite.nlu.learning.features import FeatureIndex, is_dense, row_of_each_value, with_values
+from onmtlite.nlu.learning.numerics import one_blas_thread
 from onmtlite.nlu.learning.subtokens import Subtoken, word_pairs
 from onmtlite.nlu.message import Matrix
 
@@ -22,8 +22,9 @@ RICHNESS_POWER = 0.2
 # Fixed, not learned: a text with no known feature is then as far from every label as a wrong example.
 BIAS = -1.0
 
-_MAX_ITERATIONS = 500
-_POWER_ITERATIONS = 12
+_GROUP_SIZE = 128
+_GROUP_STEPS = 15
+_MAX_PASSES = 50
 
 
 @dataclass(frozen=True)
@@ -47,17 +48,6 @@ class FeatureScaler:
             for block, statistic, length in zip(blocks, self.statistics, self.lengths, strict=True)
         ]
 
-    def matmul(self, blocks: Sequence[Matrix], weights: Sequence[np.ndarray]) -> np.ndarray:
-        """For one message: the sum of its weighted blocks times their `weights`."""
-        total: Any = 0.0
-        for block, own, statistic, length in zip(blocks, weights, self.statistics, self.lengths, strict=True):
-            if is_dense(block):
-                total += _centred(block, statistic, length)[0] @ own
-            else:
-                values = _unscaled(block, statistic)
-                total += length / np.sqrt(values @ values + 1e-12) * values @ own[block.indices]
-        return total
-
 
 def _values_per_row(block: Matrix) -> float:
     return max(block.nnz, 1) / max(int(np.count_nonzero(np.diff(block.indptr))), 1)
@@ -68,12 +58,9 @@ def _idf(block: Matrix) -> np.ndarray:
     return (np.log((1 + block.shape[0]) / (1 + documents)) + 1).astype(np.float32)
 
 
-def _unscaled(block: Matrix, idf: np.ndarray) -> np.ndarray:
-    return (np.minimum(block.data, 1) + np.log(np.maximum(block.data, 1))) * idf[block.indices]
-
-
 def _tf_idf(block: Matrix, idf: np.ndarray, length: float) -> Matrix:
-    values, rows = _unscaled(block, idf), row_of_each_value(block)
+    values = (np.minimum(block.data, 1) + np.log(np.maximum(block.data, 1))) * idf[block.indices]
+    rows = row_of_each_value(block)
     return with_values(block, length * values / np.sqrt(np.bincount(rows, values**2) + 1e-12)[rows])
 
 
@@ -100,12 +87,10 @@ class LinearSvm:
         pairs = FeatureIndex(pair for pair, _ in seen.most_common(MAX_PAIR_WEIGHTS // label_count))
         blocks = [*blocks, pairs.count(map(word_pairs, sentences))]
         scaler = FeatureScaler.fit(blocks)
-        with threadpool_limits(1, "blas"):  # one thread repeats exactly
-            return cls(pairs, scaler, fit_svm(scaler(blocks), labels, label_count))
+        return cls(pairs, scaler, fit_svm(scaler(blocks), labels, label_count))
 
-    def margins(self, blocks: list[Matrix], subtokens: Sequence[Subtoken]) -> np.ndarray:
-        """Of one sentence: about 1 for the right label, and -1 or less for the others."""
-        return self.scaler.matmul([*blocks, self.pairs.count([word_pairs(subtokens)])], self.weights) + BIAS
+    def features(self, blocks: list[Matrix], sentences: Sequence[Sequence[Subtoken]]) -> list[Matrix]:
+        return self.scaler([*blocks, self.pairs.count(map(word_pairs, sentences))])
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         arrays = {"lengths": self.scaler.lengths}
@@ -120,34 +105,57 @@ class LinearSvm:
         return cls(FeatureIndex(state["pairs"]), scaler, [arrays[f"weights.{block}"] for block in blocks])
 
 
+def margins(blocks: Sequence[Matrix], weights: Sequence[np.ndarray]) -> np.ndarray:
+    """[sentences, labels]: about 1 for the right label, and -1 or less for the others."""
+    return np.asarray(sum(block @ own for block, own in zip(blocks, weights, strict=True))) + np.float32(BIAS)
+
+
+@one_blas_thread  # one thread repeats exactly
 def fit_svm(
-    blocks: Sequence[Matrix], labels: np.ndarray, label_count: int, cost: float = 1.0, tolerance: float = 0.02
+    blocks: Sequence[Matrix], labels: np.ndarray, label_count: int, cost: float = 1.0, tolerance: float = 0.05
 ) -> list[np.ndarray]:
     """Weights [width, labels] for each block, minimising |w|² / 2 + cost × the squared hinge loss.
 
-    Accelerated projected gradient descent on the dual needs only two matmuls with the features a step.
+    Coordinate descent on the dual, a group of examples at a time, for all labels at once.
     """
+    rng = np.random.default_rng(0)
     signs = np.where(labels[:, None] == np.arange(label_count), np.float32(1), np.float32(-1))
-    ridge = 1 / (2 * cost)
-    lipschitz = 1.05 * _largest_eigenvalue(blocks) + ridge
-    momentum = (lipschitz**0.5 - ridge**0.5) / (lipschitz**0.5 + ridge**0.5)
-    duals = ahead = np.zeros_like(signs)
-    for _ in range(_MAX_ITERATIONS):
-        gradient = signs * (_gram_matmul(blocks, signs * ahead) + BIAS) + ridge * ahead - 1
-        before, duals = duals, np.maximum(ahead - gradient / lipschitz, 0)
-        if lipschitz * np.abs(duals - ahead).max() < tolerance:
+    groups = [
+        _ExampleGroup([block[rows] for block in blocks], signs[rows], 1 / (2 * cost))
+        for rows in np.array_split(rng.permutation(len(labels)), -(-len(labels) // _GROUP_SIZE))
+    ]
+    weights = [np.zeros((block.shape[1], label_count), np.float32) for block in blocks]
+    for _ in range(_MAX_PASSES):
+        if max(groups[number].improve(weights) for number in rng.permutation(len(groups))) < tolerance:
             break
-        ahead = duals + momentum * (duals - before)
-    return [block.T @ (signs * duals) for block in blocks]
+    return weights
 
 
-def _gram_matmul(blocks: Sequence[Matrix], x: np.ndarray) -> np.ndarray:
-    return np.sum([block @ (block.T @ x) for block in blocks], axis=0)
+class _ExampleGroup:
+    """With their Gram matrix, their duals can take many steps for one pass over their features."""
 
+    def __init__(self, blocks: Sequence[Matrix], signs: np.ndarray, ridge: float) -> None:
+        self._blocks, self._signs, self._ridge, self._duals = blocks, signs, ridge, np.zeros_like(signs)
+        self._columns = [slice(None) if is_dense(block) else np.unique(block.indices) for block in blocks]
+        narrow = [block[:, columns] for block, columns in zip(blocks, self._columns, strict=True)]
+        self._transposed = [block.T if is_dense(block) else block.T.tocsr() for block in narrow]
+        grams = (block @ other for block, other in zip(narrow, self._transposed, strict=True))
+        self._hessian = ridge * np.eye(len(signs), dtype=np.float32)
+        for gram in grams:
+            self._hessian += gram if is_dense(gram) else gram.toarray()
+        self._lipschitz = float(np.linalg.eigvalsh(self._hessian)[-1])
 
-def _largest_eigenvalue(blocks: Sequence[Matrix]) -> float:
-    vector, length = np.random.default_rng(0).random(blocks[0].shape[0], np.float32), 0.0
-    for _ in range(_POWER_ITERATIONS):
-        vector = _gram_matmul(blocks, vector / max(float(np.linalg.norm(vector)), 1e-12))
-        length = float(np.linalg.norm(vector))
-    return length
+    def improve(self, weights: Sequence[np.ndarray]) -> float:
+        """Returns how far they were from optimal: the largest projected gradient."""
+        signs, start, lipschitz = self._signs, self._duals, self._lipschitz
+        gradient = signs * margins(self._blocks, weights) + self._ridge * start - 1
+        momentum = (lipschitz**0.5 - self._ridge**0.5) / (lipschitz**0.5 + self._ridge**0.5)
+        duals = ahead = start
+        for _ in range(_GROUP_STEPS):  # of accelerated projected gradient descent
+            step = gradient + signs * (self._hessian @ (signs * (ahead - start)))
+            before, duals = duals, np.maximum(ahead - step / lipschitz, 0)
+            ahead = duals + momentum * (duals - before)
+        self._duals, change = duals, signs * (duals - start)
+        for weight, columns, transposed in zip(weights, self._columns, self._transposed, strict=True):
+            weight[columns] += transposed @ change
+        return float(np.abs(np.minimum(gradient, start)).max())

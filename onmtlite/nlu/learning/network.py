@@ -1,125 +1,138 @@
-"""The network as it is trained. `NeuralModel` parses with the trained weights.
+"""The neural half of the classifier. Training and parsing run the same layers, in NumPy.
 
+A layer returns its output and its `Backward`; a test compares those with torch's autograd.
 Shapes: B sentences, N subtokens, D width, I intents, T scores of a subtoken (tags, then roles, then groups).
 """
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
-import torch
-import torch.nn.functional as F
-from scipy.sparse import csr_matrix
-from torch import Tensor, nn
 
-from onmtlite.batch import Layout, Packed
-from onmtlite.models.encoders.base import Encoder
-from onmtlite.models.layers.dropout import Dropout
-from onmtlite.models.layers.linear import Linear
-from onmtlite.nlu.learning.crf import negative_log_likelihood
-from onmtlite.nlu.learning.neural_model import NetworkConfig
-from onmtlite.nlu.learning.tags import NO_TARGET, TagScheme
-from onmtlite.options import Config
-from onmtlite.registry import encoders
+from onmtlite.nlu.component import Arrays
+from onmtlite.nlu.learning.encoders import Backward, Gradients, NetworkConfig, uniform
+from onmtlite.nlu.learning.inputs import InputFeatures
+from onmtlite.nlu.learning.tags import Sentences, TagScheme
 
-INTENT_WEIGHT = 3.0  # a sentence has one intent but many tags
-LABEL_SMOOTHING = 0.1
+Dropout = Callable[[np.ndarray], Any]  # the factors for an array
+
 EMBEDDING_STD = 0.03
 
 
+def _no_dropout(_: np.ndarray) -> int:
+    return 1
+
+
 @dataclass(frozen=True)
-class SentenceBatch:
-    sparse: csr_matrix  # [N, features]
-    dense: np.ndarray  # [N, features]
-    lengths: np.ndarray  # [B]
-    intents: np.ndarray  # [B], or NO_TARGET
-    hints: np.ndarray  # [B, I]: what the tagger is told of the intent
-    targets: np.ndarray  # [N, 3]: tag, role and group
+class Network:
+    config: NetworkConfig
+    inputs: InputFeatures
+    scheme: TagScheme
+    weights: Arrays
+
+    def encode(self, batch: Sentences) -> np.ndarray:
+        """[N, D]"""
+        x = self.inputs.embed(batch, self.weights["sparse"], self.weights["dense"])
+        return self._encoder(x, batch.lengths)[0]
+
+    @cached_property
+    def _encoder(self) -> Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, Backward]]:
+        return self.config.encoder(self.config, self.weights)
+
+    def intent_scores(
+        self, states: np.ndarray, lengths: np.ndarray, dropout: Dropout = _no_dropout
+    ) -> tuple[np.ndarray, Backward]:
+        """[B, I], from each sentence's largest states."""
+        pooled = np.stack([own.max(axis=0) for own in np.split(states, lengths.cumsum()[:-1])])
+        kept = dropout(pooled)
+        scores, through_linear = self._linear("intent", pooled * kept)
+
+        def backward(for_scores: np.ndarray, gradients: Gradients) -> np.ndarray:
+            for_pooled = through_linear(for_scores, gradients) * kept
+            return for_pooled.repeat(lengths, axis=0) * (states == pooled.repeat(lengths, axis=0))
+
+        return scores, backward
+
+    def tag_scores(
+        self, states: np.ndarray, lengths: np.ndarray, hints: np.ndarray, dropout: Dropout = _no_dropout
+    ) -> tuple[np.ndarray, Backward]:
+        """[N, T]. `hints` [B, I] is what the tagger is told of the intent."""
+        x = states * (kept := dropout(states))
+        mixed, through_mix = self._linear("mix", x)
+        mixed += (hints @ self.weights["hint"]).repeat(lengths, axis=0)
+        scores, through_emission = self._linear("emission", x + np.maximum(mixed, 0))
+
+        def backward(for_scores: np.ndarray, gradients: Gradients) -> np.ndarray:
+            for_sum = through_emission(for_scores, gradients)
+            for_mixed = for_sum * (mixed > 0)
+            gradients["hint"] = hints.repeat(lengths, axis=0).T @ for_mixed
+            return (for_sum + through_mix(for_mixed, gradients)) * kept
+
+        return scores, backward
+
+    def _linear(self, name: str, x: np.ndarray) -> tuple[np.ndarray, Backward]:
+        weight = self.weights[f"{name}.weight"]
+
+        def backward(for_output: np.ndarray, gradients: Gradients) -> np.ndarray:
+            gradients[f"{name}.weight"], gradients[f"{name}.bias"] = for_output.T @ x, for_output.sum(axis=0)
+            return for_output @ weight
+
+        return x @ weight.T + self.weights[f"{name}.bias"], backward
+
+    @classmethod
+    def untrained(
+        cls,
+        config: NetworkConfig,
+        inputs: InputFeatures,
+        scheme: TagScheme,
+        intents: int,
+        width: int,
+        encoder_weights: Arrays,
+        rng: np.random.Generator,
+    ) -> Self:
+        weights = {
+            "sparse": EMBEDDING_STD
+            * rng.standard_normal((inputs.width(False), config.input_size), np.float32),
+            "dense": np.zeros((inputs.width(True), config.input_size), np.float32),
+            "hint": np.zeros((intents, width), np.float32),
+            "transitions": np.zeros_like(scheme.forbidden),
+            **encoder_weights,
+        }
+        for name, size in {"intent": max(intents, 1), "mix": width, "emission": sum(scheme.sizes)}.items():
+            weights[f"{name}.weight"] = uniform(rng, width, size, width)
+            weights[f"{name}.bias"] = uniform(rng, width, size)
+        return cls(config, inputs, scheme, weights)
+
+    def start_from(self, old: Self) -> None:
+        """Copy its weights. Those of new features and labels stay as they are."""
+        tags = [old.scheme.tag_count, 1], [self.scheme.tag_count, 1]
+        sections = {
+            "sparse": self.inputs.growth(old.inputs, dense=False),
+            "dense": self.inputs.growth(old.inputs, dense=True),
+            "emission.weight": (old.scheme.sizes, self.scheme.sizes),
+            "emission.bias": (old.scheme.sizes, self.scheme.sizes),
+        }
+        for name, weight in old.weights.items():
+            if name == "transitions":
+                self.weights[name][np.ix_(_places(*tags), _places(*tags))] = weight
+            elif name in sections:
+                self.weights[name][_places(*sections[name])] = weight
+            else:
+                self.weights[name][tuple(map(slice, weight.shape))] = weight
+
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        parts = {"inputs": self.inputs.to_json(), "scheme": self.scheme.to_json()}
+        return {"shape": asdict(self.config), **parts}, self.weights
+
+    @classmethod
+    def restore(cls, state: dict[str, Any], arrays: Arrays) -> Self:
+        inputs, scheme = InputFeatures.from_json(state["inputs"]), TagScheme.from_json(state["scheme"])
+        return cls(NetworkConfig(**state["shape"]), inputs, scheme, arrays)
 
 
-def build_encoder(config: NetworkConfig) -> Encoder:
-    return encoders.choose(config.encoder_type, Config(config.encoder_options)).build(config.input_size)
-
-
-class JointNetwork(nn.Module):
-    def __init__(
-        self, config: NetworkConfig, sparse_width: int, dense_width: int, intents: int, scheme: TagScheme
-    ) -> None:
-        super().__init__()
-        self.scheme, self.has_intents = scheme, intents > 1
-        self.sparse = nn.Parameter(EMBEDDING_STD * torch.randn(sparse_width, config.input_size))
-        self.dense = nn.Parameter(torch.zeros(dense_width, config.input_size))
-        self.encoder = build_encoder(config)
-        width = self.encoder.memory_shape.size
-        self.intent = Linear(width, max(intents, 1))
-        self.hint = nn.Parameter(torch.zeros(intents, width))
-        self.mix = Linear(width, width)
-        self.emission = Linear(width, sum(scheme.sizes))
-        self.transitions = nn.Parameter(torch.zeros(scheme.forbidden.shape))
-        self.dropout = Dropout(config.dropout)
-
-    def forward(self, batch: SentenceBatch) -> tuple[Tensor, Tensor | None]:
-        """Scores of the intents [B, I], and of the subtokens [N, T] if there are entities to find."""
-        layout = Layout(batch.lengths, torch.device("cpu"))
-        x = _SparseMatmul.apply(self.sparse, batch.sparse) + torch.from_numpy(batch.dense) @ self.dense
-        states = self.encoder(Packed(self.dropout(x), layout)).states  # [N, D]
-        pooled = (layout.pad(states) + layout.bias[:, :, None]).max(dim=1).values  # [B, D]
-        intents = self.intent(self.dropout(pooled))
-        if not self.scheme.types:
-            return intents, None
-        hints = (torch.from_numpy(batch.hints) @ self.hint)[layout.rows]
-        states = self.dropout(states)
-        return intents, self.emission(states + (self.mix(states) + hints).relu())
-
-    def loss(self, batch: SentenceBatch) -> Tensor:
-        """Summed over the batch."""
-        intents, tags = self(batch)
-        total = (
-            INTENT_WEIGHT * _cross_entropy(intents, batch.intents) if self.has_intents else torch.zeros(())
-        )
-        if tags is not None:
-            emissions, *attributes = tags.split(self.scheme.sizes, dim=1)
-            transitions = self.transitions + torch.from_numpy(self.scheme.forbidden)
-            total = total + _CrfLoss.apply(emissions, transitions, batch.lengths, batch.targets[:, 0])
-            for scores, targets in zip(attributes, batch.targets.T[1:], strict=True):
-                total = total + _cross_entropy(scores, targets) if scores.shape[1] else total
-        return total
-
-
-def _cross_entropy(scores: Tensor, targets: np.ndarray) -> Tensor:
-    return F.cross_entropy(
-        scores,
-        torch.tensor(targets),
-        ignore_index=NO_TARGET,
-        reduction="sum",
-        label_smoothing=LABEL_SMOOTHING,
-    )
-
-
-class _SparseMatmul(torch.autograd.Function):
-    """`features @ weight`. SciPy's backward pass is several times faster than `embedding_bag`'s."""
-
-    @staticmethod
-    def forward(ctx: Any, weight: Tensor, features: csr_matrix) -> Tensor:
-        ctx.features = features
-        return torch.from_numpy(features @ weight.detach().numpy())
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return torch.from_numpy(ctx.features.T @ grad.numpy()), None
-
-
-class _CrfLoss(torch.autograd.Function):
-    """The forward-backward pass gives the gradient, so autograd need not follow the loop."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, emissions: Tensor, transitions: Tensor, lengths: np.ndarray, tags: np.ndarray
-    ) -> Tensor:
-        scores = emissions.detach().numpy(), transitions.detach().numpy()
-        loss, *ctx.gradients = negative_log_likelihood(*scores, lengths, tags)
-        return emissions.new_tensor(loss)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return *(grad * torch.from_numpy(gradient) for gradient in ctx.gradients), None, None
+def _places(old_sizes: list[int], new_sizes: list[int]) -> list[int]:
+    """Where the old rows are once each section has grown at its end."""
+    firsts = np.cumsum([0, *new_sizes]).tolist()
+    return [first + row for first, size in zip(firsts, old_sizes, strict=False) for row in range(size)]

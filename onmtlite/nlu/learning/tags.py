@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from onmtlite.nlu.learning.crf import CrfDecoder
-from onmtlite.nlu.learning.numerics import softmax
+from onmtlite.nlu.learning.crf import Crf
+from onmtlite.nlu.learning.numerics import cross_entropy, softmax
 from onmtlite.nlu.learning.subtokens import Subtoken, trimmed
 from onmtlite.nlu.message import Entity, Matrix, Message
 
@@ -92,8 +92,8 @@ class TagScheme:
         allowed = np.where(goes_on, is_open[:, None] & (kind[:, None] == kind), may_stop[:, None])
         return np.where(allowed, 0, -np.inf).astype(np.float32)
 
-    def decoder(self, transitions: np.ndarray) -> CrfDecoder:
-        return CrfDecoder(transitions + self.forbidden)
+    def crf(self, transitions: np.ndarray) -> Crf:
+        return Crf(transitions + self.forbidden)
 
     def spans(self, example: Message, subtokens: Sequence[Subtoken]) -> list[TaggedSpan]:
         """In the order of the text. Of annotations that overlap, the longest is learned."""
@@ -128,32 +128,50 @@ class TagScheme:
                 targets[stop - 1, 0] = base + (_UNIT if stop - first == 1 else _LAST)
         return targets
 
+    def loss(
+        self, scores: np.ndarray, crf: Crf, lengths: np.ndarray, targets: np.ndarray, smoothing: float = 0.0
+    ) -> tuple[float, np.ndarray, np.ndarray]:
+        """Of the tags, roles and groups, with its gradients for the scores and for the transitions."""
+        emissions, *attributes = self._parts(scores)
+        loss, for_emissions, for_transitions = crf.loss(emissions, lengths, targets[:, 0])
+        others = [cross_entropy(*pair, smoothing) for pair in zip(attributes, targets.T[1:], strict=True)]
+        losses, gradients = zip((loss, for_emissions), *others, strict=True)
+        return sum(losses), np.hstack(gradients), for_transitions
+
+    def _parts(self, scores: np.ndarray) -> list[np.ndarray]:
+        return np.split(scores, list(accumulate(self.sizes[:-1])), axis=1)
+
     def entities(
         self,
-        text: str,
-        subtokens: Sequence[Subtoken],
+        messages: Sequence[Message],
+        sentences: Sequence[Sequence[Subtoken]],
         scores: np.ndarray,
-        decoder: CrfDecoder,
+        crf: Crf,
         split_by_comma: bool | Mapping[str, bool],
-    ) -> list[Entity]:
-        emissions, *attribute_scores = np.split(scores, np.cumsum(self.sizes[:-1]), axis=1)
-        found = self._runs(decoder.best_tags(emissions))
-        if not found:
-            return []
-        marginals = decoder.marginals(emissions)
-        by_type = marginals[:, 1:].reshape(len(subtokens), -1, self.places).sum(axis=2)
-        entities = []
-        for kind, run in found:
-            name = self.types[kind]
-            splits = split_by_comma if isinstance(split_by_comma, bool) else split_by_comma.get(name, True)
-            for part in _between_commas(text, subtokens, run) if splits else [run]:
-                start, end = subtokens[part[0]].start, subtokens[part[-1]].end
-                entity = {"entity": name, "start": start, "end": end}
-                entity["confidence_entity"] = min(float(by_type[part, kind].min()), 1.0)
-                for key, own_scores in zip(ATTRIBUTES, attribute_scores, strict=True):
-                    entity |= self._choose(key, name, own_scores[part])
-                entities.append(entity | {"value": text[start:end]})
-        return entities
+    ) -> list[list[Entity]]:
+        """Those of each message."""
+        (emissions, *attribute_scores), lengths = self._parts(scores), list(map(len, sentences))
+        best, marginals = crf.decode(emissions, np.array(lengths))
+        chosen = np.maximum(best - 1, 0) // self.places
+        by_type = marginals[:, 1:].reshape(len(best), -1, self.places)
+        tags, confidences = best.tolist(), by_type[np.arange(len(best)), chosen].sum(axis=1).tolist()
+        found: list[list[Entity]] = []
+        for message, subtokens, first in zip(messages, sentences, accumulate([0, *lengths]), strict=False):
+            found.append([])
+            for kind, run in self._runs(tags[first : first + len(subtokens)]):
+                name, text = self.types[kind], message.text
+                splits = (
+                    split_by_comma if isinstance(split_by_comma, bool) else split_by_comma.get(name, True)
+                )
+                for part in _between_commas(text, subtokens, run) if splits else [run]:
+                    start, end = subtokens[part[0]].start, subtokens[part[-1]].end
+                    rows = slice(first + part[0], first + part[-1] + 1)
+                    entity = {"entity": name, "start": start, "end": end}
+                    entity["confidence_entity"] = min(1.0, *confidences[rows])
+                    for key, own_scores in zip(ATTRIBUTES, attribute_scores, strict=True):
+                        entity |= self._choose(key, name, own_scores[rows])
+                    found[-1].append(entity | {"value": text[start:end]})
+        return found
 
     def _runs(self, tags: list[int]) -> list[tuple[int, list[int]]]:
         """The type and the subtokens of each entity."""
@@ -197,28 +215,34 @@ def _warn(example: Message, entity: Entity, reason: str) -> None:
 
 
 @dataclass(frozen=True)
-class TaggedSentences:
-    """What the taggers and the network train on. The first four have an item for each example."""
+class Sentences:
+    """Messages as the models read them."""
 
-    sentences: Sequence[Sequence[Subtoken]]
-    spans: Sequence[Sequence[TaggedSpan]]
+    subtokens: Sequence[Sequence[Subtoken]]  # of each message
     token_counts: Sequence[int]
-    labels: np.ndarray  # NO_TARGET for an example that only has entities
-    label_count: int
-    scheme: TagScheme
     tokens: list[Matrix]  # of each featurizer, [all tokens, width]
-    origins: list[int]  # the numbers of those featurizers
 
-    @property
+    @cached_property
     def lengths(self) -> np.ndarray:
-        return np.array([len(subtokens) for subtokens in self.sentences])
+        return np.array(list(map(len, self.subtokens)))
 
-    @property
+    @cached_property
     def token_rows(self) -> list[int]:
         """Each subtoken's row in `tokens`, or -1."""
         firsts = accumulate(self.token_counts, initial=0)
         return [
             first + subtoken.token if subtoken.token >= 0 else -1
-            for first, subtokens in zip(firsts, self.sentences, strict=False)
+            for first, subtokens in zip(firsts, self.subtokens, strict=False)
             for subtoken in subtokens
         ]
+
+
+@dataclass(frozen=True)
+class TaggedSentences(Sentences):
+    """What the taggers and the network train on."""
+
+    origins: list[int]  # the numbers of the featurizers that gave `tokens`
+    spans: Sequence[Sequence[TaggedSpan]]
+    labels: np.ndarray  # NO_TARGET for an example that only has entities
+    label_count: int
+    scheme: TagScheme

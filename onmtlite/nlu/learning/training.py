@@ -1,30 +1,34 @@
-"""Training the network on augmented batches, with the toolkit's optimizer and schedule."""
+"""Training the network: augmented batches, the loss, and an Adam that leaves unused features alone."""
 
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy.sparse import csr_matrix
-from threadpoolctl import threadpool_limits
 
 from onmtlite.errors import UserError
+from onmtlite.nlu.component import Arrays
+from onmtlite.nlu.learning.encoders import Backward, Gradients, NetworkConfig
 from onmtlite.nlu.learning.features import row_of_each_value
-from onmtlite.nlu.learning.network import JointNetwork, SentenceBatch
-from onmtlite.nlu.learning.neural_model import FitSettings, NetworkConfig
+from onmtlite.nlu.learning.inputs import InputFeatures
+from onmtlite.nlu.learning.network import Dropout, Network
+from onmtlite.nlu.learning.numerics import cross_entropy
 from onmtlite.nlu.learning.progress import with_progress
 from onmtlite.nlu.learning.tags import NO_TARGET, TaggedSentences, TaggedSpan
-from onmtlite.options import Config
-from onmtlite.runtime.devices import limit_kernel_caches
-from onmtlite.training.updater import Updater, UpdaterSpec
 
 logger = logging.getLogger(__name__)
 
 PEAK_RATE = 0.01
+WARMUP_SHARE, DECAY_SHARE = 0.05, 0.7  # of the steps, over which the rate rises and falls
+BETAS = 0.9, 0.99
+EPSILON = 1e-9
 WEIGHT_DECAY = 0.05
+MAX_GRADIENT_NORM = 5.0
+INTENT_WEIGHT = 3.0  # a sentence has one intent but many tags
+LABEL_SMOOTHING = 0.1
 STEP_FACTOR = 10  # times examples^0.6
 MIN_STEPS = 100
 MAX_STEPS = 2200
@@ -36,6 +40,26 @@ FEATURE_DROPOUT = 0.2
 WORD_DROPOUT = 0.05
 HINT_DROPOUT = 0.1
 _BATCHES_SORTED_TOGETHER = 8
+
+
+@dataclass(frozen=True)
+class FitSettings:
+    title: str  # for the log
+    max_epochs: int
+    epoch_fraction: float = 1.0
+    rate_factor: float = 1.0
+    seed: int = 0
+    threads: int | None = None
+
+
+@dataclass(frozen=True)
+class SentenceBatch:
+    sparse: csr_matrix  # [N, features]
+    dense: np.ndarray  # [N, features]
+    lengths: np.ndarray  # [B]
+    intents: np.ndarray  # [B], or NO_TARGET
+    hints: np.ndarray  # [B, I]: what the tagger is told of the intent
+    targets: np.ndarray  # [N, 3]: tag, role and group
 
 
 class AugmentedBatches:
@@ -106,8 +130,79 @@ class AugmentedBatches:
         return features
 
 
-def _diverged(sign: str) -> UserError:
-    return UserError(f"Training has diverged: {sign}. Lower learning_rate.")
+def loss_and_gradients(
+    network: Network,
+    encoder: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, Backward]],
+    x: np.ndarray,
+    batch: SentenceBatch,
+    dropout: Dropout,
+) -> tuple[float, np.ndarray, Gradients]:
+    """The mean over the sentences, with its gradients for the embedded input `x` and for the weights."""
+    gradients: Gradients = {}
+    lengths, share, kept = batch.lengths, 1 / len(batch.lengths), dropout(x)
+    states, through_encoder = encoder(x * kept, lengths)
+    scores, backward = network.intent_scores(states, lengths, dropout)
+    loss, for_scores = cross_entropy(scores, batch.intents, LABEL_SMOOTHING)
+    loss, for_states = INTENT_WEIGHT * loss, backward(INTENT_WEIGHT * share * for_scores, gradients)
+    if network.scheme.types:
+        scores, backward = network.tag_scores(states, lengths, batch.hints, dropout)
+        crf = network.scheme.crf(network.weights["transitions"])
+        own, for_scores, for_transitions = network.scheme.loss(
+            scores, crf, lengths, batch.targets, LABEL_SMOOTHING
+        )
+        loss, gradients["transitions"] = loss + own, share * for_transitions
+        for_states += backward(share * for_scores, gradients)
+    return share * loss, through_encoder(for_states, gradients) * kept, gradients
+
+
+class SparseAdam:
+    """AdamW, whose step costs the same however many rows the embedding of sparse features has.
+
+    A row moves only when a batch uses it. It then goes at once as far as momentum would have carried it, with
+    one second moment for the whole row. Its weight decay is kept in `scale`, a factor on the whole embedding.
+    """
+
+    def __init__(self, weights: Arrays) -> None:
+        self._weights, self.scale, self._step = weights, 1.0, 0
+        self._moments = {
+            name: np.zeros((2, *own.shape), "f") for name, own in weights.items() if name != "sparse"
+        }
+        self._row_squares, self._row_steps = np.zeros((2, len(weights["sparse"])))
+
+    def update(self, gradients: Gradients, rows: np.ndarray, rate: float) -> None:
+        """`gradients["sparse"]` has only those `rows`."""
+        self._step += 1
+        (first, second), decay = BETAS, 1 - rate * WEIGHT_DECAY
+        norm = math.sqrt(sum(float(np.vdot(own, own)) for own in gradients.values()))
+        clip, correction = min(1, MAX_GRADIENT_NORM / (norm + 1e-6)), math.sqrt(1 - second**self._step)
+        for name in gradients.keys() - {"sparse"}:
+            weight, (mean, square), work = self._weights[name], self._moments[name], clip * gradients[name]
+            mean *= first
+            mean += work  # both moments lack their factor 1 - beta
+            square *= second
+            square += np.square(work, out=work)
+            np.sqrt(square, out=work)
+            work += EPSILON
+            np.divide(mean, work, out=work)
+            work *= rate * correction * (1 - first) / (1 - first**self._step) / math.sqrt(1 - second)
+            weight *= decay
+            weight -= work
+
+        gradient = gradients["sparse"]
+        squares = self._row_squares[rows] * second ** (self._step - self._row_steps[rows])
+        squares += (1 - second) * clip**2 * np.einsum("ij,ij->i", gradient, gradient) / gradient.shape[1]
+        self._row_squares[rows], self._row_steps[rows] = squares, self._step
+        self.scale *= decay
+        gradient *= (rate * clip * correction / self.scale / (np.sqrt(squares) + EPSILON)).astype("f")[
+            :, None
+        ]
+        self._weights["sparse"][rows] -= gradient
+        if self.scale < 0.1:
+            self.apply_scale()
+
+    def apply_scale(self) -> None:
+        self._weights["sparse"][:] *= self.scale
+        self.scale = 1.0
 
 
 def batch_size_for(examples: int) -> int:
@@ -120,59 +215,54 @@ def enough_epochs(examples: int) -> int:
     return max(math.ceil(steps / math.ceil(examples / batch_size_for(examples))), MIN_EPOCHS)
 
 
-def fit(
-    examples: AugmentedBatches, config: NetworkConfig, settings: FitSettings, start: Mapping[str, np.ndarray]
-) -> dict[str, np.ndarray]:
-    """The trained weights. Those in `start` replace the random ones, except where they are NaN."""
-    batch_size = batch_size_for(len(examples))
-    batches = math.ceil(len(examples) / batch_size)
+def fit_network(
+    data: TaggedSentences, config: NetworkConfig, settings: FitSettings, previous: Network | None
+) -> Network:
+    inputs, rng = (
+        InputFeatures.fit(data, previous.inputs if previous else None),
+        np.random.default_rng(settings.seed),
+    )
+    examples = AugmentedBatches(data, *inputs.matrices(data))
+    size = batch_size_for(len(examples))
     epochs = math.ceil(min(enough_epochs(len(examples)), settings.max_epochs) * settings.epoch_fraction)
-    limit_kernel_caches()
-    with _repeatable(settings):
-        widths = examples.sparse.shape[1], examples.dense.shape[1]
-        network = JointNetwork(config, *widths, examples.intent_count, examples.scheme)
-        weights = {name: weight.numpy() for name, weight in network.state_dict().items()}
-        for name, old in start.items():
-            np.copyto(weights[name], old, where=~np.isnan(old))
-        if examples.intent_count < 2 and not examples.scheme.types:
-            return weights  # there is nothing to tell apart
+    steps = epochs * math.ceil(len(examples) / size)
+
+    def dropout(x: np.ndarray) -> np.ndarray:
+        draws = rng.bit_generator.random_raw(x.size // 4 + 1).view(np.uint16)[: x.size].reshape(x.shape)
+        return (draws >= int(config.dropout * (1 << 16))) * np.float32(1 / (1 - config.dropout))
+
+    with config.encoder.training(config, rng, settings.threads or 1) as (width, encoder_weights, encoder):
+        network = Network.untrained(
+            config, inputs, data.scheme, data.label_count, width, encoder_weights, rng
+        )
+        if previous:
+            network.start_from(previous)
+        if data.label_count < 2 and not data.scheme.types:
+            return network  # there is nothing to tell apart
         logger.info("%s: %d epochs over %d examples.", settings.title, epochs, len(examples))
-        rng, steps = np.random.default_rng(settings.seed), epochs * batches
-        updater = _updater(network, steps, settings)
-        all_batches = (batch for _ in range(epochs) for batch in examples.epoch(batch_size, rng))
-        with np.errstate(all="ignore"):  # the loop deals with what is not finite
-            for step, batch in enumerate(with_progress(all_batches, settings.title, steps), 1):
-                (network.loss(batch) / len(batch.lengths)).backward()
-                updater.update(step)
-                if sign := updater.divergence(step):
-                    raise _diverged(sign)
-            # The loop skips a few such steps before it gives up, and a short run may end sooner.
-            if not network.loss(next(examples.epoch(batch_size, rng))).isfinite():
-                raise _diverged("the loss is not finite")
-    return weights
+        weights, optimizer = network.weights, SparseAdam(network.weights)
+        batches = (batch for _ in range(epochs) for batch in examples.epoch(size, rng))
+        for step, batch in enumerate(with_progress(batches, settings.title, steps)):
+            with np.errstate(all="ignore"):  # the loss tells
+                x = optimizer.scale * (batch.sparse @ weights["sparse"]) + batch.dense @ weights["dense"]
+                loss, for_x, gradients = loss_and_gradients(network, encoder(), x, batch, dropout)
+                if not math.isfinite(loss):
+                    raise UserError("Training has diverged: the loss is not finite. Lower learning_rate.")
+                rows, used = _used_columns(batch.sparse)
+                gradients |= {"sparse": used.T @ for_x, "dense": batch.dense.T @ for_x}
+                schedule = min(
+                    (step + 1) / math.ceil(WARMUP_SHARE * steps), 1, (1 - step / steps) / DECAY_SHARE
+                )
+                optimizer.update(gradients, rows, PEAK_RATE * settings.rate_factor * schedule)
+        optimizer.apply_scale()
+    return network
 
 
-def _updater(network: JointNetwork, steps: int, settings: FitSettings) -> Updater:
-    options = {
-        "optim": "adam",
-        "adam_beta2": 0.99,
-        "weight_decay": WEIGHT_DECAY,
-        "learning_rate": PEAK_RATE * settings.rate_factor,
-        "decay_method": "wsd",
-        "warmup_steps": math.ceil(steps / 20),
-        "decay_share": 0.7,
-    }
-    return Updater(UpdaterSpec.read(Config(options)), network, network.encoder.memory_shape.size, steps)
-
-
-@contextmanager
-def _repeatable(settings: FitSettings) -> Iterator[None]:
-    """Fixes the seed and the threads, which decide the order of sums, and gives the caller's back."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(settings.threads)
-    try:
-        with torch.random.fork_rng(devices=[]), threadpool_limits(1, "blas"):
-            torch.default_generator.manual_seed(settings.seed)
-            yield
-    finally:
-        torch.set_num_threads(threads)
+def _used_columns(features: csr_matrix) -> tuple[np.ndarray, csr_matrix]:
+    """Their numbers, and the matrix without the others."""
+    is_used, places = np.zeros(features.shape[1], bool), np.empty(features.shape[1], np.int32)
+    is_used[features.indices] = True
+    columns = np.flatnonzero(is_used)
+    places[columns] = np.arange(len(columns))
+    parts = features.data, places[features.indices], features.indptr
+    return columns, csr_matrix(parts, shape=(features.shape[0], len(columns)))
