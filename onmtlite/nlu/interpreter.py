@@ -57,7 +57,7 @@ class Interpreter:
         return result_of(next(self.process([text], time)), only_output_properties)
 
     def parse_many(self, texts: Iterable[str]) -> Iterator[dict[str, Any]]:
-        """The same results, faster, as components work on batches."""
+        """The same results but for rounding, and faster, as components work on batches."""
         return map(result_of, self.process(texts))
 
     def process(self, texts: Iterable[str], time: Any = None) -> Iterator[Message]:

@@ -5,6 +5,8 @@ import logging
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from onmtlite.errors import UserError
 
 DATA = """\
@@ -79,6 +81,11 @@ def edit(path, old, new):
 
 def read_json(path):
     return json.loads(Path(path).read_bytes())
+
+
+def roughly(results):
+    """Equal but for the rounding of confidences, as the size of a batch decides the order of a matmul's sums."""
+    return json.loads(json.dumps(results), parse_float=lambda number: pytest.approx(float(number), abs=1e-5))
 
 
 def contents(data):

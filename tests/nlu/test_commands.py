@@ -24,6 +24,7 @@ from tests.nlu.assistant import (
     edit,
     error_of,
     read_json,
+    roughly,
     write,
     write_project,
 )
@@ -159,10 +160,10 @@ def test_parse_and_shell(capsys, monkeypatch):
     assert [result["intent"]["name"] for result in results] == ["greet", None, "book"]
     assert results[2]["entities"][0]["value"] == "New York"
     run("nlu parse -m models --text hello")
-    assert json.loads(capsys.readouterr().out) == results[0]
+    assert (alone := json.loads(capsys.readouterr().out)) == roughly(results[0])
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"hello\n")))
     run("nlu shell")
-    assert capsys.readouterr().out == json.dumps(results[0], indent=2) + "\n"
+    assert capsys.readouterr().out == json.dumps(alone, indent=2) + "\n"
 
 
 def test_reports_agree_with_scikit_learn():

@@ -15,7 +15,18 @@ from onmtlite import nlu
 from onmtlite.io import container
 from onmtlite.nlu import Component, Interpreter, Message, Trainer, load_data, train
 from tests.helpers import ROOT
-from tests.nlu.assistant import DATA, FAQ, FEATURES, QUICK, SELECTOR, config, error_of, warnings_logged, write
+from tests.nlu.assistant import (
+    DATA,
+    FAQ,
+    FEATURES,
+    QUICK,
+    SELECTOR,
+    config,
+    error_of,
+    roughly,
+    warnings_logged,
+    write,
+)
 
 TEXTS = ["a ticket to nyc", "hello", "when are you open", "", "😀", "/bye", "x" * 500]
 PIPELINE = [
@@ -80,7 +91,8 @@ def test_a_loaded_model_answers_as_the_trained_one_alone_in_batches_and_in_threa
     _, interpreter, path = trained
     loaded, expected = Interpreter.load(Path(path).parent), [interpreter.parse(text) for text in TEXTS]
     assert (loaded.model_id, loaded.path) == (interpreter.model_id, path)
-    assert json.loads(json.dumps(expected)) == expected == list(loaded.parse_many(TEXTS))
+    assert json.loads(json.dumps(expected)) == expected
+    assert list(loaded.parse_many(TEXTS)) == roughly(expected)
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(loaded.parse, TEXTS * 10)) == expected * 10
 

@@ -11,9 +11,10 @@ from onmtlite.errors import UserError, require_extra
 from onmtlite.io.storage import check_writable, local_only
 from onmtlite.nlu import TrainingData, load_config
 from onmtlite.nlu.evaluation import plots
+from onmtlite.nlu.evaluation.audit import audit
 from onmtlite.nlu.evaluation.experiments import compare, cross_validate
 from onmtlite.nlu.evaluation.outcomes import evaluate
-from onmtlite.nlu.evaluation.reports import log_scores, write_json, write_reports
+from onmtlite.nlu.evaluation.reports import log_scores, write_json, write_page, write_reports
 from onmtlite.nlu.runs import gather
 from onmtlite.options.unknown_keys import UnknownKeyOptions
 
@@ -35,6 +36,7 @@ class NluTestFlags(UnknownKeyOptions, DomainFlags, DataFlags, ModelFlags):
     successes: bool = Field(False, description="Also list the right predictions.")
     no_errors: bool = Field(False, description="Do not list the wrong predictions.")
     no_plot: bool = Field(False, description="Draw no plots, which need the `plot` extra.")
+    no_audit: bool = Field(False, description="Do not look for mislabelled examples and overlapping intents.")
     cross_validation: bool = Field(False, description="Train and test -config on folds of the data.")
     folds: int = Field(5, ge=2, description="For cross-validation.")
     config: list[str] = Field(
@@ -56,7 +58,7 @@ class NluTestFlags(UnknownKeyOptions, DomainFlags, DataFlags, ModelFlags):
 
     def idle(self) -> set[str]:
         if self.compares:
-            return {*ModelFlags.model_fields, "folds", "successes", "no_errors"}
+            return {*ModelFlags.model_fields, "folds", "successes", "no_errors", "no_audit"}
         if self.cross_validation:
             return {*ModelFlags.model_fields, "runs", "percentages"}
         return {"config", "folds", "runs", "percentages", "random_seed", "num_threads", "unknown_keys"}
@@ -77,13 +79,16 @@ def run(flags: NluTestFlags) -> None:
         return
     if flags.cross_validation:
         config = load_config(flags.config[0], flags.unknown_keys)
+        data = flags.data(language := config.language)
         evaluation = cross_validate(
-            config, flags.data(config.language), flags.folds, flags.random_seed, num_threads=flags.num_threads
+            config, data, flags.folds, flags.random_seed, num_threads=flags.num_threads
         )
     else:
         interpreter = flags.interpreter()
-        evaluation = evaluate(interpreter, flags.data(interpreter.pipeline[0].language))
+        data = flags.data(language := interpreter.pipeline[0].language)
+        evaluation = evaluate(interpreter, data)
     log_scores(evaluation)
+    write_page(evaluation, None if flags.no_audit else audit(data, language), folder)
     write_reports(
         evaluation, folder, successes=flags.successes, errors=not flags.no_errors, plot=not flags.no_plot
     )

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from onmtlite.errors import UserError
 from onmtlite.nlu import kinds
+from onmtlite.nlu.evaluation.thresholds import FallbackTradeOff
 from onmtlite.nlu.interpreter import Interpreter, distinct
 from onmtlite.nlu.message import FALLBACK_INTENT, Entity, Message, Token
 from onmtlite.nlu.training_data import TrainingData
@@ -17,6 +18,16 @@ Unit = Literal["example", "token", "span"]
 
 Pair = tuple[str | None, str | None]  # the right label and the predicted one; None is no label
 _MEASURES = ("precision", "recall", "f1-score")
+_TITLES = {
+    "intent": "Intents",
+    "response_selection": "Responses",
+    "entity_span": "Entities by exact span",
+    "role_span": "Entities by exact span, role and group",
+}
+
+
+def title_of(name: str) -> str:
+    return _TITLES.get(name, f"{name}'s entities by token")
 
 
 @dataclass
@@ -54,12 +65,15 @@ class Outcome:
 class Evaluation:
     outcomes: dict[str, Outcome] = field(default_factory=dict)  # by the start of their files' names
     fallbacks: int = 0
+    trade_off: FallbackTradeOff = field(default_factory=FallbackTradeOff)
 
     def outcome(self, name: str, unit: Unit) -> Outcome:
         return self.outcomes.setdefault(name, Outcome(unit))
 
     def extend(self, other: "Evaluation") -> None:
         self.fallbacks += other.fallbacks
+        for verdict, confidences in other.trade_off.confidences.items():
+            self.trade_off.add(verdict, *confidences)
         for name, outcome in other.outcomes.items():
             self.outcome(name, outcome.unit).extend(outcome)
 
@@ -99,10 +113,14 @@ def evaluate(
 
 def _add_intent(evaluation: Evaluation, example: Message, message: Message) -> None:
     intent, ranking = message.get("intent"), message.get("intent_ranking", [])
-    if intent["name"] == FALLBACK_INTENT:
-        evaluation.fallbacks += 1
-        if example.get("intent") != FALLBACK_INTENT and ranking[1:]:
-            intent = ranking[1]
+    falls_back, label = intent["name"] == FALLBACK_INTENT, example.get("intent")
+    best = ranking[1] if falls_back and ranking[1:] else intent
+    evaluation.fallbacks += falls_back
+    if label == FALLBACK_INTENT:
+        evaluation.trade_off.add("out of scope", best["confidence"])
+    else:
+        evaluation.trade_off.add("right" if best["name"] == label else "wrong", best["confidence"])
+        intent = best
     _add_choice(
         evaluation.outcome("intent", "example"), example, "intent", intent["name"], intent["confidence"]
     )

@@ -1,4 +1,4 @@
-"""An evaluation as log lines and as Rasa's files."""
+"""An evaluation as log lines, as Rasa's files and as a page."""
 
 import json
 import logging
@@ -6,24 +6,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from onmtlite.nlu.evaluation import plots
-from onmtlite.nlu.evaluation.outcomes import Evaluation, Outcome, report
+from onmtlite.nlu.evaluation import html_report, plots
+from onmtlite.nlu.evaluation.audit import Audit
+from onmtlite.nlu.evaluation.outcomes import Evaluation, Outcome, report, title_of
 from onmtlite.nlu.formats.text import write_text
 from onmtlite.nlu.message import FALLBACK_INTENT
 
 logger = logging.getLogger(__name__)
 
-_TITLES = {
-    "intent": "Intents",
-    "response_selection": "Responses",
-    "entity_span": "Entities by exact span",
-    "role_span": "Entities by exact span, role and group",
-}
-
 
 def log_line(name: str, measures: Mapping[str, str], prefix: str = "") -> None:
     scores = ", ".join(f"{measure} {value}" for measure, value in measures.items())
-    logger.info("%s%s: %s.", prefix, _TITLES.get(name, f"{name}'s entities by token"), scores)
+    logger.info("%s%s: %s.", prefix, title_of(name), scores)
 
 
 def log_scores(evaluation: Evaluation) -> None:
@@ -36,6 +30,17 @@ def log_scores(evaluation: Evaluation) -> None:
             evaluation.fallbacks,
             total,
             FALLBACK_INTENT,
+        )
+    if evaluation.trade_off.suggestion() is not None:
+        logger.info("%s", evaluation.trade_off.advice())
+
+
+def write_page(evaluation: Evaluation, audit: Audit | None, folder: Path) -> None:
+    write_text(path := str(folder / "report.html"), html_report.page(evaluation, audit))
+    if audit and audit.suspects:
+        logger.info(
+            "%s lists %d examples that may be mislabelled, and %d pairs of intents that overlap.",
+            *(path, len(audit.suspects), len(audit.overlaps)),
         )
 
 

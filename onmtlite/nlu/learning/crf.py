@@ -12,7 +12,7 @@ import numpy as np
 from onmtlite.nlu.learning.numerics import StepOrder
 
 # No tag falls further than this below the best at its position, or allowed paths could underflow to zero.
-_LOWEST_SCORE = -50.0
+_LOWEST_SCORES: dict[type, float] = {np.float64: -50.0, np.float32: -18.0}
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,10 @@ class Posterior:
 
 
 class Crf:
-    def __init__(self, transitions: np.ndarray) -> None:
-        self.transitions = transitions
-        factors = np.exp(transitions, dtype=np.float64)
+    def __init__(self, transitions: np.ndarray, dtype: type = np.float64) -> None:
+        """Training takes float32, which is twice as fast."""
+        self.transitions, self._dtype = transitions, dtype
+        factors = np.exp(transitions, dtype=dtype)
         self._between, self._opening, self._closing = (
             factors[:-1, :-1].copy(),
             factors[-1, :-1],
@@ -35,8 +36,9 @@ class Crf:
     def posterior(self, emissions: np.ndarray, lengths: np.ndarray) -> Posterior:
         """Forward-backward on probabilities, rescaled at each position, so that a step is one matmul."""
         order, peaks = StepOrder(lengths), emissions.max(axis=1, keepdims=True)
-        potentials = np.exp(np.maximum(emissions - peaks, _LOWEST_SCORE)[order.rows], dtype=np.float64)
-        alphas, scales = np.empty_like(potentials), np.empty((len(potentials), 1))
+        clipped = np.maximum(emissions - peaks, _LOWEST_SCORES[self._dtype])
+        potentials = np.exp(clipped[order.rows], dtype=self._dtype)
+        alphas, scales = np.empty_like(potentials), np.empty((len(potentials), 1), self._dtype)
         for now, before in order.steps:
             reached = alphas[before] @ self._between if before else self._opening
             scales[now] = (potentials[now] * reached).sum(axis=1, keepdims=True)
@@ -54,7 +56,7 @@ class Crf:
         marginals[order.rows] = betas
 
         def moves() -> np.ndarray:
-            counts = np.zeros(self.transitions.shape)
+            counts = np.zeros(self.transitions.shape, self._dtype)
             counts[:-1, :-1] = self._between * (alphas[order.previous].T @ potentials[len(lengths) :])
             counts[-1, :-1], counts[:-1, -1] = (
                 betas[: len(lengths)].sum(axis=0),
@@ -62,7 +64,7 @@ class Crf:
             )
             return counts
 
-        log_partition = np.log(scales).sum() + np.log(endings).sum() + peaks.sum(dtype=np.float64)
+        log_partition = sum(own.sum(dtype=np.float64) for own in (np.log(scales), np.log(endings), peaks))
         return Posterior(float(log_partition), marginals, moves)
 
     def loss(
@@ -108,4 +110,4 @@ def _rounded(gradient: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Without tiny values, as matmuls on subnormal numbers are many times slower."""
     gradient += 1
     gradient -= 1
-    return gradient.astype(dtype)
+    return gradient.astype(dtype, copy=False)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from multiprocessing.pool import ThreadPool
 from typing import Any, Self
 
 import numpy as np
@@ -63,13 +64,12 @@ class JointModel:
         origins = token_block_origins(task.examples[0], task.featurizers)
         data = TaggedSentences(sentences, token_counts, tokens, origins, spans, labels, len(names), scheme)
 
-        deep = fit_network(data, config, settings, previous.deep if previous else None)
-        wide = None
-        if labelled := np.flatnonzero(labels != NO_TARGET).tolist():
-            blocks = sentence_blocks([task.examples[number] for number in labelled], task.featurizers)
-            own = [sentences[number] for number in labelled]
-            wide = LinearSvm.fit(blocks, own, labels[labelled], len(names))
-        tagger = LinearTagger.fit(data, f"{settings.title}'s linear tagger") if scheme.types else None
+        with ThreadPool(1) as pool:  # whose thread, unlike an executor's, does not hold up Ctrl-C
+            linear = pool.apply_async(_fit_linear, (task, data, settings.title))
+            if settings.threads == 1:
+                linear.wait()
+            deep = fit_network(data, config, settings, previous.deep if previous else None)
+            wide, tagger = linear.get()
         return cls(names, splitter, wide, tagger, deep, ConfidenceModel.of(sentences))
 
     @one_blas_thread
@@ -128,3 +128,14 @@ class JointModel:
         splitter = SubtokenSplitter.from_json(state["cutter"])
         confidence = ConfidenceModel.from_json(state["judge"])
         return cls(list(state["labels"]), splitter, wide, tagger, deep, confidence)
+
+
+def _fit_linear(
+    task: JointTask, data: TaggedSentences, title: str
+) -> tuple[LinearSvm | None, LinearTagger | None]:
+    wide = None
+    if labelled := np.flatnonzero(data.labels != NO_TARGET).tolist():
+        blocks = sentence_blocks([task.examples[number] for number in labelled], task.featurizers)
+        sentences = [data.subtokens[number] for number in labelled]
+        wide = LinearSvm.fit(blocks, sentences, data.labels[labelled], data.label_count)
+    return wide, LinearTagger.fit(data, f"{title}'s linear tagger") if data.scheme.types else None

@@ -117,7 +117,7 @@ class CrfLikelihood:
 
     def __call__(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
         (weights, transitions), total, gradient = self.unpack(vector), 0.0, np.zeros(self.size)
-        crf = self.scheme.crf(transitions)
+        crf = self.scheme.crf(transitions, np.float32)
         for chunk, slots, places in self._chunks:
             unfolded = np.zeros((chunk.features.shape[1], self.seen.shape[1]), np.float32)
             unfolded.ravel()[places] = weights[slots]

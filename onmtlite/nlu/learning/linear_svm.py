@@ -25,6 +25,7 @@ BIAS = -1.0
 _GROUP_SIZE = 128
 _GROUP_STEPS = 15
 _MAX_PASSES = 50
+_ROUGHLY = 0.5  # a tolerance that is enough for ranking
 
 
 @dataclass(frozen=True)
@@ -70,9 +71,30 @@ def _centred(block: np.ndarray, mean: np.ndarray, length: float) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class LinearSvm:
+class SvmFeatures:
+    """The featurizers' blocks and one of word pairs, all scaled."""
+
     pairs: FeatureIndex
     scaler: FeatureScaler
+
+    @classmethod
+    def fit(
+        cls, blocks: list[Matrix], sentences: Sequence[Sequence[Subtoken]], label_count: int
+    ) -> tuple[Self, list[Matrix]]:
+        """With the features of these sentences."""
+        seen = Counter(chain.from_iterable(map(word_pairs, sentences)))
+        pairs = FeatureIndex(pair for pair, _ in seen.most_common(MAX_PAIR_WEIGHTS // label_count))
+        blocks = [*blocks, pairs.count(map(word_pairs, sentences))]
+        scaler = FeatureScaler.fit(blocks)
+        return cls(pairs, scaler), scaler(blocks)
+
+    def __call__(self, blocks: list[Matrix], sentences: Sequence[Sequence[Subtoken]]) -> list[Matrix]:
+        return self.scaler([*blocks, self.pairs.count(map(word_pairs, sentences))])
+
+
+@dataclass(frozen=True)
+class LinearSvm:
+    features: SvmFeatures
     weights: list[np.ndarray]
 
     @classmethod
@@ -83,31 +105,41 @@ class LinearSvm:
         labels: np.ndarray,
         label_count: int,
     ) -> Self:
-        seen = Counter(chain.from_iterable(map(word_pairs, sentences)))
-        pairs = FeatureIndex(pair for pair, _ in seen.most_common(MAX_PAIR_WEIGHTS // label_count))
-        blocks = [*blocks, pairs.count(map(word_pairs, sentences))]
-        scaler = FeatureScaler.fit(blocks)
-        return cls(pairs, scaler, fit_svm(scaler(blocks), labels, label_count))
-
-    def features(self, blocks: list[Matrix], sentences: Sequence[Sequence[Subtoken]]) -> list[Matrix]:
-        return self.scaler([*blocks, self.pairs.count(map(word_pairs, sentences))])
+        features, scaled = SvmFeatures.fit(blocks, sentences, label_count)
+        return cls(features, fit_svm(scaled, labels, label_count))
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
-        arrays = {"lengths": self.scaler.lengths}
-        for block, (weights, statistics) in enumerate(zip(self.weights, self.scaler.statistics, strict=True)):
+        scaler = self.features.scaler
+        arrays = {"lengths": scaler.lengths}
+        for block, (weights, statistics) in enumerate(zip(self.weights, scaler.statistics, strict=True)):
             arrays |= {f"weights.{block}": weights, f"statistics.{block}": statistics}
-        return {"pairs": self.pairs.names}, arrays
+        return {"pairs": self.features.pairs.names}, arrays
 
     @classmethod
     def restore(cls, state: dict[str, Any], arrays: Arrays) -> Self:
         blocks = range(len(arrays["lengths"]))
         scaler = FeatureScaler([arrays[f"statistics.{block}"] for block in blocks], arrays["lengths"])
-        return cls(FeatureIndex(state["pairs"]), scaler, [arrays[f"weights.{block}"] for block in blocks])
+        features = SvmFeatures(FeatureIndex(state["pairs"]), scaler)
+        return cls(features, [arrays[f"weights.{block}"] for block in blocks])
 
 
 def margins(blocks: Sequence[Matrix], weights: Sequence[np.ndarray]) -> np.ndarray:
     """[sentences, labels]: about 1 for the right label, and -1 or less for the others."""
     return np.asarray(sum(block @ own for block, own in zip(blocks, weights, strict=True))) + np.float32(BIAS)
+
+
+def held_out_margins(
+    blocks: Sequence[Matrix], labels: np.ndarray, label_count: int, folds: int, cost: float
+) -> np.ndarray:
+    """Each example's, from an SVM that was trained on the other folds. Every label is spread over all folds."""
+    shuffled = np.random.default_rng(0).permutation(len(labels))
+    by_label = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    found = np.empty((len(labels), label_count), np.float32)
+    for fold in range(folds):
+        held_out, others = by_label[fold::folds], np.delete(by_label, slice(fold, None, folds))
+        weights = fit_svm([block[others] for block in blocks], labels[others], label_count, cost, _ROUGHLY)
+        found[held_out] = margins([block[held_out] for block in blocks], weights)
+    return found
 
 
 @one_blas_thread  # one thread repeats exactly

@@ -92,8 +92,8 @@ class TagScheme:
         allowed = np.where(goes_on, is_open[:, None] & (kind[:, None] == kind), may_stop[:, None])
         return np.where(allowed, 0, -np.inf).astype(np.float32)
 
-    def crf(self, transitions: np.ndarray) -> Crf:
-        return Crf(transitions + self.forbidden)
+    def crf(self, transitions: np.ndarray, dtype: type = np.float64) -> Crf:
+        return Crf(transitions + self.forbidden, dtype)
 
     def spans(self, example: Message, subtokens: Sequence[Subtoken]) -> list[TaggedSpan]:
         """In the order of the text. Of annotations that overlap, the longest is learned."""

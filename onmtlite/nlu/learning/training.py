@@ -146,7 +146,7 @@ def loss_and_gradients(
     loss, for_states = INTENT_WEIGHT * loss, backward(INTENT_WEIGHT * share * for_scores, gradients)
     if network.scheme.types:
         scores, backward = network.tag_scores(states, lengths, batch.hints, dropout)
-        crf = network.scheme.crf(network.weights["transitions"])
+        crf = network.scheme.crf(network.weights["transitions"], np.float32)
         own, for_scores, for_transitions = network.scheme.loss(
             scores, crf, lengths, batch.targets, LABEL_SMOOTHING
         )

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import subprocess
 import sys
 import tracemalloc
@@ -16,8 +17,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from onmtlite.errors import UserError
+from onmtlite.nlu.components.neural import DIETClassifier
 from onmtlite.nlu.interpreter import Interpreter
 from onmtlite.nlu.learning.features import token_blocks
+from onmtlite.nlu.learning.tags import Sentences
 from onmtlite.nlu.pipeline_config import default_pipeline
 from tests.helpers import ROOT
 from tests.nlu.components.pipelines import (
@@ -40,6 +43,12 @@ FAQ = {
     "faq/price": ["how much is it", "what is the price", "is it expensive"],
     "chat/name": ["who are you", "what is your name"],
 }
+
+
+class Marking(DIETClassifier):
+    def process(self, message, **context):
+        super().process(message, **context)
+        message.set("marked", message.get("intent")["name"], add_to_output=True)
 
 
 @pytest.fixture(scope="module")
@@ -155,16 +164,19 @@ def test_every_string_gets_a_well_formed_result(default, text):
         assert own["value"] == spelt != ""
 
 
+def batch_of(model, message):
+    return Sentences([model.splitter.split(message)], [len(message.tokens)], token_blocks([message]))
+
+
 def test_the_network_learns_intents_and_roles_without_the_linear_halves(default):
     model = next(one.model for one in default.pipeline if one.name == "DIETClassifier")
     deep, message = model.deep, processed(default, "fly from Lima to Perth")
-    subtokens = model.splitter.split(message)
-    states = deep.encode(subtokens, token_blocks([message]))
-    label = deep.intent_scores(states).argmax()
+    states = deep.encode(batch := batch_of(model, message))
+    label = deep.intent_scores(states, batch.lengths)[0].argmax()
     assert model.labels[label] == "book"
-    scores = deep.tag_scores(states, np.eye(len(model.labels), dtype=np.float32)[label])
-    decoder = deep.scheme.decoder(deep.weights["transitions"])
-    entities = deep.scheme.entities(message.text, subtokens, scores, decoder, True)
+    scores, _ = deep.tag_scores(states, batch.lengths, np.eye(len(model.labels), dtype=np.float32)[[label]])
+    crf = deep.scheme.crf(deep.weights["transitions"])
+    [entities] = deep.scheme.entities([message], batch.subtokens, scores, crf, True)
     assert [(own["value"], own["role"]) for own in entities] == [("Lima", "from"), ("Perth", "to")]
 
 
@@ -175,13 +187,14 @@ def test_unknown_text_falls_back_and_known_text_does_not(default):
         assert default.parse(text)["intent"]["name"] == intent
 
 
-def test_the_same_data_gives_the_same_model_unless_the_seed_differs():
-    pipeline, generator = [*WORDS, CHARACTERS, small(epochs=3)], torch.get_rng_state()
+@pytest.mark.parametrize("encoder", ["brnn", "cnn"])
+def test_the_same_data_gives_the_same_model_unless_the_seed_differs(encoder):
+    pipeline, generator = [*WORDS, CHARACTERS, small(encoder_type=encoder)], torch.get_rng_state()
     first = trained(pipeline)
     assert torch.equal(torch.get_rng_state(), generator)
     torch.rand(5)
-    assert_same_states(first, trained(pipeline))
-    assert trained([*pipeline[:-1], small(epochs=3, random_seed=7)]).parse("hi") != first.parse("hi")
+    assert_same_states(first, trainer_of(pipeline).train(data_of(TRAVEL), num_threads=1))
+    assert trained([*pipeline[:-1], pipeline[-1] | {"random_seed": 7}]).parse("hi") != first.parse("hi")
 
 
 def test_features_stay_sparse_and_training_shows_progress(caplog):
@@ -191,23 +204,26 @@ def test_features_stay_sparse_and_training_shows_progress(caplog):
     assert "DIETClassifier: 5 epochs" in caplog.text and "100% done" in caplog.text
 
 
-def test_parsing_with_the_default_pipeline_loads_no_heavy_library(model):
+def test_the_default_pipeline_trains_and_parses_without_a_heavy_library():
+    data_of({intent: examples[:2] for intent, examples in TRAVEL.items()})
     program = (
-        "import sys; from onmtlite.nlu import Interpreter; "
-        "parse = Interpreter.load(sys.argv[1]).parse('hi'); "
-        "heavy = {'torch', 'sklearn', 'matplotlib', 'jieba', 'fsspec'}; "
-        "print(parse['intent']['name'], heavy & {*sys.modules})"
+        "import sys; from onmtlite.nlu import Interpreter, train; "
+        "parse = Interpreter.load(train({}, 'nlu.yml', 'models')[2]).parse('hello'); "
+        "print(parse['intent']['name'], {'torch', 'sklearn', 'matplotlib', 'jieba'} & {*sys.modules})"
     )
-    assert (
-        subprocess.check_output([sys.executable, "-c", program, model], cwd=ROOT, text=True)
-        == "greet set()\n"
-    )
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment) == b"greet set()\n"
+
+
+def test_a_subclass_that_overrides_process_sees_every_message_of_a_batch():
+    interpreter = trained([*WORDS, small(f"{__name__}.Marking", epochs=1)])
+    assert [own["marked"] for own in interpreter.parse_many(["hello", "fly to Oslo"])] == ["greet", "book"]
 
 
 def input_vectors(interpreter, text):
     model, message = interpreter.pipeline[-1].model, processed(interpreter, text)
     tables = model.deep.weights["sparse"], model.deep.weights["dense"]
-    return model.deep.inputs.embed(model.splitter.split(message), token_blocks([message]), *tables).ravel()
+    return model.deep.inputs.embed(batch_of(model, message), *tables).ravel()
 
 
 def test_fine_tuning_starts_from_the_old_weights_and_adds_labels_and_words():

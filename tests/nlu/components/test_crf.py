@@ -8,7 +8,7 @@ import torch
 from scipy.sparse import csr_matrix
 
 from onmtlite.nlu.learning import linear_crf
-from onmtlite.nlu.learning.crf import CrfDecoder, forward_backward, negative_log_likelihood
+from onmtlite.nlu.learning.crf import Crf
 from onmtlite.nlu.learning.tags import NO_TARGET, TaggedSpan, TagScheme
 
 LENGTHS = np.array([3, 1, 4, 2])
@@ -48,31 +48,26 @@ def brute_force_loss(emissions, transitions, tags):
     )
 
 
-def test_loss_and_gradients_agree_with_brute_force(scheme, scores):
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-9), (np.float32, 1e-5)])
+def test_loss_and_gradients_agree_with_brute_force(scheme, scores, dtype, tolerance):
     tags = scheme.targets([TaggedSpan(*span, NO_TARGET, NO_TARGET) for span in SPANS], LENGTHS.sum())[:, 0]
     emissions, transitions = (torch.tensor(own, requires_grad=True) for own in scores)
     plain = brute_force_loss(emissions, transitions, tags)
     plain.backward()
-    loss, for_emissions, for_transitions = negative_log_likelihood(*scores, LENGTHS, tags)
+    loss, for_emissions, for_transitions = Crf(scores[1], dtype).loss(scores[0], LENGTHS, tags)
     assert np.isfinite(loss)
     assert loss == pytest.approx(plain.item())
-    np.testing.assert_allclose(for_emissions, emissions.grad, atol=1e-9)
-    np.testing.assert_allclose(for_transitions, transitions.grad, atol=1e-9)
+    np.testing.assert_allclose(for_emissions, emissions.grad, atol=tolerance)
+    np.testing.assert_allclose(for_transitions, transitions.grad, atol=tolerance)
 
 
-def test_viterbi_finds_the_best_path(scores):
-    emissions, transitions = scores
+@pytest.mark.parametrize("sharpness", [0.1, 1, 5])
+def test_decoding_finds_the_best_paths_whether_or_not_they_are_sure(scores, sharpness):
+    emissions, transitions, wanted = sharpness * scores[0], scores[1], []
     for own in np.split(emissions, LENGTHS.cumsum()[:-1]):
         paths = all_paths(own)
-        best = path_scores(torch.tensor(own), torch.tensor(transitions), paths).argmax()
-        assert CrfDecoder(transitions).best_tags(own) == paths[best].tolist()
-
-
-def test_one_sequences_marginals_are_those_of_training(scores):
-    emissions, transitions = scores
-    for own in (emissions[:1], emissions, np.tile(30 * emissions, (200, 1))):
-        plain = forward_backward(own, transitions, np.array([len(own)])).marginals
-        np.testing.assert_allclose(CrfDecoder(transitions).marginals(own), plain, atol=1e-9)
+        wanted += paths[path_scores(torch.tensor(own), torch.tensor(transitions), paths).argmax()].tolist()
+    assert Crf(transitions).decode(emissions, LENGTHS)[0].tolist() == wanted
 
 
 def test_the_allowed_paths_are_exactly_those_that_spans_give(scheme):
@@ -91,11 +86,12 @@ def test_the_allowed_paths_are_exactly_those_that_spans_give(scheme):
     } == wanted
 
 
-def test_long_sequences_with_extreme_scores_stay_finite(scheme):
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_long_sequences_with_extreme_scores_stay_finite(scheme, dtype):
     emissions = 1000 * np.random.default_rng(0).normal(size=(2000, scheme.tag_count)).astype(np.float32)
-    posterior = forward_backward(emissions, scheme.forbidden, np.array([2000]))
+    posterior = Crf(scheme.forbidden, dtype).posterior(emissions, np.array([2000]))
     assert np.isfinite(posterior.log_partition)
-    np.testing.assert_allclose(posterior.marginals.sum(axis=1), 1)
+    np.testing.assert_allclose(posterior.marginals.sum(axis=1), 1, rtol=1000 * np.finfo(dtype).eps)
 
 
 def test_the_linear_crf_s_chunked_likelihood_agrees_with_brute_force(monkeypatch):

@@ -1,24 +1,29 @@
 """Each short cut of the models against its plain version."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from onmtlite.nlu.learning.features import FeatureIndex, stack, token_blocks
-from onmtlite.nlu.learning.inputs import InputFeatures
+from onmtlite.nlu.learning import linear_svm, training
+from onmtlite.nlu.learning.encoders import LstmEncoder, NetworkConfig, TorchEncoder
+from onmtlite.nlu.learning.features import FeatureIndex, sentence_blocks, stack, token_blocks
+from onmtlite.nlu.learning.inputs import FeatureBlock, InputFeatures
 from onmtlite.nlu.learning.kernel_svm import KERNELS, KernelSvm
 from onmtlite.nlu.learning.linear_svm import BIAS, FeatureScaler, fit_svm
-from onmtlite.nlu.learning.network import JointNetwork, SentenceBatch, _SparseMatmul
-from onmtlite.nlu.learning.neural_model import NetworkConfig, NeuralModel
+from onmtlite.nlu.learning.network import Network
 from onmtlite.nlu.learning.numerics import one_blas_thread
 from onmtlite.nlu.learning.subtokens import SubtokenSplitter
-from onmtlite.nlu.learning.tags import TaggedSentences, TagScheme
+from onmtlite.nlu.learning.tags import NO_TARGET, TaggedSentences, TaggedSpan, TagScheme
 from onmtlite.nlu.message import Features
 from tests.nlu.components.pipelines import CHARACTERS, WORDS, processed, trained
+from tests.nlu.components.test_crf import LENGTHS, SPANS, brute_force_loss
 
 rng = np.random.default_rng(0)
 
@@ -27,7 +32,9 @@ def random_counts(rows, width):
     return sparse.csr_matrix(np.random.default_rng(rows).poisson(0.4, (rows, width)).astype(np.float32))
 
 
-def test_the_svm_reaches_the_minimum_of_its_loss():
+def test_the_svm_reaches_the_minimum_of_its_loss(monkeypatch):
+    monkeypatch.setattr(linear_svm, "_GROUP_SIZE", 16)
+    monkeypatch.setattr(linear_svm, "_MAX_PASSES", 500)
     blocks = [random_counts(40, 30), rng.normal(size=(40, 5)).astype(np.float32)]
     labels, cost = np.arange(40) % 3, 0.7
     weights = torch.tensor(np.vstack(fit_svm(blocks, labels, 3, cost, tolerance=1e-4)), requires_grad=True)
@@ -49,34 +56,117 @@ def test_stacking_agrees_with_scipy():
     np.testing.assert_equal(stack(matrices).toarray(), sparse.vstack(matrices).toarray())
 
 
-def test_the_sparse_matmul_has_the_dense_one_s_gradient():
-    features, weight = random_counts(6, 9), torch.randn(9, 4, requires_grad=True)
-    fast, plain = _SparseMatmul.apply(weight, features), torch.tensor(features.toarray()) @ weight
-    torch.testing.assert_close(fast, plain)
-    torch.testing.assert_close(*(torch.autograd.grad(own.square().sum(), weight) for own in (fast, plain)))
+def test_the_networks_loss_and_gradients_are_autograds():
+    config = NetworkConfig("brnn", {"enc_hid_size": 12, "enc_layers": 1}, 8, 0.5)
+    scheme = TagScheme(["a", "b"], {"role": [("a", "x"), ("a", "y")], "group": []}, False)
+    inputs = InputFeatures(FeatureIndex(), [FeatureBlock(-1, False, 0, 1.0)])
+    with LstmEncoder.training(config, rng, 1) as (width, encoder_weights, encoder):
+        network = Network.untrained(config, inputs, scheme, 3, width, encoder_weights, rng)
+    for weight in network.weights.values():
+        weight[:] = rng.normal(0, 0.4, weight.shape)
+    spans = [
+        TaggedSpan(first, stop, kind, NO_TARGET if kind else first % 2, NO_TARGET)
+        for first, stop, kind in SPANS
+    ]
+    x, hints, masks = rng.random((10, 8), np.float32), rng.random((4, 3), np.float32), []
+    batch = training.SentenceBatch(
+        None, None, LENGTHS, np.array([0, 2, NO_TARGET, 1]), hints, scheme.targets(spans, 10)
+    )
 
+    def dropout(array):
+        masks.append(2 * (rng.random(array.shape) < 0.7).astype(np.float32))
+        return masks[-1]
 
-@pytest.mark.parametrize(
-    ("encoder", "options"),
-    [("brnn", {"enc_layers": 1}), ("brnn", {"enc_layers": 2}), ("brnn", {"rnn_type": "GRU"}), ("cnn", {})],
-)
-def test_the_stored_network_agrees_with_the_trained_one(encoder, options):
-    config = NetworkConfig(encoder, {"enc_hid_size": 12, **options}, 8, 0.2)
-    scheme = TagScheme(["a"], {"role": [("a", "x"), ("a", None)], "group": []}, True)
-    network = JointNetwork(config, 9, 0, 3, scheme).eval()
-    for weight in network.parameters():
-        torch.nn.init.normal_(weight, std=0.4)
-    features, hints = random_counts(7, 9), rng.random((2, 3), np.float32)
-    with torch.no_grad():
-        intents, subtokens = network(
-            SentenceBatch(features, np.zeros((7, 0), "f"), np.array([2, 5]), None, hints, None)
+    loss, for_x, gradients = training.loss_and_gradients(network, encoder(), x, batch, dropout)
+
+    weights = {
+        name: torch.tensor(own, requires_grad=True) for name, own in (network.weights | {"x": x}).items()
+    }
+    lstm_weights = {
+        name.rpartition(".")[2] + "_reverse" * (".1." in name): weights[name] for name in encoder_weights
+    }
+    lstm, (first, second, third) = torch.nn.LSTM(8, 6, bidirectional=True), map(torch.tensor, masks)
+
+    def linear(name, rows):
+        return F.linear(rows, weights[f"{name}.weight"], weights[f"{name}.bias"])
+
+    def cross_entropy(scores, targets):
+        return F.cross_entropy(
+            scores, torch.tensor(targets), reduction="sum", label_smoothing=training.LABEL_SMOOTHING
         )
-    weights = {name: weight.numpy() for name, weight in network.state_dict().items()}
-    stored = NeuralModel(config, None, scheme, weights)
-    for number, rows in enumerate([slice(0, 2), slice(2, 7)]):
-        states = stored.encoder(features[rows] @ weights["sparse"])
-        np.testing.assert_allclose(stored.intent_scores(states), intents[number], atol=1e-4)
-        np.testing.assert_allclose(stored.tag_scores(states, hints[number]), subtokens[rows], atol=1e-4)
+
+    sentences = [
+        torch.func.functional_call(lstm, lstm_weights, own)[0]
+        for own in (weights["x"] * first).split([*LENGTHS])
+    ]
+    intents = linear("intent", torch.stack([own.amax(0) for own in sentences]) * second)
+    states, told = torch.cat(sentences) * third, torch.tensor(hints.repeat(LENGTHS, 0)) @ weights["hint"]
+    emissions, roles, _ = linear("emission", states + (linear("mix", states) + told).relu()).split(
+        scheme.sizes, 1
+    )
+    plain = training.INTENT_WEIGHT * cross_entropy(intents, batch.intents) + cross_entropy(
+        roles, batch.targets[:, 1]
+    )
+    plain += brute_force_loss(
+        emissions, weights["transitions"] + torch.tensor(scheme.forbidden), batch.targets[:, 0]
+    )
+    (plain / 4).backward()
+    assert loss == pytest.approx(plain.item() / 4, rel=1e-5)
+    assert weights.keys() - gradients.keys() == {"x", "sparse", "dense"}
+    for name, gradient in (gradients | {"x": for_x}).items():
+        assert gradient.dtype == np.float32
+        np.testing.assert_allclose(gradient, weights[name].grad, atol=1e-5, err_msg=name)
+
+
+def test_the_toolkits_lstm_shares_its_weights_and_gradients_with_the_one_in_numpy():
+    config, x = (
+        NetworkConfig("brnn", {"enc_hid_size": 12, "enc_layers": 1}, 8, 0),
+        rng.random((10, 8), np.float32),
+    )
+    for_states, results = rng.random((10, 12), np.float32), []
+    with TorchEncoder.training(config, rng, 1) as (_, weights, encoder):
+        for weight in weights.values():
+            weight *= 2  # as the optimizer changes them
+        for own in (encoder(), LstmEncoder(config, weights)):
+            (states, backward), gradients = own(x, LENGTHS), {}
+            results.append({"x": backward(for_states, gradients), "states": states, **gradients})
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-5)
+
+
+def test_sparse_adam_is_adamw_and_its_lazy_rows_are_those_of_a_plain_loop():
+    weights = {"sparse": rng.random((6, 4), np.float32), "other": rng.random(5, np.float32)}
+    other, table, squares = torch.nn.Parameter(torch.tensor(weights["other"])), weights["sparse"].copy(), 0
+    ours, rate, beta = training.SparseAdam(weights), 0.9, training.BETAS[1]
+    adamw = torch.optim.AdamW([other], rate, training.BETAS, weight_decay=training.WEIGHT_DECAY)
+    for step in range(1, 60):
+        rows, whole = rng.choice(5, 2, replace=False), np.zeros_like(table)
+        gradients = {"sparse": rng.normal(0, 2, (2, 4)).astype("f"), "other": rng.normal(0, 1, 5).astype("f")}
+        clip = min(1, training.MAX_GRADIENT_NORM / np.linalg.norm(np.append(*gradients.values())))
+        whole[rows], other.grad = clip * gradients["sparse"], torch.tensor(clip * gradients["other"]).float()
+        adamw.step()
+        squares = beta * squares + (1 - beta) * (whole**2).mean(axis=1, keepdims=True)
+        table = table * (1 - rate * training.WEIGHT_DECAY) - rate * whole / np.sqrt(
+            squares / (1 - beta**step) + 1e-18
+        )
+        ours.update(gradients, rows, rate)
+    ours.apply_scale()
+    np.testing.assert_allclose(weights["other"], other.detach(), atol=1e-3)
+    np.testing.assert_allclose(weights["sparse"], table, atol=1e-3)
+
+
+def test_a_batchs_features_are_its_messages_own_in_any_selection():
+    interpreter = trained(
+        [*WORDS, "LexicalSyntacticFeaturizer", "RegexFeaturizer"], lookup={"city": ["Lima"]}
+    )
+    texts = ["fly to Lima", "hello", "will it rain"]
+    together, alone = list(interpreter.process(texts)), [processed(interpreter, text) for text in texts]
+    plain = [copy.deepcopy(message) for message in alone]
+    assert {type(features) for features in plain[0].features} == {Features}
+    for chosen in ([0, 1, 2], [2, 0], [1]):
+        for blocks in (token_blocks, sentence_blocks):
+            results = [blocks([own[number] for number in chosen]) for own in (together, alone, plain)]
+            for others in results[:2]:
+                np.testing.assert_equal(*([block.toarray() for block in own] for own in (others, results[2])))
 
 
 def test_embedding_one_sentence_agrees_with_the_training_matrices():
@@ -87,12 +177,12 @@ def test_embedding_one_sentence_agrees_with_the_training_matrices():
         token_blocks([message]),
     )
     assert [subtoken.token for subtoken in subtokens] == [0, 1, 2, 2, -1, 3]
-    data = TaggedSentences([subtokens], [[]], [len(message.tokens)], None, 0, None, tokens, [0, 1, 2])
+    data = TaggedSentences([subtokens], [len(message.tokens)], tokens, [0, 1, 2], [[]], None, 0, None)
     inputs = InputFeatures.fit(data, None)
     matrices = inputs.matrices(data)
     weights = [rng.random((matrix.shape[1], 4), np.float32) for matrix in matrices]
     plain = sum(matrix @ weight for matrix, weight in zip(matrices, weights, strict=True))
-    np.testing.assert_allclose(inputs.embed(subtokens, tokens, *weights), plain, rtol=1e-5)
+    np.testing.assert_allclose(inputs.embed(data, *weights), plain, rtol=1e-5)
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
@@ -108,21 +198,6 @@ def test_a_stored_svc_decides_as_scikit_learn_s(kernel, label_count, form):
         else pairwise_margins[:, *np.triu_indices(label_count, 1)]
     )
     np.testing.assert_allclose(ours, svc.decision_function(features), atol=1e-8)
-
-
-@pytest.mark.parametrize("rows", [["ab", "", "x", "ccda", ""], [""], ["x"]])
-def test_a_matmul_by_names_is_that_of_their_counts(rows):
-    columns, weights = FeatureIndex("abcd"), random_counts(4, 7)
-    for own in (weights, weights.toarray()):
-        np.testing.assert_allclose(columns.matmul(rows, own), (columns.count(rows) @ weights).toarray())
-
-
-def test_one_messages_weighted_matmul_is_that_of_the_weighted_blocks():
-    blocks = [random_counts(9, 3), rng.normal(size=(9, 4)).astype(np.float32)]
-    scaler, weights = FeatureScaler.fit(blocks), [rng.normal(size=(width, 2)) for width in (3, 4)]
-    plain = sum(block @ own for block, own in zip(scaler(blocks), weights, strict=True))
-    fast = [scaler.matmul([block[row : row + 1] for block in blocks], weights) for row in range(9)]
-    np.testing.assert_allclose(fast, plain, atol=1e-5)
 
 
 def test_parsing_gives_the_callers_threads_back():
