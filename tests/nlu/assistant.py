@@ -84,7 +84,7 @@ def read_json(path):
 
 
 def roughly(results):
-    """Equal but for the rounding of confidences, as the size of a batch decides the order of a matmul's sums."""
+    """Equal but for rounding, as the size of a batch decides the order of a matmul's sums."""
     return json.loads(json.dumps(results), parse_float=lambda number: pytest.approx(float(number), abs=1e-5))
 
 

@@ -22,7 +22,8 @@ _HEAD = """<!doctype html>
 body { max-width: 70rem; margin: auto; padding: 0 1rem 2rem; }
 .table { overflow-x: auto; }
 table { border-collapse: collapse; }
-th, td { text-align: start; vertical-align: top; padding: .3rem 1rem .3rem 0; border-bottom: 1px solid #8886; }
+tr { vertical-align: top; border-bottom: 1px solid #8886; }
+th, td { text-align: start; padding: .3rem 1rem .3rem 0; }
 td { white-space: pre-line; overflow-wrap: break-word; max-width: 30rem; }
 svg { max-width: 44rem; font-size: 13px; fill: currentColor; }
 polyline { fill: none; stroke: currentColor; stroke-width: 2; }
@@ -70,9 +71,9 @@ def _audit(audit: Audit) -> Iterator[str]:
     )
     yield "<h2>Examples that may be mislabelled</h2>"
     yield _paragraph(
-        f"{len(audit.suspects)} of {audit.examples} examples fit another intent better, judged by the rest of this "
-        f"data. The likeliest mistakes come first, up to {MAX_SUSPECTS}. A lead near 2 is a clear case, and one near 0 "
-        f"a close call. Intents with fewer than {MIN_EXAMPLES} examples are not checked."
+        f"{len(audit.suspects)} of {audit.examples} examples fit another intent better, judged by the rest "
+        f"of this data. The likeliest mistakes come first, up to {MAX_SUSPECTS}. A lead near 2 is a clear "
+        f"case, and one near 0 a close call. Intents with fewer than {MIN_EXAMPLES} examples are not checked."
     )
     yield _table(
         ["Example", "Labelled", "Looks like", "Lead", "Place"],

@@ -47,6 +47,6 @@ class FallbackTradeOff:
             f"{shares[verdict]:.1%} of {name}" for verdict, name in names.items() if verdict in shares
         )
         return (
-            f"If the model was not trained on these examples, give FallbackClassifier `threshold: {threshold}` "
-            f"and `ambiguity_threshold: 0`. Then these fall back: {caught}."
+            "If the model was not trained on these examples, give FallbackClassifier "
+            f"`threshold: {threshold}` and `ambiguity_threshold: 0`. Then these fall back: {caught}."
         )

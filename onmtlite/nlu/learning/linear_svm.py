@@ -131,7 +131,7 @@ def margins(blocks: Sequence[Matrix], weights: Sequence[np.ndarray]) -> np.ndarr
 def held_out_margins(
     blocks: Sequence[Matrix], labels: np.ndarray, label_count: int, folds: int, cost: float
 ) -> np.ndarray:
-    """Each example's, from an SVM that was trained on the other folds. Every label is spread over all folds."""
+    """Each example's, from an SVM trained on the other folds. Every label is spread over all folds."""
     shuffled = np.random.default_rng(0).permutation(len(labels))
     by_label = shuffled[np.argsort(labels[shuffled], kind="stable")]
     found = np.empty((len(labels), label_count), np.float32)
