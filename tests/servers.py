@@ -15,7 +15,7 @@ import pytest
 
 from onmtlite.cli.command import Command
 from onmtlite.cli.serve import application
-from onmtlite.serving.listening import listen, server_of
+from onmtlite.serving.listening import HttpServer, listen
 from tests.helpers import ROOT
 
 
@@ -46,7 +46,7 @@ def wait_until(condition):
 def serving(flags):
     """`onmtlite serve` in a thread of this process. Gives a client."""
     app, options = application(Command("serve", shlex.split(f"{flags} -port 0")).resolve())
-    server = server_of(app)
+    server = HttpServer(app, options)
     with listen(options) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],))

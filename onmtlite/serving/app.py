@@ -1,28 +1,59 @@
-"""The application: routes that every server has, around those of its models."""
+"""What translation and NLU servers share: the routes around those of their models, and JSON bodies."""
 
-from collections.abc import Iterable
-from typing import Any
+import codecs
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import TypeAdapter, ValidationError
 from starlette.exceptions import HTTPException
 
 from onmtlite import __version__
-from onmtlite.serving.bodies import explain
-from onmtlite.serving.guard import Failure, Guard
-from onmtlite.serving.meters import Meters
+from onmtlite.serving.guard import Failure, Guard, Refusal, ServerMetrics
 from onmtlite.serving.options import HttpOptions
 from onmtlite.serving.pages import openapi_page
 
+Content = TypeVar("Content")
+
+
+class JsonBody(Generic[Content]):
+    """Read under any content type, since OpenNMT's and Rasa's clients often send none."""
+
+    def __init__(self, kind: type[Content] | Any, example: object) -> None:
+        self._adapter: TypeAdapter[Content] = TypeAdapter(kind)
+        schema = self._adapter.json_schema()
+        if definitions := schema.pop("$defs", None):  # a list's item, which OpenAPI would not find there
+            (schema["items"],) = definitions.values()
+        content = {"application/json": {"schema": schema, "example": example}}
+        self.openapi = {"requestBody": {"required": True, "content": content}}
+
+    async def read(self, request: Request) -> Content:
+        try:
+            return self._adapter.validate_json((await request.body()).removeprefix(codecs.BOM_UTF8))
+        except ValidationError as error:
+            problems = error.errors(include_input=False)
+        if problems[0]["type"] == "too_long":
+            raise Refusal(413, f"There are more than {problems[0]['ctx']['max_length']} inputs.")
+        raise Refusal(400, _explain(problems, "body"))
+
 
 def guarded_app(
-    routers: Iterable[APIRouter], options: HttpOptions, meters: Meters, failure: Failure, lifespan: Any = None
+    routers: Iterable[APIRouter],
+    options: HttpOptions,
+    metrics: ServerMetrics,
+    failure: Failure,
+    lifespan: Any = None,
+    open_paths: Collection[str] = (),
 ) -> FastAPI:
+    """Health and the `open_paths` need no token."""
     app = FastAPI(title="onmtlite", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None)
     health_paths = {"/health", f"{options.root}/health"}
-    app.add_middleware(Guard, options=options, open_paths=health_paths, meters=meters, failure=failure)
+    app.add_middleware(
+        Guard, options=options, open_paths={*health_paths, *open_paths}, metrics=metrics, failure=failure
+    )
     # Only for the OpenAPI page's Authorize button; the guard does the checking.
     described = [Depends(HTTPBearer(auto_error=False))] if options.token else []
     for router in (*routers, openapi_page()):
@@ -35,10 +66,10 @@ def guarded_app(
         app.get(path)(health)
         app.head(path, include_in_schema=False)(health)
 
-    @app.get("/metrics", response_class=Response, dependencies=described)
-    async def metrics() -> Response:
+    @app.get("/metrics", name="metrics", response_class=Response, dependencies=described)
+    async def prometheus() -> Response:
         """In Prometheus's text format."""
-        return Response(generate_latest(meters.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.exception_handler(HTTPException)
     async def no_such_route(_: Request, error: HTTPException) -> Response:
@@ -46,6 +77,10 @@ def guarded_app(
 
     @app.exception_handler(RequestValidationError)
     async def bad_parameter(_: Request, error: RequestValidationError) -> Response:
-        return failure(400, explain(error.errors()))
+        return failure(400, _explain(error.errors()))
 
     return app
+
+
+def _explain(problems: Sequence[Mapping[str, Any]], *start: str) -> str:
+    return f"{'.'.join(map(str, (*start, *problems[0]['loc'])))}: {problems[0]['msg']}."

@@ -1,4 +1,4 @@
-"""What every request passes first: the token, the limits, and the watch for a client that leaves."""
+"""What every request passes first: the token, the limits, the metrics, and a watch on its client."""
 
 import asyncio
 import logging
@@ -6,15 +6,14 @@ import time
 from collections.abc import Callable, Collection
 from secrets import compare_digest
 
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from onmtlite.errors import UserError
 from onmtlite.io.storage import without_secrets
-from onmtlite.serving.meters import Meters
 from onmtlite.serving.options import BODY_SECONDS, HttpOptions
-from onmtlite.serving.refusal import Refusal
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +21,37 @@ Failure = Callable[[int, str], Response]  # a status and a message, in the JSON 
 
 _CLIENT_LEFT = 499
 _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 408: {"Connection": "close"}}
+
+
+class Refusal(UserError):
+    """A request that gets this HTTP status."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class ServerMetrics:
+    """What /metrics reports, for Prometheus."""
+
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.requests = Counter(
+            "onmtlite_requests",
+            "Requests; 499 is a client that left.",
+            ["route", "status"],
+            registry=registry,
+        )
+        self.seconds = Histogram("onmtlite_request_seconds", "Time to answer.", ["route"], registry=registry)
+        self.queue = Gauge("onmtlite_queue_depth", "POST requests being served.", registry=registry)
+        self.batch_lines = Histogram(
+            "onmtlite_batch_lines",
+            "Inputs that a worker took at once.",
+            buckets=(1, 2, 4, 8, 16, 32, 64),
+            registry=registry,
+        )
+        self.models_loaded = Gauge("onmtlite_models_loaded", "Models in memory.", registry=registry)
 
 
 class Guard:
@@ -32,13 +62,13 @@ class Guard:
         app: ASGIApp,
         options: HttpOptions,
         open_paths: Collection[str],
-        meters: Meters,
+        metrics: ServerMetrics,
         failure: Failure,
     ) -> None:
         self._app, self._options, self._open_paths = app, options, open_paths
-        self._meters, self._failure = meters, failure
+        self._metrics, self._failure = metrics, failure
         self._depth = 0
-        meters.queue.set_function(lambda: self._depth)
+        metrics.queue.set_function(lambda: self._depth)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -55,12 +85,15 @@ class Guard:
             await self._serve(Request(scope, receive), note_and_send)
         except ClientDisconnect:
             pass
+        except asyncio.CancelledError:  # by uvicorn, after -shutdown_timeout
+            if status == _CLIENT_LEFT:
+                await self._failure(503, "The server is shutting down.")(scope, receive, note_and_send)
         except Exception as error:
             await self._reply_to(error)(scope, receive, note_and_send)
         # The route's pattern, as a label of the client's choosing would let the metrics grow without end.
         route, seconds = getattr(scope.get("route"), "path", "other"), time.perf_counter() - started
-        self._meters.requests.labels(route, status).inc()
-        self._meters.seconds.labels(route).observe(seconds)
+        self._metrics.requests.labels(route, status).inc()
+        self._metrics.seconds.labels(route).observe(seconds)
         if self._options.debug:
             logger.info("%s %r: %d in %.3f s", scope["method"], scope["path"], status, seconds)
 
@@ -92,7 +125,8 @@ class Guard:
         if token := self._options.token:
             scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
             offered = bearer.strip() if scheme.lower() == "bearer" else request.query_params.get("token", "")
-            if not compare_digest(offered.encode(), token.encode()):
+            # In a query, a + that was not escaped arrives as a space.
+            if not compare_digest(offered.replace(" ", "+").encode(), token.replace(" ", "+").encode()):
                 raise Refusal(
                     401, "Give the server's token as `Authorization: Bearer TOKEN` or ?token=TOKEN."
                 )

@@ -36,21 +36,22 @@ class ModelEntry:
     loads_at_start: bool = True
     timeout: float = -1  # idle seconds
     on_timeout: str = "to_cpu"
+    search_changes: dict[str, Any] = field(default_factory=dict)  # a clone's, on top of `options`
     listed: dict[str, Any] = field(default_factory=dict)  # how GET /models shows it
 
 
-class _Section(BaseModel):
+class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", protected_namespaces=(), allow_inf_nan=False)
 
 
-class _Tokenizer(_Section):
+class _ListedTokenizer(_Strict):
     type: Literal["sentencepiece", "pyonmttok"]
     model: str | None = None
     mode: str | None = None
     params: dict[str, Any] = {}
 
 
-class _Model(_Section):
+class _ListedModel(_Strict):
     id: int | None = None
     model: str | list[str] = []
     models: str | list[str] = []
@@ -65,7 +66,7 @@ class _Model(_Section):
     name: Any = None  # people label their models
 
 
-class _File(_Section):
+class _Listing(_Strict):
     models_root: str = "./available_models"
     models: list[dict[str, Any]] = Field(min_length=1)
 
@@ -73,7 +74,7 @@ class _File(_Section):
 def read_model_config(path: str, defaults: Mapping[str, Any]) -> list[ModelEntry]:
     """`defaults` are translate's options for every model."""
     try:
-        listing = _File.model_validate(json.loads(read_document(path), object_pairs_hook=_unique))
+        listing = _Listing.model_validate(json.loads(read_document(path), object_pairs_hook=_unique))
     except json.JSONDecodeError as error:
         raise UserError(f"{path}:{error.lineno}: not valid JSON: {error.msg}.") from None
     except RecursionError:
@@ -113,7 +114,7 @@ def _entry(raw: dict[str, Any], root: str, free_id: int, defaults: Mapping[str, 
         raise UserError(f"{key} is not supported; {_REFUSED[key]}.")
     for key in filter(raw.get, _NO_EFFECT):
         logger.info("%s has no effect here; put translate's options under opt.", key)
-    model = _Model.model_validate({k: v for k, v in raw.items() if k not in (*_REFUSED, *_NO_EFFECT)})
+    model = _ListedModel.model_validate({k: v for k, v in raw.items() if k not in (*_REFUSED, *_NO_EFFECT)})
     names, root = model.models or model.model, model.model_root or root
     if not names:
         raise UserError("it names no `model`.")
@@ -131,7 +132,8 @@ def _entry(raw: dict[str, Any], root: str, free_id: int, defaults: Mapping[str, 
         model.load,
         model.timeout,
         model.on_timeout,
-        {"opt": opt, "models": names} | ({"tokenizer": model.tokenizer} if model.tokenizer else {}),
+        listed={"opt": opt, "models": names}
+        | {key: raw[key] for key in ("name", "tokenizer") if raw.get(key)},
     )
 
 
@@ -145,9 +147,11 @@ def _under(root: str, name: str) -> str:
 
 
 def _tokenizer_options(given: dict[str, Any], root: str) -> dict[str, Any]:
-    """The transform that does what this tokeniser did."""
+    """The transform that does what this tokenizer did."""
     is_by_side = given.keys() == {"src", "tgt"}
-    sides = {side: _Tokenizer.model_validate(given[side] if is_by_side else given) for side in ("src", "tgt")}
+    sides = {
+        side: _ListedTokenizer.model_validate(given[side] if is_by_side else given) for side in ("src", "tgt")
+    }
     if sides["src"].type != sides["tgt"].type:
         raise UserError("the tokenizer must be of one type on both sides.")
     name = "onmt_tokenize" if sides["src"].type == "pyonmttok" else "sentencepiece"

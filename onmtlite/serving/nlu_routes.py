@@ -3,20 +3,19 @@
 import asyncio
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request
 from fastapi.responses import JSONResponse, PlainTextResponse, Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from onmtlite import __version__
 from onmtlite.io.storage import without_secrets
 from onmtlite.nlu import Interpreter
-from onmtlite.serving.app import guarded_app
-from onmtlite.serving.bodies import JsonBody
-from onmtlite.serving.meters import Meters
+from onmtlite.serving.app import JsonBody, guarded_app
+from onmtlite.serving.guard import Refusal, ServerMetrics
 from onmtlite.serving.options import HttpOptions
-from onmtlite.serving.refusal import Refusal
 
 FIRST_RELEASE = "0.1.0"  # every release opens the models of all earlier ones
 _REASONS = {
@@ -26,20 +25,21 @@ _REASONS = {
     413: "PayloadTooLarge",
     429: "TooManyRequests",
     500: "ParsingError",
+    503: "ServiceUnavailable",
 }
 
 
 class Utterance(BaseModel):
-    text: str = Field(examples=["a ticket to Leeds"])
+    text: str
 
 
-_UTTERANCE = JsonBody(Utterance)
+_UTTERANCE = JsonBody[Utterance](Utterance, {"text": "a ticket to Leeds"})
 
 
 def nlu_app(interpreter: Interpreter, options: HttpOptions) -> FastAPI:
-    router, meters = APIRouter(), Meters()
-    meters.models_loaded.set(1)
-    turns = asyncio.Semaphore(options.workers or 4)  # several, so that a slow message holds no other up
+    router, metrics = APIRouter(), ServerMetrics()
+    metrics.models_loaded.set(1)
+    workers = ThreadPoolExecutor(options.workers or 4)  # several, so that a slow message holds no other up
 
     @router.post("/model/parse", response_model=dict[str, Any], openapi_extra=_UTTERANCE.openapi)
     async def parse(request: Request) -> Response:
@@ -47,8 +47,7 @@ def nlu_app(interpreter: Interpreter, options: HttpOptions) -> FastAPI:
         text = (await _UTTERANCE.read(request)).text
         if len(text) > options.max_line_length:
             raise Refusal(413, f"The text is longer than {options.max_line_length} characters.")
-        async with turns:
-            result = await asyncio.to_thread(interpreter.parse, text)
+        result = await asyncio.wrap_future(workers.submit(interpreter.parse, text))
         return Response(json.dumps(result), media_type="application/json")
 
     @router.get("/status")
@@ -64,7 +63,7 @@ def nlu_app(interpreter: Interpreter, options: HttpOptions) -> FastAPI:
     async def greeting() -> str:
         return f"onmtlite {__version__} answers POST /model/parse here."
 
-    return guarded_app([router], options, meters, _failure)
+    return guarded_app([router], options, metrics, _failure)
 
 
 def _failure(status: int, message: str) -> Response:

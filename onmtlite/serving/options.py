@@ -8,7 +8,12 @@ from onmtlite.options import Options
 
 TOKEN_VARIABLE = "ONMTLITE_TOKEN"
 MOST_MODELS = 32  # no clone is made beyond these
+HEADER_SECONDS = 10  # that a new connection has to send a whole header
+IDLE_SECONDS = 75  # the same after a reply; longer than load balancers keep an idle connection
 BODY_SECONDS = 30  # that a client may be silent while it sends a body
+MOST_OUTPUT_CHARACTERS = 10_000  # in an output whose attention is asked for
+MOST_CLONE_BYTES = 10_000
+MOST_ATTENTION_WEIGHTS = 500_000  # in one reply
 MOST_FROM_CLIENTS = {"beam_size": 32, "n_best": 32, "mbr": 128, "max_length": 1024, "batch_size": 8192}
 
 
@@ -17,8 +22,8 @@ class ServedOptions(Options):
 
     model: list[str] = Field(
         [],
-        description="A checkpoint, or a -save_model prefix for its newest; several are an ensemble. "
-        "Or an NLU model, or a folder of them.",
+        description="A checkpoint, a -save_model prefix for its newest, or a pretrained model; several are "
+        "an ensemble. Or an NLU model, or a folder of them.",
     )
     model_id: int = Field(0, description="The `id` by which requests name it.")
     model_config_file: str | None = Field(
@@ -48,14 +53,28 @@ class HttpOptions(Options):
         "/translator", pattern=r"^[\w./~-]*$", description="What the paths of OpenNMT's routes start with."
     )
     token: str | None = Field(
-        None, min_length=1, description=f"Every route but health needs it. By default, ${TOKEN_VARIABLE}."
+        None,
+        min_length=1,
+        description=f"Every route but health and the page needs it. By default, ${TOKEN_VARIABLE}.",
     )
     debug: bool = Field(False, description="Log each request's path, status and time.")
-    workers: int = Field(0, ge=0, le=256, description="Batches decoded at once; 0 suits the cores.")
+    workers: int = Field(
+        0, ge=0, le=256, description="Batches of similar cost decoded at once; 0 suits the cores."
+    )
     max_body: int = Field(8 << 20, gt=0, description="Bytes in a request; more get 413.")
     max_lines: int = Field(1000, gt=0, description="Inputs in a request; more get 413.")
     max_line_length: int = Field(10000, gt=0, description="Characters in an input; more get 413.")
+    max_line_cost: int = Field(
+        500, gt=0, description="The cost of an input, in short sentences; more gets 413."
+    )
+    max_cost: int = Field(100_000, gt=0, description="The cost of a request; more gets 413.")
     max_queue: int = Field(256, gt=0, description="POST requests being served at once; more get 429.")
+    shutdown_timeout: int = Field(
+        25,
+        ge=0,
+        le=86400,
+        description="Seconds that requests have to finish after SIGTERM; then they get 503.",
+    )
 
     @property
     def root(self) -> str:

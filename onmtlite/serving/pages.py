@@ -13,17 +13,24 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import FileResponse, HTMLResponse
 
 _PRIVATE = {"Referrer-Policy": "no-referrer", "Cache-Control": "no-store"}  # the address may hold the token
+# Swagger's parameters can only be JSON, so this function is put in by hand.
+_PASS_TOKEN_ON = b"""requestInterceptor: request => {
+    const token = new URLSearchParams(location.search).get("token"), address = new URL(request.url, location);
+    if (token && !address.searchParams.has("token")) address.searchParams.set("token", token);
+    return Object.assign(request, {url: address.href});
+}, """
 
 
 def trial_page(root: str) -> APIRouter:
-    """One document, since a browser would not send the token for its parts."""
+    """One document, which needs no token: it holds nothing of the models, and asks for the token itself."""
     folder, router = files("onmtlite.serving") / "page", APIRouter(include_in_schema=False)
     style, script = ((folder / name).read_text("utf-8") for name in ("page.css", "page.js"))
     html = Template((folder / "page.html").read_text("utf-8")).substitute(
         style=style, script=script, root=escape(root)
     )
     policy = (
-        f"default-src 'none'; connect-src 'self'; img-src blob: data:; style-src '{_digest(style)}'; "
+        f"default-src 'none'; connect-src 'self'; img-src blob: data:; media-src blob:; "
+        f"style-src '{_digest(style)}'; "
         f"script-src '{_digest(script)}'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
     )
 
@@ -48,8 +55,9 @@ def openapi_page() -> APIRouter:
             swagger_favicon_url="data:,",
             swagger_ui_parameters={"validatorUrl": None},
         )
-        page.headers.update(_PRIVATE)
-        return page
+        return HTMLResponse(
+            bytes(page.body).replace(b"presets: [", _PASS_TOKEN_ON + b"presets: ["), headers=_PRIVATE
+        )
 
     @router.get("/docs/{name}")
     async def swagger_file(name: Literal["swagger-ui-bundle.js", "swagger-ui.css"]) -> FileResponse:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,6 +16,7 @@ import torch
 
 from onmtlite.api.calls import config_of, our_errors
 from onmtlite.api.decoding import JOB_NAMES, LoadedModel, read_device, read_job
+from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.errors import UserError
 from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.io.hub import is_ctranslate2_folder, is_pretrained
@@ -22,9 +24,9 @@ from onmtlite.io.storage import drop_copies, is_file, without_secrets
 from onmtlite.options import Config
 from onmtlite.runtime.devices import return_memory
 from onmtlite.runtime.streams import use_threads
+from onmtlite.serving.guard import Refusal
 from onmtlite.serving.model_config import ModelEntry, without_file_names
 from onmtlite.serving.options import MOST_FROM_CLIENTS, MOST_MODELS
-from onmtlite.serving.refusal import Refusal
 
 logger = logging.getLogger(__name__)
 
@@ -36,9 +38,10 @@ _TIDY_SECONDS, _TURNS_BETWEEN_RETURNS = 0.25, 80
 class ServedModel:
     """Only the event loop's thread may use it. A request keeps the model that it got, even if unloaded."""
 
-    def __init__(self, entry: ModelEntry, loader: ThreadPoolExecutor) -> None:
-        self.entry, self._loader = entry, loader
+    def __init__(self, entry: ModelEntry, loader: ThreadPoolExecutor, callers: int) -> None:
+        self.entry, self._loader, self._callers = entry, loader, callers
         self._loading: Future[LoadedModel] | None = None
+        self._traits: dict[str, Any] = {}  # known once it has been loaded
         self._has_left_memory = False
         self._users, self._last_used = 0, time.monotonic()
 
@@ -62,6 +65,12 @@ class ServedModel:
             return self.loaded or await asyncio.shield(asyncio.wrap_future(self.start_loading()))
         except UserError as error:
             raise Refusal(503, f"Model {self.entry.id} cannot be loaded: {error}") from None
+
+    def cloned(self, entry: ModelEntry, model: LoadedModel) -> "ServedModel":
+        """It shares the weights until one of the two is unloaded."""
+        clone = ServedModel(entry, self._loader, self._callers)
+        clone._loading, clone._traits = self._loading, _traits(model, entry)
+        return clone
 
     def unload(self) -> None:
         if self._loading:
@@ -91,20 +100,18 @@ class ServedModel:
             self._loader.submit(return_memory)
 
     def describe(self) -> dict[str, Any]:
-        entry, loaded = self.entry, self.loaded
-        listed = json.loads(without_secrets(json.dumps(entry.listed)))
-        about = {"model_id": entry.id, **listed, "loaded": bool(loaded), "timeout": entry.timeout}
-        if loaded:
-            about |= {"data_type": loaded.lines.lexicon.data_type, "has_attention": loaded.has_attention}
-        return about
+        listed = json.loads(without_secrets(json.dumps(self.entry.listed)))
+        state = {"loaded": bool(self.loaded), "timeout": self.entry.timeout}
+        return {"model_id": self.entry.id, **listed, **state, **self._traits}
 
     def check(self) -> None:
         """What can be found without loading it."""
-        files = [
-            name for name in self.entry.models if not (is_pretrained(name) or is_ctranslate2_folder(name))
-        ]
-        if missing := [name for name in files if not is_file(find_checkpoint(name))]:
-            raise UserError(f"There is no checkpoint {missing[0]}.")
+        for name in self.entry.models:
+            if is_ctranslate2_folder(name):
+                Checkpoint.open(name)  # which says what to serve instead
+            if not (is_pretrained(name) or is_file(find_checkpoint(name))):
+                folder = f"The folder {name} holds neither an NLU model nor a model of transformers."
+                raise UserError(folder if os.path.isdir(name) else f"There is no checkpoint {name}.")
         read_job(config := self._config(), {})
         read_device(config)
 
@@ -117,20 +124,31 @@ class ServedModel:
     def _load(self) -> LoadedModel:
         try:
             with our_errors():
-                model = LoadedModel(self.entry.models, self._config())
+                model = LoadedModel(self.entry.models, self._config(), callers=self._callers)
         finally:
             drop_copies()
         model.note_unread()
         logger.info("Loaded model %d from %s.", self.entry.id, ", ".join(model.checkpoints))
-        self._last_used = time.monotonic()
+        self._traits, self._last_used = _traits(model, self.entry), time.monotonic()
         return model
 
 
-class Pool:
-    def __init__(self, entries: Iterable[ModelEntry]) -> None:
+def _traits(model: LoadedModel, entry: ModelEntry) -> dict[str, Any]:
+    """What a client needs to use the model. It refuses a search that the model cannot follow."""
+    job, score = model.job_with(entry.search_changes), "log-probability"
+    if job.mbr:
+        score = "mean chrF against the other samples"
+    elif job.search.length_divisor(1) != 1 or job.search.charges_coverage:
+        score += f", adjusted for {'coverage' if job.search.length_divisor(1) == 1 else 'length'}"
+    return {"data_type": model.lines.lexicon.data_type, "has_attention": model.has_attention, "score": score}
+
+
+class ModelPool:
+    def __init__(self, entries: Iterable[ModelEntry], callers: int) -> None:
+        """`callers` threads may use a model at once."""
         # A thread of its own, which keeps all of torch's threads when the workers divide them.
         self._loader = ThreadPoolExecutor(1, "loader", use_threads, (torch.get_num_threads(),))
-        self.models = {entry.id: ServedModel(entry, self._loader) for entry in entries}
+        self.models = {entry.id: ServedModel(entry, self._loader, callers) for entry in entries}
 
     def start(self) -> None:
         """What is wrong with a model is better found now than by the first client."""
@@ -147,10 +165,7 @@ class Pool:
 
     async def clone(self, model_id: int, opt: Mapping[str, Any], timeout: float) -> ServedModel:
         """Clients may change the search, but nothing that names a file or a device."""
-        original = self[model_id].entry
-        if len(self.models) >= MOST_MODELS:
-            raise Refusal(409, f"The server has {len(self.models)} models, and makes no more clones.")
-        opt = without_file_names(opt)
+        original, opt = self[model_id].entry, without_file_names(opt)
         changes = {name: value for name, value in opt.items() if original.listed["opt"].get(name) != value}
         if fixed := sorted(changes.keys() - JOB_NAMES):
             raise Refusal(400, f"A clone cannot change {fixed[0]}; it takes the options of the search.")
@@ -158,19 +173,17 @@ class Pool:
         for name, most in MOST_FROM_CLIENTS.items():
             if given.get(name, 0) > most:
                 raise Refusal(400, f"{name} can be at most {most}.")
+        model = await self[model_id].load()  # nothing waits after this, so no other clone can take the id
+        if len(self.models) >= MOST_MODELS:
+            raise Refusal(409, f"The server has {len(self.models)} models, and makes no more clones.")
         entry = replace(
             original,
             id=max(self.models) + 1,
-            options=original.options | given,
+            search_changes=original.search_changes | given,
             timeout=timeout,
             listed=original.listed | {"opt": original.listed["opt"] | changes},
         )
-        self.models[entry.id] = clone = ServedModel(entry, self._loader)
-        try:
-            await asyncio.shield(asyncio.wrap_future(clone.start_loading()))
-        except BaseException:
-            del self.models[entry.id]
-            raise
+        self.models[entry.id] = clone = self[model_id].cloned(entry, model)
         return clone
 
     async def keep_tidy(self) -> None:

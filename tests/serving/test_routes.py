@@ -5,9 +5,11 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import sentencepiece
 import soundfile
+from PIL import Image
 
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.tokenizer import Tokenizer
@@ -15,16 +17,14 @@ from onmtlite.io import storage
 from onmtlite.vocab import Vocab
 from tests.helpers import (
     ROOT,
-    SMALL_TRANSFORMER,
     made_up_sentences,
     read_lines,
     refused,
     run,
     write_lines,
-    write_reversal,
 )
 from tests.inference.checkpoints import random_checkpoint, translate
-from tests.media import picture, sound, write_media
+from tests.media import picture, sound
 from tests.servers import serving, wait_until
 from tests.serving.requests import assert_fails, post, texts
 
@@ -76,6 +76,16 @@ def test_a_request_may_change_the_search_and_ask_for_attention(client):
     assert texts(client.post("/translator/translate", json=[{"src": "a b", "prefix": "h h"}]))[0][:3] == "h h"
 
 
+def test_the_attention_of_a_given_output_is_that_of_the_same_output_when_found(client, monkeypatch):
+    _, (found,) = post(client, ["a b c"], n_best=2, attention=True).json()
+    inputs = [{"src": "a b c", "output": found["tgt"]}]
+    ((given,),) = client.post("/translator/translate?attention=1", json=inputs).json()
+    assert (given["tgt"], given["tgt_tokens"]) == (found["tgt"], found["tgt_tokens"])
+    np.testing.assert_allclose(given["attention"], found["attention"], atol=2e-4)
+    monkeypatch.setattr("onmtlite.serving.translation_app.MOST_ATTENTION_WEIGHTS", 2)
+    assert_fails(post(client, ["a b c"], attention=True), 413, "more than 2 weights")
+
+
 @pytest.mark.parametrize(
     ("body", "query", "status", "message"),
     [
@@ -90,7 +100,9 @@ def test_a_request_may_change_the_search_and_ask_for_attention(client):
         (b'[{"src": "a"}]', "nbest=3", 400, "query.nbest"),
         (b'[{"src": "a"}]', "n_best=33", 400, "query.n_best"),
         (b'[{"src": "a"}, {"src": "b"}]', "attention=true", 413, "one input"),
+        (b'[{"src": "a", "output": "a"}]', "", 400, "needs attention"),
         (json.dumps([{"src": "a"}] * 51), "", 413, "more than 50 inputs"),
+        (json.dumps([1] * 51), "", 413, "more than 50 inputs"),
         (json.dumps([{"src": "a"}, {"src": "a" * 101}]), "", 413, "input:2: longer than 100"),
     ],
     ids=lambda value: str(value)[:20],
@@ -154,6 +166,7 @@ def test_a_clone_changes_only_the_search(half_trained):
             assert_fails(clone(**{name: value}), 400, f"cannot change {name}")
         assert_fails(clone(beam_size=1000), 400, "at most 32")
         assert_fails(clone(min_length=9, max_length=2), 400, "above -max_length")
+        assert_fails(clone(ignore_when_blocking=["a"] * 5000), 413, "larger than")
         made = clone(n_best=2, gpu=-1).json()
         assert (made["status"], made["model_id"], made["load_time"] > 0) == ("ok", 1, True)
         assert [len(post(client, ["a b"], model).json()) for model in (0, 1)] == [1, 2]
@@ -196,18 +209,14 @@ def test_an_old_checkpoint_is_served_as_it_is():
 
 
 @pytest.mark.parametrize("kind", ["img", "audio"])
-def test_media_models_take_uploads_and_never_paths(kind):
-    write_reversal("t", 4)
-    write_media("t", kind)
-    run(f"preprocess -data_type {kind} -train_src t.src -train_tgt t.tgt -save_data d")
-    run(f"train {SMALL_TRANSFORMER} -data d -train_steps 1 -conv_channels 4 4")
+def test_media_models_take_uploads_and_never_paths(media_models, kind):
     picture("abc").save("f", "PNG") if kind == "img" else soundfile.write(
         "f", sound("abc"), 8000, format="WAV"
     )
     write_lines("list", ["f"])
-    flags = "-model model -min_length 3 -max_length 3"
+    flags = f"-model {media_models / kind} -min_length 3 -max_length 3"
     expected, score = translate(f"{flags} -src list -with_score")[0].split("\t")
-    with serving(flags) as client:
+    with serving(f"{flags} -max_line_cost 20") as client:
 
         def upload(content):
             return client.post("/translator/translate_file?attention=1", files={"file": ("f", content)})
@@ -219,9 +228,14 @@ def test_media_models_take_uploads_and_never_paths(kind):
             upload(b""), 400, "f is damaged"
         )  # though the server's folder has a good one of that name
         assert_fails(post(client, ["f"]), 415, "upload")
+        if kind == "img":
+            Image.new("1", (5000, 4000)).save("large", "PNG")
+        else:
+            soundfile.write("large", [0.0] * 60_000, 1000, format="WAV")
+        assert_fails(upload(Path("large").read_bytes()), 413, "the limit is 20")
 
 
-def test_the_token_guards_every_route_but_health(half_trained, monkeypatch):
+def test_the_token_guards_every_route_but_health_and_the_page(half_trained, monkeypatch):
     monkeypatch.setenv("ONMTLITE_TOKEN", "sécret")
     with serving(f"-model {half_trained}") as client:
         paths = client.get("/openapi.json", params={"token": "sécret"}).json()["paths"]
@@ -230,15 +244,20 @@ def test_the_token_guards_every_route_but_health(half_trained, monkeypatch):
             ("get", path) for path in ("/", "/docs", "/docs/swagger-ui.css", "/openapi.json", "/nowhere")
         ]
         let_in = {path for method, path in routes if client.request(method, path).status_code != 401}
-        assert let_in == {"/health", "/translator/health"}
-        assert len(routes) == 16
+        assert let_in == {"/", "/health", "/translator/health"}
+        assert len(routes) == 17
         assert client.get("/translator/models", params={"token": "secret"}).status_code == 401
         assert (
             client.get("/translator/models", headers={"Authorization": b"Bearer secret"}).status_code == 401
         )
         assert client.get("/translator/health").json() == {"status": "ok"}
-    with serving(f"-model {half_trained} -token abc") as client:
-        assert client.get("/metrics", headers={"Authorization": "bearer abc"}).status_code == 200
+    with serving(f"-model {half_trained} -token a+c") as client:
+        assert client.get("/metrics", headers={"Authorization": "bearer a+c"}).status_code == 200
+        assert [client.get(f"/metrics?token={typed}").status_code for typed in ("a+c", "a%2Bc", "ac")] == [
+            200,
+            200,
+            401,
+        ]
 
 
 def test_metrics_count_by_route_and_status(half_trained):
@@ -284,6 +303,13 @@ def test_metrics_count_by_route_and_status(half_trained):
 def test_a_bad_list_of_models_is_refused_at_the_start(text, message):
     Path("conf.json").write_bytes(f"\ufeff{text}".replace("\n", "\r\n").encode())
     assert message in refused("serve -config conf.json")
+
+
+def test_a_folder_is_named_for_what_it_holds(half_trained):
+    run(f"export -model {half_trained} -output exported")
+    Path("empty").mkdir()
+    assert "CTranslate2" in refused("serve -model exported")
+    assert "neither an NLU model nor" in refused("serve -model empty")
 
 
 def test_a_remote_checkpoint_is_fetched_again_after_unloading(s3, s3_store):
