@@ -23,6 +23,7 @@ from onmtlite.registry import Registry, load_plugins
 COMMANDS = {
     "preprocess": "Turn aligned text files into vocabularies and shards.",
     "build_vocab": "Count the tokens of a `data:` block's corpora into vocabulary files.",
+    "clean": "Drop duplicate, copied, misaligned and other noisy pairs from parallel text.",
     "train": "Train a model on prepared data, or on a `data:` block's corpora.",
     "distill": "Train a small student on a teacher's translations of source text.",
     "translate": "Translate raw text with a checkpoint.",

@@ -8,6 +8,7 @@ from onmtlite.api.arguments import CommonOptions
 from onmtlite.api.calls import PathLike, config_of, our_errors
 from onmtlite.data import preprocessing
 from onmtlite.data.corpora.reader import ThreadOptions
+from onmtlite.data.corpora.sources import listed_data_type
 from onmtlite.data.preprocessing import CORPUS_OPTIONS, PreprocessOptions
 from onmtlite.data.subword import SubwordLearningOptions
 from onmtlite.options import Config, Origin
@@ -24,6 +25,7 @@ OPTIONS = (
 )
 _OWN_TOKENS = ("src_subword_model", "tgt_subword_model", "src_vocab", "tgt_vocab", "train_align")
 _OWN_TARGET_VOCABULARY = ("tgt_vocab", "tgt_vocab_size", "tgt_words_min_frequency")
+_FOR_TRANSCRIPTS = {"subword": "char", "tgt_seq_length": 448}  # they are plain text, and read by character
 
 
 def preprocess(config: PathLike | None = None, **options: Any) -> str:
@@ -40,6 +42,8 @@ def run(config: Config) -> None:
 
 def fit_preset_to_data(config: Config) -> Config:
     """A preset skips the settings that the data rules out: it learns no subwords if a model is given."""
+    if (listed := listed_data_type(config)) != "text":
+        config = config.with_values(Origin.DATA, {"data_type": listed})
     is_text = config.values().get("data_type", "text") == "text"
     if not is_text or any(name in config.given for name in _OWN_TOKENS):
         config = config.without(["subword"], Origin.PRESET)
@@ -49,4 +53,6 @@ def fit_preset_to_data(config: Config) -> Config:
     if config.given.get("preset") == "auto" and sources and all(map(os.path.isfile, sources)):
         count = subword_count(sum(map(os.path.getsize, sources)))
         config = config.with_values(Origin.PRESET, {"subword_vocab_size": count}, "auto")
+    if listed != "text" and not config.given.keys() & {*_OWN_TOKENS, "transforms"}:
+        config = config.with_values(Origin.PRESET, _FOR_TRANSCRIPTS, "manifest")
     return config

@@ -37,7 +37,9 @@ class TranslateOptions(LoadingOptions, OutputOptions):
         description="A checkpoint, a -save_model prefix (PREFIX:best for its best), or a pretrained model as "
         "hf://org/name or a folder; several are an ensemble.",
     )
-    src: str = Field(description="Raw text, one input a line, plain or compressed; - is standard input.")
+    src: str = Field(
+        description="Raw text, one input a line; - is standard input. Or a media file, folder or manifest."
+    )
     src_feats: str = Field("{}", description="If features are not inline: each one's file, as a mapping.")
     tgt: str | None = Field(None, description="References, for gold scores, BLEU and ROUGE.")
     tgt_file_prefix: bool = Field(False, description="Instead, each output must start with its line of -tgt.")
@@ -50,19 +52,20 @@ class TranslateOptions(LoadingOptions, OutputOptions):
             raise ValueError("-src and -tgt cannot both be standard input")
         return self
 
-    def inputs(self, text: TextOptions) -> list[TextFile]:
-        sides = text.pair(self.src, self.tgt) if self.tgt else [text.side(self.src, 0)]
+    def inputs(self, config: Config) -> list[TextFile]:
+        text, has_dir = config.read(TextOptions), bool(config.given.get("src_dir"))
+        sides = text.pair(self.src, self.tgt, has_dir) if self.tgt else [text.side(self.src, 0, has_dir)]
         features = map(str, read_mapping("src_feats", self.src_feats).values())
         return [*sides, *map(text.file, features)]
 
-    def lines(self, inputs: list[TextFile]) -> Iterator[Line]:
-        for number, (words, *rest) in enumerate(read_aligned(*inputs), 1):
+    def lines(self, inputs: list[TextFile]) -> Iterator[tuple[int, Line]]:
+        for (words, *rest), number in zip(read_aligned(*inputs), inputs[0].line_numbers(), strict=False):
             target = rest.pop(0) if self.tgt else None
             try:
                 source = attach_features(words, rest)
             except BadLine as problem:
                 raise problem.at(f"{self.src}:{number}") from None
-            yield Line(source, prefix=target or "") if self.tgt_file_prefix else Line(source, target)
+            yield number, Line(source, prefix=target or "") if self.tgt_file_prefix else Line(source, target)
 
     def format(self, output: Output) -> str:
         links = f" ||| {output.written_links}" if self.report_align else ""
@@ -91,7 +94,7 @@ def run(config: Config) -> None:
         raise UserError("-report_bleu, -report_rouge and -report_wer need the references as -tgt.")
     scoring = Scoring.read(config, reports.metrics)
     tune_process()
-    inputs = options.inputs(config.read(TextOptions))
+    inputs = options.inputs(config)
     model = LoadedModel(options.model, config, inputs[0])
     reports = model.config.read(TranslationReportOptions)
     translator, job = model.lines, _job(model, options, reports)
@@ -111,13 +114,15 @@ def run(config: Config) -> None:
         else translator.check(options.lines(inputs), options.src)
     )
 
+    names_files = bool(inputs[0].records and inputs[0].records.lists_a_folder)
     started = time.perf_counter()
     with (
         open_output(options.output) as output,
         tqdm(total=total, unit="line", disable=True if piped else None) as bar,
     ):
-        for result in translator.translate(options.lines(inputs), job, bar.update):
-            output.write("".join(map(options.format, result.outputs)).encode())
+        for result in translator.translate_numbered(options.lines(inputs), job, bar.update):
+            name = f"{result.source[0]}\t" if names_files else ""
+            output.write("".join(name + options.format(own) for own in result.outputs).encode())
             if piped:
                 output.flush()
             report.add(result)

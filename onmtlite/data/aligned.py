@@ -1,26 +1,26 @@
-"""Text that matches line by line: separate files, or columns of one tab-separated file."""
+"""Text that matches line by line: separate files, or two columns of one file."""
 
 import codecs
 import logging
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice, zip_longest
-from typing import Annotated, Any, Self
+from itertools import chain, count, islice, zip_longest
+from typing import Any
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
+from onmtlite.data.records.files import ColumnOptions, RecordFile, open_records
+from onmtlite.data.records.tables import QUOTED, unquoted, unsure_of_quotes
 from onmtlite.errors import UserError
 from onmtlite.io.files import UTF_8, is_stream, read_lines
-from onmtlite.io.media_files import refuse_media_file
-from onmtlite.io.storage import is_same_file
+from onmtlite.io.storage import is_same_file, version_of
 from onmtlite.options import Options
 
 logger = logging.getLogger(__name__)
 
 _LINES_LOOKED_AT, _TABBED_SHARE = 100, 0.5
 _TABLE_NAME = re.compile(r"\.tsv(\.gz|\.bz2|\.xz|\.zst)?($|\?)", re.IGNORECASE)
-_QUOTED = re.compile(r'"[^"]*(""[^"]*)*"')
 
 
 def check_encoding(name: str) -> str:
@@ -40,39 +40,27 @@ class EncodingOptions(Options):
     _known_encoding = field_validator("encoding")(check_encoding)
 
 
-class TextOptions(EncodingOptions):
+class TextOptions(ColumnOptions, EncodingOptions):
     """Text files."""
-
-    tsv_columns: list[Annotated[int, Field(gt=0)]] = Field(
-        [], description="The source's and the target's column in a tab-separated file with more than two."
-    )
-    tsv_header: bool = Field(False, description="Its first row names the columns.")
-    tsv_quoted: bool | None = Field(
-        None, description="Its fields may be in double quotes, as spreadsheets write them."
-    )
-
-    @model_validator(mode="after")
-    def _two_columns(self) -> Self:
-        if len(self.tsv_columns) not in (0, 2):
-            raise ValueError("-tsv_columns takes two numbers, the source's and the target's, from 1")
-        return self
 
     def file(self, path: str) -> "TextFile":
         return TextFile(path, self)
 
-    def pair(self, src: str, tgt: str | None) -> tuple["TextFile", "TextFile"]:
+    def pair(self, src: str, tgt: str | None, has_src_dir: bool = False) -> tuple["TextFile", "TextFile"]:
         """Without a target's file, or if both name one table, the source's holds both."""
-        refuse_media_file(src)
         is_one_file = not tgt or tgt == src or is_same_file(src, tgt)
+        if is_one_file and (records := open_records(src, self, (0, 1), self.encoding, has_src_dir)):
+            return TextFile(src, self, 0, True, records), TextFile(src, self, 1, True, records)
         if tgt and not (is_one_file and (self.tsv_columns or _TABLE_NAME.search(src) or self._has_tabs(src))):
-            return self.side(src, 0), self.side(tgt, 1)
+            return self.side(src, 0, has_src_dir), self.side(tgt, 1)
         if is_stream(src):
             raise UserError(f"Tab-separated pairs are read twice, so {src} must be a file and not a pipe.")
         return TextFile(src, self, 0, is_shared=True), TextFile(src, self, 1, is_shared=True)
 
-    def side(self, path: str, side: int) -> "TextFile":
+    def side(self, path: str, side: int, has_src_dir: bool = False) -> "TextFile":
         """The sources (0) or the targets (1): the whole lines, unless the file is known to be a table."""
-        refuse_media_file(path)
+        if records := open_records(path, self, (side,), self.encoding, has_src_dir):
+            return TextFile(path, self, side, records=records)
         if _TABLE_NAME.search(path):
             return TextFile(path, self, side)
         if self._has_tabs(path):
@@ -102,6 +90,7 @@ class TextFile:
     options: TextOptions
     side: int | None = None  # of a table: 0 for its sources and 1 for its targets
     is_shared: bool = False  # with the other side, so it cannot be a table of one column
+    records: RecordFile | None = None  # if it has named fields; a "line" may then hold line breaks
 
     def __str__(self) -> str:
         return self.path
@@ -114,11 +103,21 @@ class TextFile:
     @property
     def header_lines(self) -> int:
         """1 if the first line names a table's columns. It is read as blank, and is no example."""
-        return int(self.side is not None and self.options.tsv_header)
+        return int(self.side is not None and self.options.tsv_header and not self.records)
+
+    def version(self) -> Any:
+        """Something that changes when its lines do."""
+        return self.records.version() if self.records else version_of(self.path)
 
     def lines(self) -> Iterator[str]:
+        if self.records:
+            return self.records.side(self.side or 0)
         lines = read_lines(self.path, self.options.encoding)
         return lines if self.side is None else self._column(lines, self.side)
+
+    def line_numbers(self) -> Iterator[int]:
+        """Where each of its `lines` starts in the file."""
+        return (record.line for record in self.records.read()) if self.records else count(1)
 
     def _column(self, lines: Iterator[str], side: int) -> Iterator[str]:
         columns, width = self.options.tsv_columns, 0
@@ -128,7 +127,7 @@ class TextFile:
                 continue
             fields, filled = line.split("\t"), len(line.rstrip("\t").split("\t"))
             if not width and self.options.tsv_quoted is None and _are_all_quoted(fields):
-                raise self._unsure_of_quotes(number)
+                raise unsure_of_quotes(f"{self.path}:{number}")
             width = width or (len(fields) if columns or len(fields) == 1 else 2)
             if width == filled == 1 and not (self.is_shared or columns):
                 yield self._unquoted(fields[0], number)
@@ -138,33 +137,18 @@ class TextFile:
                 yield self._unquoted(fields[columns[side] - 1 if columns else side], number)
 
     def _unquoted(self, field: str, number: int) -> str:
-        is_quoted = self.options.tsv_quoted
-        if is_quoted is False or not field.startswith('"'):
-            return field
-        if not _QUOTED.fullmatch(field):
-            if is_quoted:
-                raise UserError(
-                    f"{self.path}:{number}: a quoted field does not end before the next tab or line."
-                )
-            return field
-        if is_quoted is None and '""' in field[1:-1]:
-            raise self._unsure_of_quotes(number)
-        return field[1:-1].replace('""', '"') if is_quoted else field
-
-    def _unsure_of_quotes(self, number: int) -> UserError:
-        return UserError(
-            f"{self.path}:{number}: the quotes look like a spreadsheet's. If so, add -tsv_quoted; "
-            "if they are part of the text, -tsv_quoted false."
-        )
+        return unquoted(field, self.options.tsv_quoted, f"{self.path}:{number}")
 
 
 def _are_all_quoted(fields: list[str]) -> bool:
-    return len(fields) > 1 and all(map(_QUOTED.fullmatch, fields))
+    return len(fields) > 1 and all(map(QUOTED.fullmatch, fields))
 
 
 def idle_text_options(files: Iterable[TextFile]) -> set[str]:
-    has_table = any(file.side is not None for file in files)
-    return set() if has_table else {"tsv_columns", "tsv_header", "tsv_quoted"}
+    files = list(files)
+    has_table = any(file.side is not None and (not file.records or file.records.is_table) for file in files)
+    idle = set() if has_table else {"tsv_columns", "tsv_header", "tsv_quoted"}
+    return idle if any(file.records for file in files) else idle | {"src_column", "tgt_column"}
 
 
 def _misfit(fields: int, filled: int, width: int, columns: list[int]) -> str | None:
@@ -186,9 +170,9 @@ def read_aligned(*files: TextFile) -> Iterator[tuple[str, ...]]:
         if None in row:
             counts, has_text = [matched] * len(files), False
             for rest in chain([row], rows):
-                counts = [count + (line is not None) for count, line in zip(counts, rest, strict=True)]
+                counts = [own + (line is not None) for own, line in zip(counts, rest, strict=True)]
                 has_text |= any(line and line.strip() for line in rest)
-            other = next(number for number, count in enumerate(counts) if count != counts[0])
+            other = next(number for number, own in enumerate(counts) if own != counts[0])
             raise UserError(
                 f"{files[0]} has {counts[0]} lines but {files[other]} has {counts[other]}; "
                 f"the two files must match line by line.{'' if has_text else ' The extra lines are blank.'}"

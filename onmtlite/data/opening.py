@@ -155,6 +155,7 @@ def open_training_data(
             None,
         )
     lasting = {} if corpora.is_block else length_values(config)
+    lasting |= corpora.hold_out.model_dump() if corpora.hold_out else {}
     idle = idle_options(corpora, lexicon.src.is_text)
     return OpenedData(
         lexicon, train, valid, corpora.is_block, idle, lasting, "checkpoint" if trained else owner
@@ -252,7 +253,7 @@ def _prepared_pools(data: PreparedData, config: Config, is_weighted: bool) -> Pr
 def _validation_set(corpora: Corpora, lexicon: Lexicon) -> Dataset | None:
     if not corpora.valid:
         return None
-    dataset = in_memory(read_in_order([corpora.valid]), lexicon, stats := CorpusStats("valid"))
+    dataset = in_memory(read_in_order(corpora.valid), lexicon, stats := CorpusStats("valid"))
     log_notes(stats.pair_notes())
     return dataset
 

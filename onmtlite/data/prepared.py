@@ -112,6 +112,13 @@ class Dataset:
         owners = [owner for owner, name in enumerate(names) if name == corpus]
         return np.concatenate([np.arange(*self._starts[owner : owner + 2]) for owner in owners])
 
+    def by_corpus(self) -> dict[str, Self]:
+        """Its parts, by their names."""
+        parts: dict[str, list[Shard]] = {}
+        for shard in self._shards:
+            parts.setdefault(shard.info.corpus or "", []).append(shard)
+        return {name: type(self)(shards, self._tokens, self.lexicon) for name, shards in parts.items()}
+
     def lengths(self, side: str, examples: np.ndarray) -> np.ndarray:
         lengths = np.empty(len(examples), np.int64)
         owners = self._starts.searchsorted(examples, "right") - 1

@@ -11,6 +11,7 @@ from onmtlite.data.aligned import TextOptions, idle_text_options
 from onmtlite.data.corpora.cache import CacheWriter
 from onmtlite.data.corpora.pipeline import LengthOptions, PipelineOptions
 from onmtlite.data.corpora.reader import ThreadOptions
+from onmtlite.data.corpora.selection import HoldOutOptions
 from onmtlite.data.corpora.sources import Corpora, RawFileOptions, read_corpora
 from onmtlite.data.corpora.stats import log_notes
 from onmtlite.data.corpora.tokenizers import SubwordKindOptions, WordOptions
@@ -45,6 +46,7 @@ logger = logging.getLogger(__name__)
 CORPUS_OPTIONS: tuple[type[Options], ...] = (
     RawFileOptions,
     TextOptions,
+    HoldOutOptions,
     PipelineOptions,
     LengthOptions,
     WordOptions,
@@ -151,17 +153,22 @@ def _recipe(corpora: Corpora, config: Config, more: Header) -> Header | None:
         *(name for own in groups for name in own.model_fields),
     }
     options = {name: value for name, value in config.given.items() if name in names}
-    paths, others = (
-        [text.path for text in corpora.texts],
-        [options[n] for n in _INPUT_FILES if options.get(n) and not is_pretrained(options[n])],
-    )
+    for name in options.keys() & {"valid_src", "valid_tgt"}:  # as stored when there could be only one
+        options[name] = options[name][0] if len(options[name]) == 1 else options[name]
+    others = [
+        options[name] for name in _INPUT_FILES if options.get(name) and not is_pretrained(options[name])
+    ]
     others += options.get("trim_vocab_text", [])
-    if any(map(is_stream, paths + others)):
+    if any(map(is_stream, [text.path for text in corpora.texts] + others)):
         return None
-    paths += filter(is_file, map(find_checkpoint, others))
-    return redacted(
-        {"options": options | more, "inputs": {redacted(path): version_of(path) for path in paths}}
-    )
+    others = [*filter(is_file, map(find_checkpoint, others)), *options.get("test_src", ())]
+    versions = {text.path: text.version() for text in corpora.texts} | {
+        own: version_of(own) for own in others
+    }
+    if corpora.hold_out:  # a preset's or a checkpoint's values too
+        more = more | corpora.hold_out.model_dump()
+    inputs = {redacted(path): version for path, version in versions.items()}
+    return redacted({"options": options | more, "inputs": inputs})
 
 
 def _warn_of_lost_noise(corpora: Corpora) -> None:

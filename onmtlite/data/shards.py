@@ -38,7 +38,7 @@ class ShardInfo:
     files: list[str]  # the source and target text that it was made from
     examples: int
     tokens: dict[str, int]  # in each column: the two sides, and perhaps "width" or "links"
-    corpus: str | None = None  # its name in -train_ids
+    corpus: str | None = None  # its name in -train_ids, -valid_ids or a `data:` block
 
 
 class ShardWriter:
@@ -85,9 +85,13 @@ class Shard:
         )
 
     @classmethod
-    def in_memory(cls, files: list[str], line_numbers: np.ndarray, columns: Mapping[str, Sequences]) -> Self:
+    def in_memory(
+        cls, files: list[str], corpus: str, line_numbers: np.ndarray, columns: Mapping[str, Sequences]
+    ) -> Self:
         return cls(
-            ShardInfo("", files, len(line_numbers), {name: len(own.ids) for name, own in columns.items()}),
+            ShardInfo(
+                "", files, len(line_numbers), {name: len(own.ids) for name, own in columns.items()}, corpus
+            ),
             line_numbers,
             {name: np.concatenate([[0], own.lengths.cumsum()]) for name, own in columns.items()},
             {name: own.ids for name, own in columns.items()},

@@ -64,7 +64,7 @@ def split_keeping(text: str, spaces: str) -> list[str]:
 def learn_subword_model(lines: Iterable[str], algorithm: Algorithm, options: SubwordLearningOptions) -> bytes:
     """Each of the `OTHER_SPACES` in the text becomes a symbol of its own, so that outputs can have it."""
     usable = (line[:_LONGEST_SAMPLED_LINE] for line in lines if line)
-    sample = _reservoir_sample(usable, options.subword_sample_size, random.Random(options.seed))
+    sample = reservoir_sample(usable, options.subword_sample_size, random.Random(options.seed))
     if not sample:
         raise UserError("The training files hold no text to learn subwords from.")
     logger.info("Learning a %s model from %d lines.", algorithm, len(sample))
@@ -123,7 +123,7 @@ def restricted(proto: Any, allowed: Collection[str]) -> bytes:
     return proto.SerializeToString()
 
 
-def _reservoir_sample(lines: Iterable[str], size: int, rng: random.Random) -> list[str]:
+def reservoir_sample(lines: Iterable[str], size: int, rng: random.Random) -> list[str]:
     sample: list[str] = []
     characters = 0
     for seen, line in enumerate(lines):

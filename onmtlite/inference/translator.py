@@ -52,13 +52,14 @@ class LineTranslator:
         longest = self.codec.limits.source
         return f"memory or for the model's {longest} positions" if longest else "memory"
 
-    def check(self, lines: Iterable[Line], name: str) -> int:
-        """Raise what translating these lines would raise, and count them."""
-        number = 0
-        for number, line in enumerate(lines, 1):
+    def check(self, lines: Iterable[tuple[int, Line]], name: str) -> int:
+        """Raise what translating these numbered lines would raise, and count them."""
+        count = 0
+        for number, line in lines:
+            count += 1
             if self.lexicon.src.can_fail:
                 self.codec.read_source(line, f"{name}:{number}")
-        return number
+        return count
 
     def translate(
         self,

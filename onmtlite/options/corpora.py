@@ -1,7 +1,7 @@
 """The `data:` block of OpenNMT-py 2 and 3: named corpora, each with its files, weight and transforms."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -20,6 +20,9 @@ class CorpusOptions(Options):
     path_src: str = Field(min_length=1)
     path_tgt: str | None = Field(None, min_length=1)  # none if path_src has tab-separated pairs
     path_align: str | None = None
+    src_column: str | None = None  # none takes -src_column
+    tgt_column: str | None = None
+    split: Literal["train", "valid"] = "train"  # the corpus called valid needs none
     weight: int = Field(1, gt=0, le=10**9)
     transforms: list[str] | None = None  # none takes -transforms
     src_prefix: str | None = None
@@ -52,8 +55,8 @@ def corpora_of(block: Node, unknown: UnknownKeyOptions | None = None) -> dict[st
         values = _values(node, unknown or UnknownKeyOptions())
         if "path_src" not in values:
             raise node.error(f"the corpus {name} has no path_src.")
-        corpora[name] = CorpusOptions(**values)
-    if not corpora.keys() - {VALIDATION}:
+        corpora[name] = CorpusOptions(**{"split": VALIDATION if name == VALIDATION else "train", **values})
+    if all(corpus.split == VALIDATION for corpus in corpora.values()):
         raise UserError(f"{block.file}: data names no corpus to train on.")
     return corpora
 

@@ -122,7 +122,8 @@ _REFUSED_VALUES_BY_REASON = {
     "copying needs attention": "copy_attn_type=none",
     "pairs whose features do not match their words are reported as errors": "transforms=filterfeats",
     "apply it to the files beforehand, or write a plug-in": """
-        transforms=bart,docify,fuzzymatch,inlinetags,terminology,clean,normalize,uppercase""",
+        transforms=bart,docify,fuzzymatch,inlinetags,terminology,normalize,uppercase""",
+    "filterall does that job, by other rules": "transforms=clean",
     "export as int8 or float16, and choose the type when loading": "quantization=int16,int8_float16",
 }
 REFUSED_VALUES = {

@@ -14,7 +14,7 @@ from onmtlite.options import yaml_nodes
 from onmtlite.options.schema import Schema
 
 # The options that name a file to write. Any other text that names a file is taken to be read.
-_WRITTEN = ("output", "out", "log_file", "save_config")
+_WRITTEN = ("output", "output_tgt", "rejected", "out", "log_file", "save_config")
 _ALSO_WRITTEN = {"build_vocab": ("src_vocab", "tgt_vocab")}
 _NOT_READ = ("save_model", "save_data", "src_dir", "tensorboard_log_dir", "plot_attention", "text", "token")
 # What is read when an option names a prefix or a folder.

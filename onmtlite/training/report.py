@@ -28,7 +28,7 @@ class ReportOptions(Options):
     report_every: int = Field(50, gt=0, description="Report training statistics after every so many steps.")
     tensorboard: bool = Field(False, description="Write curves and sample outputs for TensorBoard.")
     tensorboard_log_dir: str = Field(
-        "runs/onmt", description="With -tensorboard, each run gets a folder here."
+        "runs/onmt", description="With -tensorboard, each run gets a folder here, named after -save_model."
     )
     log_style: Literal["classic", "yaml"] = Field(
         "classic",
@@ -42,8 +42,10 @@ class ReportOptions(Options):
 class Reporter:
     """A context manager around a run."""
 
-    def __init__(self, options: ReportOptions, start_step: int, last_step: int, group: ProcessGroup) -> None:
-        self._group = group
+    def __init__(
+        self, options: ReportOptions, start_step: int, last_step: int, group: ProcessGroup, name: str
+    ) -> None:
+        self._group, self._name = group, name
         self.options = options
         self.window = Statistics()  # since the last report
         self._recent_cross_entropy: float | None = 0.0  # none once a step has made it stale
@@ -58,7 +60,7 @@ class Reporter:
 
             self._board = SummaryWriter(
                 local_only(self.options.tensorboard_log_dir, "-tensorboard_log_dir")
-                / time.strftime("%b-%d_%H-%M-%S")
+                / f"{self._name}_{time.strftime('%b-%d_%H-%M-%S')}"
             )
         self._bar = tqdm(
             total=self._last_step or None,
@@ -129,9 +131,11 @@ class Reporter:
             logger.info("Sentences processed: %d", trained.sentences)
             logger.info("Average bsz: %s", trained.batch_sizes())
             self._plot("train", trained.scores() | common, step)
-        for name, value in scores.items():
+        for key, value in scores.items():
+            name, _, part = key.partition("/")
             if name != "xent":
-                logger.info("Validation %s: %g", "perplexity" if name == "ppl" else name, value)
+                label = ("perplexity" if name == "ppl" else name) + f" on {part}" * bool(part)
+                logger.info("Validation %s: %g", label, value)
         self._plot("valid", {**scores, **common} | ({} if patience is None else {"patience": patience}), step)
 
     def samples(self, step: int, samples: Sequence[Sample]) -> None:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from contextlib import nullcontext
+from os.path import basename
 
 import torch
 from torch import Tensor
@@ -86,7 +87,9 @@ def run_training(
     if data.valid:
         schedule = ValidationSchedule(spec.validation, spec.duration.last_step, state.step, state.clock)
         validator = Validator(spec.validation, spec.bleu, schedule, data.valid, step, loader, generate, group)
-    reporter = Reporter(spec.report, state.step, spec.duration.last_step, group)
+    reporter = Reporter(
+        spec.report, state.step, spec.duration.last_step, group, basename(spec.saver.save_model)
+    )
 
     logger.info("Start training on %s%s", group.device, f", in {group.size} processes" * (group.size > 1))
     TrainingLoop(spec, state, batches, loader, gradients, validator, saver, reporter, group).run()

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -118,7 +118,25 @@ class Validator:
     group: ProcessGroup  # whose members share the batches out
 
     def scores(self, model: Seq2Seq) -> dict[str, float]:
-        """Of the model that `step` runs, which must be in evaluation mode."""
+        """Of the model that `step` runs, which must be in evaluation mode.
+
+        Several validation sets are scored together, and each by itself under keys such as ppl/NAME.
+        """
+        measured = {name: own._measure(model) for name, own in (self._parts or {"": self}).items()}
+        together = Statistics()
+        for statistics, _ in measured.values():
+            together.merge(statistics)
+        scores = self._scored(together, [sample for _, samples in measured.values() for sample in samples])
+        for name, own in self._parts.items():
+            scores |= {f"{key}/{name}": value for key, value in own._scored(*measured[name]).items()}
+        return scores
+
+    @cached_property
+    def _parts(self) -> dict[str, "Validator"]:
+        sets = self.dataset.by_corpus()
+        return {name: replace(self, dataset=own) for name, own in sets.items()} if len(sets) > 1 else {}
+
+    def _measure(self, model: Seq2Seq) -> tuple[Statistics, list[Sample]]:
         statistics = Statistics()
 
         def score(batch: LoadedBatch) -> None:
@@ -132,12 +150,14 @@ class Validator:
 
         for batch in self.loader.each(self._own_batches(len(self.dataset))):
             score(batch)
-        scores = statistics.over(self.group).scores()
-        if self.options.valid_metrics:
-            samples = self.samples(model, len(self.dataset))
-            outputs, references = [s.output for s in samples], [s.reference for s in samples]
-            for name in self.options.valid_metrics:
-                scores[name] = corpus_score(name, outputs, [references], self._suited_bleu).value
+        samples = self.samples(model, len(self.dataset)) if self.options.valid_metrics else []
+        return statistics.over(self.group), samples
+
+    def _scored(self, statistics: Statistics, samples: Sequence[Sample]) -> dict[str, float]:
+        scores = statistics.scores()
+        outputs, references = [s.output for s in samples], [s.reference for s in samples]
+        for name in self.options.valid_metrics:
+            scores[name] = corpus_score(name, outputs, [references], self._suited_bleu).value
         return scores
 
     def samples(self, model: Seq2Seq, count: int = SAMPLES) -> list[Sample]:

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from onmtlite.data.aligned import TextOptions
 from onmtlite.data.corpora import index, mixture
 from onmtlite.data.corpora.index import IndexedCorpus
+from onmtlite.data.corpora.pipeline import Pipeline, PipelineOptions
 from onmtlite.data.loader import BatchOptions, TrainingBatches
 from onmtlite.data.opening import open_training_data
 from onmtlite.data.subword import SubwordLearningOptions, learn_subword_model
@@ -22,6 +23,7 @@ from onmtlite.data.workers import Workers
 from onmtlite.errors import UserError
 from onmtlite.io.files import read_lines
 from onmtlite.options import Config
+from onmtlite.options.corpora import CorpusOptions
 from tests.helpers import made_up_sentences, write_lines
 
 TWO = "{big: {path_src: big, path_tgt: big}, small: {path_src: small, path_tgt: small, weight: 3}}"
@@ -58,17 +60,19 @@ def pieces(stream):
 )
 def test_the_index_finds_the_lines_of_the_plain_reader(lines, ends_in_newline, part_size):
     Path("text").write_bytes(("\ufeff" + "\n".join(lines) + "\n" * ends_in_newline).encode())
+    text = TextOptions().file("text")
+    pipeline = Pipeline("c", CorpusOptions(path_src="text"), PipelineOptions(), (text, text))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(index, "MAX_LINE_BYTES", part_size)
         try:
             expected = list(enumerate(read_lines("text"), 1))
         except UserError:
             with pytest.raises(UserError, match="lines end in CR alone"):
-                IndexedCorpus([TextOptions().file("text")])
+                IndexedCorpus(pipeline)
             return
-        corpus = IndexedCorpus([TextOptions().file("text")])
+        corpus = IndexedCorpus(pipeline)
     rows = sorted(row for block in corpus.shuffled([1], corpus.lines, 2 * corpus.lines) for row in block)
-    assert [(n, line) for n, (line,) in rows] == expected
+    assert [(n, line) for n, (line, _) in rows] == expected
 
 
 def test_a_pass_holds_every_line_once_and_each_pool_draws_on_the_whole_file():

@@ -173,10 +173,11 @@ def test_images_of_any_size_are_read_cell_by_cell():
 
 def test_a_recording_in_place_of_a_list_is_called_one(half_trained):
     soundfile.write("clip.mp3", sound("ab"), 8000)
-    write_lines("a.tgt", ["a b"])
-    preprocess = "preprocess -train_src clip.mp3 -train_tgt a.tgt -save_data d"
-    for command in (f"{preprocess} -data_type audio", f"translate -model {half_trained} -src clip.mp3"):
-        assert re.match("clip.mp3 is a recording, .* echo clip.mp3 > files.txt", refused(command))
+    assert "clip.mp3 is a media file, and holds no text" in refused(
+        "preprocess -train_src clip.mp3 -save_data d"
+    )
+    problem = refused(f"translate -model {half_trained} -src clip.mp3")
+    assert "clip.mp3 gives recordings, but the model reads text" in problem
 
 
 def test_a_files_header_gives_its_size():

@@ -49,7 +49,7 @@ class CacheWriter:
         train = CorpusStats("train")
         splits = {train: corpora.train}
         if corpora.valid:
-            splits[CorpusStats("valid", train.table)] = [corpora.valid]
+            splits[CorpusStats("valid", train.table)] = corpora.valid
         manifest: Header = {"recipe": recipe, "is_reused": isinstance(source, Lexicon), "valid": []}
         for stats, pipelines in splits.items():
             manifest[stats.split] = self._write_shards(folder, pipelines, stats)

@@ -1,9 +1,10 @@
 """Reading any lines of aligned files that may be larger than memory."""
 
 import codecs
+import json
 import os
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -13,7 +14,7 @@ from typing import IO, NoReturn
 import numpy as np
 
 from onmtlite.data.aligned import TextFile, read_aligned
-from onmtlite.data.corpora.pipeline import Row
+from onmtlite.data.corpora.pipeline import Pipeline, Row
 from onmtlite.errors import UserError
 from onmtlite.io.files import MAX_LINE_BYTES, is_compressed, is_stream, read_bytes
 from onmtlite.io.storage import local_path
@@ -29,11 +30,35 @@ class LineBlock:
     texts: tuple[bytes, ...]  # of each file
     start: int  # the wanted lines among them
     stop: int
+    is_json: bool  # then one text holds whole rows, with their numbers
 
     def __iter__(self) -> Iterator[Row]:
+        if self.is_json:
+            rows = map(json.loads, self.texts[0].split(b"\n")[self.start : self.stop])
+            yield from ((number, tuple(row)) for number, row in rows)
+            return
         columns = (text.decode().split("\n")[self.start : self.stop] for text in self.texts)
         for number, row in enumerate(zip(*columns, strict=True), self.number * BLOCK_LINES + self.start + 1):
             yield number, tuple(line.removeprefix("\ufeff").removesuffix("\r") for line in row)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _KeptRows(TextFile):
+    """A corpus as one line of JSON for each row that is not left out, as a row may hold line breaks."""
+
+    pipeline: Pipeline
+    left_out: Counter[str]  # by reason, once it has been read
+
+    @property
+    def is_plain(self) -> bool:
+        return False
+
+    def lines(self) -> Iterator[str]:
+        for number, row in self.pipeline.rows():
+            if isinstance(row, str):
+                self.left_out[row] += 1
+            else:
+                yield json.dumps([number, row])
 
 
 class _IndexedFile:
@@ -88,7 +113,8 @@ class _IndexedFile:
             decoder.decode(b"", final=True)
         except UnicodeDecodeError:
             _explain(self.text)
-        next(filter(str.strip, islice(self.text.lines(), 1, None)), None)  # fails if its lines end in CR
+        if self.text.is_plain:
+            next(filter(str.strip, islice(self.text.lines(), 1, None)), None)  # fails if its lines end in CR
         self.lines += int(size > line_start)
         yield np.array([size])
 
@@ -102,13 +128,18 @@ class _IndexedFile:
 
 
 class IndexedCorpus:
-    def __init__(self, texts: Sequence[TextFile]) -> None:
+    def __init__(self, pipeline: Pipeline) -> None:
+        texts, self.left_out = pipeline.texts, Counter[str]()
+        self._is_json = bool(pipeline.select or any(text.records for text in texts))
+        if self._is_json:
+            texts = [_KeptRows(texts[0].path, texts[0].options, pipeline=pipeline, left_out=self.left_out)]
         self._files = list(map(_IndexedFile, texts))
         self.lines = self._files[0].lines
         if any(file.lines != self.lines for file in self._files):
             _explain(*texts)
         if not self.lines:
-            raise UserError(f"{texts[0]} is empty.")
+            cause = f"has only pairs with {' or '.join(self.left_out)}" if self.left_out else "is empty"
+            raise UserError(f"{texts[0]} {cause}.")
         self._blocks = -(-self.lines // BLOCK_LINES)
 
     @property
@@ -138,7 +169,7 @@ class IndexedCorpus:
         for place in range(ends.searchsorted(start, "right"), ends.searchsorted(stop) + 1):
             block, size, first = int(order[place]), int(sizes[place]), int(ends[place] - sizes[place])
             texts = tuple(file.read(block) for file in self._files)
-            yield LineBlock(block, texts, max(start - first, 0), min(stop - first, size))
+            yield LineBlock(block, texts, max(start - first, 0), min(stop - first, size), self._is_json)
 
 
 def _explain(*texts: TextFile) -> NoReturn:

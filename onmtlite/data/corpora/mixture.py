@@ -134,7 +134,10 @@ class StreamedPools:
         plugins: Sequence[str],
     ) -> None:
         self._pipelines, self._lexicon = pipelines, lexicon
-        self._corpora = [IndexedCorpus(pipeline.texts) for pipeline in pipelines]
+        self._corpora = list(map(IndexedCorpus, pipelines))
+        for pipeline, corpus in zip(pipelines, self._corpora, strict=True):
+            for reason, count in corpus.left_out.most_common():
+                logger.info("%s: dropped %d with %s", pipeline.name, count, reason)
         sizes, weights = [own.lines for own in self._corpora], [own.corpus.weight for own in pipelines]
         self._quotas = _quotas(sizes, weights, sum(weights)) if is_weighted else sizes
         self.size = [
@@ -185,8 +188,10 @@ class StreamedPools:
                     logger.warning(f"{pipeline.name}: {count} of the {own.lines} lines of {path} are empty.")
 
     def _check_annotations(self, workers: int, plugins: Sequence[str]) -> None:
-        """A line with wrong features or alignments would otherwise stop the run hours later."""
-        plain = [own.without_steps() for own in self._pipelines if own.src.features or own.has_links]
+        """A damaged media file, or wrong features or alignments, would otherwise stop the run hours later."""
+        plain = [
+            own.without_steps() for own in self._pipelines if own.src.features or own.has_links or own.media
+        ]
         deque(read_in_order(plain, workers, plugins), maxlen=0)
 
     @cached_property

@@ -1,7 +1,7 @@
 """One corpus's way from lines to tokens."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from random import Random
@@ -9,21 +9,23 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from onmtlite.data.aligned import TextFile
+from onmtlite.data.aligned import TextFile, read_aligned
 from onmtlite.data.corpora.chunks import Chunk, ChunkBuilder
 from onmtlite.data.features import attach_features
 from onmtlite.data.media.source import MediaSource
 from onmtlite.data.shards import SIDES
 from onmtlite.data.tokenizer import Tokenizer
-from onmtlite.data.transforms.base import Dropped, Noise
+from onmtlite.data.transforms.base import Dropped, Noise, PairFilter
 from onmtlite.data.transforms.chain import TransformOptions
 from onmtlite.data.transforms.filters import LengthLimitOptions
 from onmtlite.errors import BadLine
 from onmtlite.options.corpora import CorpusOptions
+from onmtlite.registry import transforms
 
 EMPTY_SIDE = "an empty side"
 
-Row = tuple[int, tuple[str, ...]]  # a line's number, and that line of each of a corpus's files
+# A line's number, and that line of each of a corpus's files, or else why it is left out.
+Row = tuple[int, tuple[str, ...] | str]
 
 
 class PipelineOptions(TransformOptions):
@@ -50,13 +52,29 @@ class Pipeline:
     sides: tuple[TextFile, TextFile]
     limits: LengthOptions | None = None  # a `data:` block has filtertoolong instead
     held_out: Mapping[tuple[str, ...], int] = field(default_factory=dict)  # each validation pair's line
+    select: Callable[[Iterator[Row]], Iterator[Row]] | None = None  # cleaning, and holding out
     src: Tokenizer = field(default_factory=Tokenizer)
     tgt: Tokenizer = field(default_factory=Tokenizer)
     media: MediaSource | None = None  # reads the files that the sources name
 
     @property
     def transform_names(self) -> list[str]:
+        """Those that work on each side's tokens."""
+        return [name for name in self._all_names if name not in self.filter_names]
+
+    @property
+    def filter_names(self) -> list[str]:
+        """The transforms that judge whole pairs, before all others."""
+        return [name for name in self._all_names if issubclass(transforms.get(name), PairFilter)]
+
+    @property
+    def _all_names(self) -> list[str]:
         return self.options.transforms if self.corpus.transforms is None else self.corpus.transforms
+
+    @property
+    def has_record_pairs(self) -> bool:
+        """Whether both sides are fields of one file's records."""
+        return self.sides[0].is_shared and bool(self.sides[0].records)
 
     @property
     def has_links(self) -> bool:
@@ -72,6 +90,21 @@ class Pipeline:
     @property
     def files(self) -> list[str]:
         return [text.path for text in self.texts]
+
+    def all_rows(self) -> Iterator[Row]:
+        """Before any selection. A table's header is a blank one."""
+        if (records := self.sides[0].records) and self.has_record_pairs:
+            return records.pairs()
+        return enumerate(read_aligned(*self.texts), 1)
+
+    def rows(self) -> Iterator[Row]:
+        return self.select(self.all_rows()) if self.select else self.all_rows()
+
+    def lines(self, side: int) -> Iterator[str]:
+        """Of the rows that are not left out."""
+        if not (self.select or self.has_record_pairs):
+            return self.sides[side].lines()
+        return (row[side] for _, row in self.rows() if not isinstance(row, str))
 
     def without_steps(self) -> Self:
         """It still reads features, and the alignments that the steps leave valid."""
@@ -105,6 +138,8 @@ class Pipeline:
                 continue
             file = files[0]
             try:
+                if isinstance(row, str):
+                    raise Dropped(row)
                 line = attach_features(row[0], row[2 : 2 + features]) if features else row[0]
                 src = self.media.tokens(line) if self.media else self.src.encode(line, src_noise)
                 tgt = self.tgt.encode(row[1], tgt_noise)

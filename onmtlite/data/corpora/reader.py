@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from onmtlite.data.aligned import read_aligned
 from onmtlite.data.corpora.chunks import Chunk
 from onmtlite.data.corpora.pipeline import Pipeline, Row
 from onmtlite.data.corpora.stats import CorpusStats
@@ -90,16 +89,16 @@ def read_in_order(
 def _jobs_in_order(pipeline: Pipeline, place: int, lines: int | None, seed: int | None) -> Iterator[ChunkJob]:
     seeds = job_seeds(None if seed is None else [seed, place])
     characters = CHUNK_CHARACTERS // _MEDIA_SLOWDOWN if pipeline.media else CHUNK_CHARACTERS
-    rows: list[tuple[str, ...]] = []
-    first_line, size = 1, 0
-    for row in islice(read_aligned(*pipeline.texts), lines):
-        rows.append(row)
-        size += len(row[0]) + len(row[1]) + 2
+    rows: list[Row] = []
+    size = 0
+    for number, row in islice(pipeline.rows(), lines):
+        rows.append((number, row))
+        size += 2 if isinstance(row, str) else len(row[0]) + len(row[1]) + 2
         if size >= characters if seed is None else len(rows) == SEEDED_LINES:
-            yield ChunkJob(place, [enumerate(rows, first_line)], next(seeds))
-            rows, first_line, size = [], first_line + len(rows), 0
+            yield ChunkJob(place, [rows], next(seeds))
+            rows, size = [], 0
     if rows:
-        yield ChunkJob(place, [enumerate(rows, first_line)], next(seeds))
+        yield ChunkJob(place, [rows], next(seeds))
 
 
 def counted(chunks: Chunks) -> CorpusStats:
@@ -118,6 +117,6 @@ def in_memory(chunks: Chunks, lexicon: Lexicon, stats: CorpusStats) -> Dataset:
         if kept := [columns for line_numbers, columns in parts if len(line_numbers)]:
             columns = {name: Sequences.joined([part[name] for part in kept]) for name in kept[0]}
             line_numbers = np.concatenate([line_numbers for line_numbers, _ in parts])
-            shards.append(Shard.in_memory(pipeline.files, line_numbers, columns))
+            shards.append(Shard.in_memory(pipeline.files, pipeline.name, line_numbers, columns))
     stats.require_pairs()
     return Dataset(shards, list(stats.table), lexicon)

@@ -44,7 +44,7 @@ def clean_lines(corpora: Corpora, sides: Sequence[str], lines: int | None = None
                 raise UserError(
                     f"Learning subwords reads the text twice, so {text} must be a file and not a pipe."
                 )
-            yield from map(getattr(pipeline, side).clean, islice(text.lines(), lines))
+            yield from map(getattr(pipeline, side).clean, islice(pipeline.lines(SIDES.index(side)), lines))
 
 
 def model_paths(config: Config) -> list[str]:

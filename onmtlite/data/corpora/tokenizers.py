@@ -12,7 +12,7 @@ from onmtlite.data.corpora.sources import Corpora
 from onmtlite.data.corpora.subword_learning import clean_lines
 from onmtlite.data.features import SEPARATOR, first_words, refuse_target_features
 from onmtlite.data.lexicon import Lexicon, Side
-from onmtlite.data.media import source_of
+from onmtlite.data.media import refuse_other_data_type, source_of
 from onmtlite.data.shards import SIDES
 from onmtlite.data.subword import SubwordLearningOptions, learn_subword_model, read_subword_model
 from onmtlite.data.tokenizer import Tokenizer
@@ -112,10 +112,10 @@ def with_transforms(corpora: Corpora, config: Config) -> Corpora:
 
 def lasting_tokenizer(corpora: Corpora, side: str) -> Tokenizer:
     """For the checkpoint: that of the corpus with the most steps, and of equals the validation set's."""
-    pipelines = [corpora.valid, *corpora.train] if corpora.valid else corpora.train
+    pipelines = [*corpora.valid, *corpora.train]
     lasting: list[Tokenizer] = [getattr(own, side).for_translation() for own in pipelines]
     if step := lasting[0].pretrained:
-        if corpora.valid:
+        if len(corpora.valid) == 1:
             return lasting[0]
         others = [own.pretrained for own in lasting if own.pretrained]  # what differs, translate must be told
         prefix = step.prefix if all(own.prefix == step.prefix for own in others) else ""
@@ -129,7 +129,7 @@ def lasting_tokenizer(corpora: Corpora, side: str) -> Tokenizer:
             continue  # none has one, or it is a trained model's already
         text = known[0]
         if len({affix.text for affix in affixes}) > 1:  # a forced target tag would overrule the source's
-            text = affixes[0].text if corpora.valid and side == "src" else ""
+            text = affixes[0].text if len(corpora.valid) == 1 and side == "src" else ""
             logger.info(
                 "The corpora differ in %s. Unless translate is given it, it adds %s.", flag, text or "none"
             )
@@ -243,6 +243,10 @@ def _following(corpora: Corpora, side: str, old: Tokenizer) -> Corpora:
 
 
 def _checked(corpora: Corpora) -> Corpora:
+    for own in corpora:
+        refuse_other_data_type(own.sides[0], own.media.data_type if own.media else "text")
+        if own.media and own.filter_names:
+            raise UserError(f"The transform {own.filter_names[0]} needs a text source.")
     first = corpora.train[0]
     if first.corpus.path_align and not corpora.is_block and (first.media or not first.has_links):
         raise UserError(

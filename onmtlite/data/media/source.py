@@ -80,7 +80,9 @@ class MediaSource(Modality):
             folder = self.folder
             name = f"{folder.rstrip('/')}/{name}" if is_url(folder) else str(Path(folder, name))
             if not is_file(name):
-                raise BadLine(f"there is no file {name}. Paths are relative to -src_dir.")
+                raise BadLine(
+                    f"there is no file {name}. Paths are relative to -src_dir, or else to a manifest."
+                )
             content = read_all(name) if is_url(name) else None
         try:
             return reader(name if content is None else BytesIO(content), name)

@@ -1,7 +1,7 @@
 """The interface of a transform."""
 
 from base64 import b64decode, b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from random import Random
 from typing import Any, ClassVar, NamedTuple, Self
@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from onmtlite import options, registry
 from onmtlite.io.container import Header
 
-__all__ = ["Dropped", "Noise", "Transform"]
+__all__ = ["Dropped", "Noise", "PairContext", "PairFilter", "Transform"]
 
 
 class Noise(NamedTuple):
@@ -85,3 +85,27 @@ class Transform:
 
     def __getstate__(self) -> dict[str, Any]:
         return asdict(self)  # a worker loads its own copy of any library's object
+
+
+PairCheck = Callable[[str, str], str | None]  # given a pair's raw text, any reason to drop it
+
+
+class PairContext(NamedTuple):
+    """What a filter may learn from. Each is read only if it is called."""
+
+    sample: Callable[[], Sequence[tuple[str, str]]]  # of the corpus's own pairs
+    validation_sources: Callable[[], Iterable[str]]
+    sources_in: Callable[[str], Iterable[str]]  # of any other file
+
+
+class PairFilter(Transform):
+    """Drops training pairs by their raw text, in one pass before all other transforms."""
+
+    @classmethod
+    def build(cls, options: Any, side: str) -> None:
+        return None
+
+    @classmethod
+    def check(cls, options: Any, context: PairContext) -> PairCheck:
+        """For one corpus, whose pairs it then sees in order. Its reasons complete "pairs with …"."""
+        raise NotImplementedError

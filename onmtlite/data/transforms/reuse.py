@@ -8,6 +8,7 @@ from pydantic import Field
 
 from onmtlite.data.aligned import TextFile
 from onmtlite.data.lexicon import Lexicon
+from onmtlite.data.media import refuse_other_data_type
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.transforms.affixes import Affix
 from onmtlite.data.transforms.base import Transform
@@ -45,6 +46,8 @@ def is_split_already(text: TextFile, tokenizer: Tokenizer) -> bool:
 
 def for_translating(lexicon: Lexicon, config: Config, source: TextFile | None) -> Lexicon:
     """`source` is the file to be translated, if there is one."""
+    if source:
+        refuse_other_data_type(source, lexicon.data_type)
     if lexicon.is_pretrained:
         lexicon.require_languages()
         return lexicon

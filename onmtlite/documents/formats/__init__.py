@@ -3,6 +3,7 @@
 from onmtlite.documents.formats.base import (
     Document,
     FileFormat,
+    Record,
     Segment,
     StoredPair,
     Translated,
@@ -10,4 +11,13 @@ from onmtlite.documents.formats.base import (
     translate_document,
 )
 
-__all__ = ["Document", "FileFormat", "Segment", "StoredPair", "Translated", "format_of", "translate_document"]
+__all__ = [
+    "Document",
+    "FileFormat",
+    "Record",
+    "Segment",
+    "StoredPair",
+    "Translated",
+    "format_of",
+    "translate_document",
+]

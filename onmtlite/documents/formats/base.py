@@ -1,10 +1,10 @@
 """What a file format provides, and finding the format of a file."""
 
 import codecs
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from onmtlite import registry
 from onmtlite.errors import UserError
@@ -22,6 +22,14 @@ class StoredPair(NamedTuple):
     source: str
     target: str
     left_out: str = ""  # why it is not to be trained on, such as "fuzzy" or "untranslated"
+
+
+class Record(NamedTuple):
+    """An example with named fields, among which the user chooses the source and the target."""
+
+    line: int  # where it starts; in a binary file, its number
+    fields: Mapping[str, Any]
+    left_out: str = ""
 
 
 class Segment(NamedTuple):
@@ -50,12 +58,16 @@ class Document:
 
 
 class FileFormat:
-    """Register a subclass in `registry.formats`, with `pairs`, `parse` or both."""
+    """Register a subclass in `registry.formats`, with any of `pairs`, `records` and `parse`."""
 
     suffixes: ClassVar[tuple[str, ...]] = ()  # in lower case, with the dot
+    has_languages: ClassVar[bool] = False  # its records' fields are languages, the source's first
+    has_record_a_line: ClassVar[bool] = False  # so it is read as plain lines unless fields are called for
 
-    def pairs(self, path: str, src: str | None = None, tgt: str | None = None) -> Iterator[StoredPair]:
-        """`src` and `tgt` name languages or columns, in a format that can hold more than two."""
+    def pairs(self, path: str) -> Iterator[StoredPair]:
+        raise NotImplementedError
+
+    def records(self, path: str, encoding: str) -> Iterator[Record]:
         raise NotImplementedError
 
     def parse(self, content: bytes, name: str) -> Document:
@@ -67,7 +79,7 @@ class FileFormat:
 
 
 def formats_with(method: str) -> dict[str, type[FileFormat]]:
-    """By name, those that have "pairs" or "parse"."""
+    """By name, those that have "pairs", "records" or "parse"."""
     classes = {name: registry.formats.get(name) for name in registry.formats.names()}
     return {name: own for name, own in classes.items() if own.has(method)}
 

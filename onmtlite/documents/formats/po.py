@@ -29,7 +29,7 @@ _TWO_PLURALS = "nplurals=2; plural=(n != 1);"
 class Po(FileFormat):
     suffixes = (".po", ".pot")
 
-    def pairs(self, path: str, src: str | None = None, tgt: str | None = None) -> Iterator[StoredPair]:
+    def pairs(self, path: str) -> Iterator[StoredPair]:
         catalog = _PoCatalog(read_whole(path), path)
         for entry, lines in catalog.entries:
             forms = [entry.msgstr_plural[index] for index in sorted(entry.msgstr_plural)] or [entry.msgstr]

@@ -31,7 +31,7 @@ class _Inline(NamedTuple):
 class Xliff(FileFormat):
     suffixes = (".xlf", ".xliff")
 
-    def pairs(self, path: str, src: str | None = None, tgt: str | None = None) -> Iterator[StoredPair]:
+    def pairs(self, path: str) -> Iterator[StoredPair]:
         for unit in stream_elements(path, ["xliff"], _UNITS):
             for holder, source, target in _entries(unit, path):
                 text = "" if target is None else segment_text(target, path)

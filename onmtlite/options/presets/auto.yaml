@@ -5,8 +5,12 @@ preprocess:
   share_vocab: true
   src_seq_length: 200
   tgt_seq_length: 200
+  valid_size: 500
+  valid_max_share: 0.1
 
 train:
+  valid_size: 500  # for a `data:` block
+  valid_max_share: 0.1
   valid_count: 10
   valid_time_share: 0.05
   early_stopping_criteria: [ppl]

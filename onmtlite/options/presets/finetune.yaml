@@ -2,6 +2,8 @@
 preprocess:
   src_seq_length: 512
   tgt_seq_length: 511
+  valid_size: 500
+  valid_max_share: 0.1
   src_seq_length_trunc: 512
 
 train:
@@ -20,6 +22,8 @@ train:
   decay_share: 0.7
   train_steps: 1000
   report_every: 10
+  valid_size: 500  # for a `data:` block
+  valid_max_share: 0.1
   valid_count: 5
   valid_time_share: 0.05
   valid_batch_type: tokens

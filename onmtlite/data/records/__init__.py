@@ -1,0 +1,1 @@
+"""Files whose examples have named fields: tables, translation memories and media manifests."""
