@@ -18,7 +18,7 @@ def distill(toy, half_trained, monkeypatch):
 
 def test_the_student_learns_from_the_teachers_outputs_and_the_pairs(toy, half_trained, distill):
     pairs = (f"-{use}_{side} {toy}/valid.{side}" for use in ("train", "valid") for side in ("src", "tgt"))
-    log = run(f"{distill} {' '.join(pairs)}")
+    log = run(f"{distill} {' '.join(pairs)} -train_ids real -data_ids real teacher -data_weights 1 3")
     assert "no effect" not in log
     run(f"translate -model {half_trained} -src {toy}/test.src -beam_size 1 -max_length 20")
     (outputs,) = Path("student.distill").glob("corpus-*.tgt")
