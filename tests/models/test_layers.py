@@ -97,6 +97,19 @@ def test_loop_matmul(library, width):
     assert_same_gradients(loop(LoopMatmul(), *inputs), loop(F.linear, *inputs), inputs, **LOOSE)
 
 
+def test_a_loop_in_bf16_gives_the_float32_gradient():
+    def gradient(is_bf16):
+        matmul, state = LoopMatmul(), x
+        with torch.autocast("cpu", torch.bfloat16, enabled=is_bf16):
+            for _ in range(4):
+                state = matmul(state, weight, bias).tanh()
+        assert state.dtype == (torch.bfloat16 if is_bf16 else torch.float32)
+        return torch.autograd.grad(state.sum(), inputs)
+
+    x, weight, bias = inputs = leaves((5, 6), (6, 6), (6,))
+    assert_close(gradient(True), gradient(False), atol=0.03, rtol=0.03)
+
+
 @pytest.mark.parametrize("kind", ["LSTM", "GRU"])
 def test_the_recurrent_loop_equals_torchs_layer(kind):
     layer, order = Recurrent(kind, 5, 7), TimeMajor(Layout([3, 6, 1, 3], CPU))

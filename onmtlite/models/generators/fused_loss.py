@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from onmtlite.models.layers.matmul import RepeatedMatmul, weight_gradient
+from onmtlite.models.layers.matmul import RepeatedMatmul, matmul_dtype, weight_gradient
 
 _CPU_CHUNK_LOGITS = 1 << 22
 _GPU_CHUNK_LOGITS = 1 << 27
@@ -69,10 +69,7 @@ class _FusedLoss(torch.autograd.Function):
         needs_grad: bool,
     ) -> tuple[Tensor, Tensor, Tensor]:
         wants_hidden, wants_weight, wants_bias = (needs_grad and wants for wants in ctx.needs_input_grad[:3])
-        if torch.is_autocast_enabled(device := hidden.device.type):
-            dtype = torch.get_autocast_dtype(device)
-        else:
-            dtype = weight.dtype
+        dtype = matmul_dtype(weight)
         hidden, weight, bias = hidden.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
         project, project_back = RepeatedMatmul(weight), RepeatedMatmul(weight.T)
         uniform = smoothing / len(weight)

@@ -5,27 +5,28 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from onmtlite.models.layers.matmul import RepeatedMatmul, linear, weight_gradient
+from onmtlite.models.layers.matmul import RepeatedMatmul, linear, matmul_dtype, weight_gradient
 
 
 class LoopMatmul:
     """`linear` for the steps of one loop.
 
     Autograd would make and add up a weight-sized gradient at every step. This notes each step's input and
-    output gradient, and gets each weight's gradient from one matmul over all steps.
+    output gradient, and gets each weight's gradient from one matmul over all steps. Under autocast, each
+    weight is converted once.
     """
 
     def __init__(self) -> None:
         self._uses: dict[Tensor, tuple[Tensor, _Steps]] = {}
 
     def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        if not weight.requires_grad or torch.is_autocast_enabled(x.device.type):
+        if not weight.requires_grad:
             return linear(x, weight, bias)
         if weight not in self._uses:
-            steps = _Steps(weight.detach())
+            steps = _Steps(weight.detach().to(matmul_dtype(weight)))
             self._uses[weight] = _AllSteps.apply(weight, steps), steps
-        y = _OneStep.apply(x, *self._uses[weight])
-        return y if bias is None else y + bias
+        y = _OneStep.apply(x.to(matmul_dtype(weight)), *self._uses[weight])
+        return y if bias is None else y + bias.to(y.dtype)
 
 
 class _Steps:

@@ -33,6 +33,12 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return _Linear.apply(x, weight, bias)
 
 
+def matmul_dtype(x: Tensor) -> torch.dtype:
+    """The type in which matmuls with `x` run."""
+    device = x.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+
+
 def weight_gradient(grad: Tensor, x: Tensor, total: Tensor | None = None) -> Tensor:
     """`grad.T @ x` outside autograd, added in place to any `total`. oneDNN would first copy the transpose."""
     if not _IS_INTEL and _is_float32_on_cpu(grad, x) and _is_large(grad.T, x) and _numpy_suits():

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from onmtlite.batch import Layout, Memory
+from onmtlite.models.layers.matmul import matmul_dtype
 from onmtlite.models.layers.private_ops import Spans, packed_attention
 
 if TYPE_CHECKING:
@@ -95,8 +96,7 @@ class PackedAttention(Attention):
         self.positions = layout.positions
         if memory:
             self._source, self._source_spans = memory.states, memory.layout.derived(_spans_of)
-            if torch.is_autocast_enabled(device := layout.device.type):
-                self._source = self._source.to(torch.get_autocast_dtype(device))  # once for all layers
+            self._source = self._source.to(matmul_dtype(self._source))  # once for all layers
 
     @staticmethod
     def prepare(layout: Layout) -> None:

@@ -11,6 +11,7 @@ from onmtlite.batch import Decoded, Layout, Memory, Packed
 from onmtlite.models.decoders.base import Decoder
 from onmtlite.models.encoders.base import Encoder, MemoryShape
 from onmtlite.models.layers.linear import resize
+from onmtlite.models.layers.matmul import matmul_dtype
 from onmtlite.models.layers.norm import layer_norm
 from onmtlite.models.layers.private_ops import has_packed_kernel
 from onmtlite.models.shared_options import EncoderStackOptions
@@ -43,9 +44,7 @@ class Stack(nn.Module):
 
     def _enter(self, x: Tensor) -> Tensor:
         """In bf16 the residual stream is bf16 too, so no layer converts activations. fp16 would overflow."""
-        device = x.device.type
-        is_bf16 = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == torch.bfloat16
-        return self.resize(x.bfloat16() if is_bf16 else x)
+        return self.resize(x.bfloat16() if matmul_dtype(x) == torch.bfloat16 else x)
 
     def _packs(self, layout: Layout, is_half: bool) -> bool:
         return self.can_pack and has_packed_kernel(layout.device, is_half, self.head_size)
@@ -57,7 +56,7 @@ class Stack(nn.Module):
             PaddedAttention.prepare(layout, self.heads)
 
     def _attention(self, x: Packed, memory: Memory | None = None, wants_weights: bool = False) -> Attention:
-        is_half = torch.is_autocast_enabled(x.data.device.type) or x.data.element_size() == 2
+        is_half = matmul_dtype(x.data).itemsize == 2
         if not wants_weights and self._packs(x.layout, is_half):
             return self._with_positions(PackedAttention(x.layout, self.is_causal, memory))
         return self._with_positions(PaddedAttention(x.layout, self.heads, self.is_causal, memory))
