@@ -132,13 +132,14 @@ class CTranslate2Engine:
 
     def _refuse_what_it_lacks(self, search: SearchOptions, members: Sequence[ModelScorer] = ()) -> None:
         longest, top_k = self.longest_source, search.random_sampling_topk
+        is_capped = any(member.longest_output for member in members)  # -max_length is then lowered to fit
         uses = {
             "an ensemble as -model": len(members) > 1,
             "a -ctc_weight above 0": any(member.ctc_weight for member in members),
             "-length_penalty wu": search.length_penalty == "wu" and search.alpha,
             "-coverage_penalty": search.charges_coverage,
             "-max_length_ratio": search.max_length_ratio,
-            f"a -max_length above {longest}": longest and not members and search.max_length > longest,
+            f"a -max_length above {longest}": longest and not is_capped and search.max_length > longest,
             "-ignore_when_blocking": search.block_ngram_repeat and search.ignore_when_blocking,
             "-random_sampling_epsilon": search.random_sampling_epsilon,
             "-random_sampling_topp with -random_sampling_topk 1": search.samples and top_k == 1,

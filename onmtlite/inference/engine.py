@@ -1,11 +1,11 @@
 """What the translator needs from whatever runs the search, and the options that choose it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, Protocol, Self, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 import numpy as np
 import torch
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from onmtlite.batch import Source
 from onmtlite.data.lexicon import Example, Lexicon
@@ -19,21 +19,17 @@ Item = TypeVar("Item")
 class EngineOptions(Options):
     """Engine."""
 
-    engine: Literal["native", "ctranslate2"] = Field(
-        "native", description="What runs the search; ctranslate2 is an extra, and for Transformers only."
+    engine: Literal["native", "ctranslate2", "auto"] = Field(
+        "native",
+        description="What runs the search. ctranslate2 is an extra, for Transformers only; auto takes it "
+        "where the model and the options allow.",
     )
     compute_type: Literal["float32", "int8", "float16", "bfloat16", "int8_float16"] = Field(
-        "float32", description="The arithmetic of -engine ctranslate2; a CPU has float32 and int8."
+        "float32", description="The arithmetic of the matmuls; on a CPU, int8 is the fastest."
     )
     shortlist: bool = Field(
         False, description="Score only the tokens that the checkpoint's shortlist gives for each batch."
     )
-
-    @model_validator(mode="after")
-    def _engine_has_the_type(self) -> Self:
-        if self.engine == "native" and self.compute_type != "float32":
-            raise ValueError(f"-compute_type {self.compute_type} needs -engine ctranslate2")
-        return self
 
 
 class SourceBatch:

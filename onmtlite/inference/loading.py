@@ -1,5 +1,7 @@
 """From checkpoints to a translator."""
 
+import logging
+import re
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -7,10 +9,12 @@ import torch
 from onmtlite.checkpoint.format import Checkpoint, require_one_lexicon
 from onmtlite.checkpoint.shortlist import Shortlist
 from onmtlite.data.lexicon import Lexicon
+from onmtlite.errors import UserError
 from onmtlite.inference.ctranslate2_engine import CTranslate2Engine
 from onmtlite.inference.engine import Engine, EngineOptions
 from onmtlite.inference.job import TranslationJob
 from onmtlite.inference.native_engine import NativeEngine
+from onmtlite.inference.quantization import convert
 from onmtlite.inference.scorer import CtcOptions, EnsembleOptions, EnsembleScorer, ModelScorer
 from onmtlite.inference.sentences import LengthLimits, SentenceCodec
 from onmtlite.inference.shortlist_search import require_plain_softmax
@@ -18,6 +22,9 @@ from onmtlite.inference.translator import LineTranslator
 from onmtlite.models.layers.matmul import freeze
 from onmtlite.options import Config
 
+logger = logging.getLogger(__name__)
+
+_ADVICE = re.compile(r"[.;] [^.;]*-engine native\.$")
 _ASSUMED_LONGEST_SOURCE = 256  # tokens, if a checkpoint does not record it
 _PRETRAINING_LENGTH = 512
 _ALWAYS_FAMILIAR = 100
@@ -34,32 +41,38 @@ def load_translator(
     """The engine is set up for the `job`, or refuses it now."""
     require_one_lexicon(checkpoints)
     options, first = config.read(EngineOptions), checkpoints[0]
-    # CTranslate2 has its own copy of the weights, so PyTorch's need not take up the GPU.
-    torch_device = device if options.engine == "native" else torch.device("cpu")
-    scorer = _scorer(checkpoints, torch_device, config)
-    shortlist = None
+    scorer, shortlist = _scorer(checkpoints, config), None
     if options.shortlist:
         require_plain_softmax(scorer.members)
         shortlist = Shortlist.required_of(first)
-    engine: Engine = (
-        NativeEngine(device, shortlist)
-        if options.engine == "native"
-        else CTranslate2Engine(first, scorer.members, device, options.compute_type, shortlist, job, callers)
-    )
+    engine: Engine | None = None
+    if options.engine != "native":
+        try:
+            engine = CTranslate2Engine(first, scorer.members, device, options.compute_type, shortlist, job, callers)
+        except UserError as obstacle:
+            if options.engine != "auto":
+                raise
+            logger.info("-engine auto takes the native engine. %s", _ADVICE.sub(".", str(obstacle)))
+    if engine is None:
+        engine = NativeEngine(device, shortlist)
+        for member in scorer.members:
+            convert(member.model, options.compute_type, device)
+    else:
+        device = torch.device("cpu")  # CTranslate2 has its own copy, so PyTorch's need not take up the GPU
+        if options.engine == "auto":
+            logger.info("-engine auto takes CTranslate2, in %s.", options.compute_type)
     limits = LengthLimits(
         _least([engine.longest_source, *(member.model.max_source_length for member in scorer.members)]),
         _least(member.longest_output for member in scorer.members),
         _familiar_length(first),
     )
-    return LineTranslator(SentenceCodec(lexicon, scorer, limits), engine, scorer, torch_device)
+    return LineTranslator(SentenceCodec(lexicon, scorer, limits), engine, scorer, device)
 
 
-def _scorer(
-    checkpoints: Sequence[Checkpoint], device: torch.device, config: Config
-) -> ModelScorer | EnsembleScorer:
+def _scorer(checkpoints: Sequence[Checkpoint], config: Config) -> ModelScorer | EnsembleScorer:
     members = []
     for checkpoint in checkpoints:
-        freeze(model := checkpoint.restore_model().to(device).eval())
+        freeze(model := checkpoint.restore_model().eval())
         members.append(ModelScorer(model, config.read(CtcOptions).ctc_weight if model.ctc else 0))
     return EnsembleScorer(members, config.read(EnsembleOptions).avg_raw_probs) if members[1:] else members[0]
 

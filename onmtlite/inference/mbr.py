@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -14,10 +13,8 @@ from onmtlite.options import Config, Options
 from onmtlite.search.base import SearchOptions
 
 # CTranslate2 has no epsilon sampling.
-_DEFAULT_SAMPLING: dict[str, dict[str, Any]] = {
-    "native": {"random_sampling_epsilon": 0.02},
-    "ctranslate2": {"random_sampling_topk": 10, "random_sampling_temp": 0.7},
-}
+_EPSILON_SAMPLING = {"random_sampling_epsilon": 0.02}
+_TOP_K_SAMPLING = {"random_sampling_topk": 10, "random_sampling_temp": 0.7}
 _SAMPLING_FLAGS = {"random_sampling_epsilon", "random_sampling_topk", "random_sampling_topp"}
 
 
@@ -35,8 +32,8 @@ class MbrOptions(Options):
 def read_mbr_search(config: Config, candidates: int, engine: str) -> SearchOptions:
     """The search options, with a way of sampling unless the user chose one."""
     require_extra("fastchrf", "mbr")
-    defaults = {} if _SAMPLING_FLAGS & config.values().keys() else _DEFAULT_SAMPLING[engine]
-    search = config.read(SearchOptions, defaults)
+    sampling = _TOP_K_SAMPLING if engine == "ctranslate2" else _EPSILON_SAMPLING
+    search = config.read(SearchOptions, {} if _SAMPLING_FLAGS & config.values().keys() else sampling)
     if search.n_best > candidates:
         raise UserError(f"-n_best {search.n_best} is more than the {candidates} candidates of -mbr.")
     return search

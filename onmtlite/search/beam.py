@@ -44,7 +44,7 @@ def beam_search(
         constraints.apply(log_probs, history[:, 1:], sentences.repeat(totals.shape[1]))
         divisor, charges = options.length_divisor(position + 1), np.zeros_like(totals)
         if attention is not None:
-            covered = attention if covered is None else covered + attention
+            covered = attention.float() if covered is None else covered + attention
             charges = coverage_charges(covered, options).reshape(totals.shape)
         if sampler:
             totals, parents, tokens = sampler.choose(log_probs, totals, sentences)

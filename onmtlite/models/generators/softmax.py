@@ -51,6 +51,7 @@ class SoftmaxGenerator(Generator):
 
     def log_probs(self, decoded: Decoded, state: None) -> Tensor:
         logits = self.projection(decoded.hidden)
+        logits = logits.float() if logits.element_size() == 2 else logits
         return torch.log_softmax(logits, dim=1, out=None if logits.requires_grad else logits)
 
     def _losses(self, hidden: Tensor, target: Tensor, smoothing: float) -> TokenLosses:

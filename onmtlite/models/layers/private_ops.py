@@ -38,6 +38,26 @@ def onednn_layout(weight: Tensor, rows: int) -> Tensor:
 
 
 @cache
+def has_int8_linear() -> bool:
+    """Without it, only CTranslate2 decodes in int8."""
+    ones, zeros = torch.ones(2, 2, dtype=torch.uint8, device="cpu"), torch.zeros(2, dtype=torch.long)
+    return _works(lambda: int8_linear(ones, 1.0, 0, int8_layout(ones.to(torch.int8)), torch.ones(2), zeros))
+
+
+def int8_layout(weight: Tensor) -> Tensor:
+    return torch.ops.onednn.qlinear_prepack(weight, None)
+
+
+def int8_linear(
+    x: Tensor, scale: float, zero_point: int, weight: Tensor, scales: Tensor, zero_points: Tensor
+) -> Tensor:
+    """A uint8 input with one scale, and an int8 weight with one for each output → float32."""
+    return torch.ops.onednn.qlinear_pointwise(
+        x, scale, zero_point, weight, scales, zero_points, None, 1.0, 0, torch.float32, "none", [], ""
+    )
+
+
+@cache
 def _has_threshold_backward() -> bool:
     return _works(lambda: torch.ops.aten.threshold_backward(torch.ones(1), torch.ones(1), 0))
 

@@ -1,0 +1,68 @@
+"""The native engine's -compute_type: weights and activations of 16 bits, or matmuls in int8."""
+
+import logging
+
+import torch
+from torch import Tensor
+
+from onmtlite.errors import UserError
+from onmtlite.models.front_ends.base import FrontEnd
+from onmtlite.models.layers.linear import Linear
+from onmtlite.models.layers.private_ops import has_int8_linear, int8_layout, int8_linear
+from onmtlite.models.seq2seq import Seq2Seq
+from onmtlite.models.transformer.stack import TransformerDecoder, TransformerEncoder
+from onmtlite.runtime.devices import has_fast_bf16, has_fast_fp16
+
+logger = logging.getLogger(__name__)
+
+_FEWEST_WEIGHTS = 1 << 17  # for a smaller matrix, quantizing the input costs more than int8 saves
+_HALF_TYPES = {"bfloat16": (torch.bfloat16, has_fast_bf16), "float16": (torch.float16, has_fast_fp16)}
+
+
+def convert(model: Seq2Seq, compute_type: str, device: torch.device) -> None:
+    """Move a frozen model to the device, and give it that arithmetic."""
+    model.to(device, _dtype(model, compute_type, device))
+    if compute_type != "int8":
+        return
+    if device.type != "cpu" or not has_int8_linear():
+        raise UserError(f"On this {device.type} device, -compute_type int8 needs -engine ctranslate2.")
+    for layer in model.modules():
+        if isinstance(layer, Linear) and layer.weight.numel() >= _FEWEST_WEIGHTS:
+            layer.matmul = Int8Matmul(layer.weight)
+
+
+def _dtype(model: Seq2Seq, compute_type: str, device: torch.device) -> torch.dtype:
+    if compute_type == "int8_float16":
+        raise UserError("-compute_type int8_float16 needs -engine ctranslate2.")
+    if compute_type not in _HALF_TYPES:
+        return torch.float32
+    is_transformer = isinstance(model.encoder, TransformerEncoder) and isinstance(model.decoder, TransformerDecoder)
+    if not is_transformer or isinstance(model.src_embeddings, FrontEnd) or model.generator.copies:
+        raise UserError(f"-compute_type {compute_type} needs a Transformer that reads text, without -copy_attn.")
+    dtype, is_fast = _HALF_TYPES[compute_type]
+    if not is_fast(device):
+        logger.warning(f"This {device.type} device has no {compute_type} arithmetic, so float32 is used.")
+        return torch.float32
+    return dtype
+
+
+class Int8Matmul:
+    """Each row of the weight and of the input has its own scale, so a line's neighbours change nothing."""
+
+    def __init__(self, weight: Tensor) -> None:
+        self._scales = weight.abs().amax(dim=1).clamp_(min=1e-20) / _weight_levels()
+        self._weight = int8_layout((weight / self._scales[:, None]).round_().to(torch.int8))
+        self._zero_points = torch.zeros(len(weight), dtype=torch.long)
+        self._middle = torch.tensor(128.5)  # the half makes the conversion to uint8 round
+
+    def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        peaks = x.abs().amax(dim=-1, keepdim=True).clamp_(min=1e-20)
+        levels = torch.addcdiv(self._middle, x, peaks, value=127).to(torch.uint8)
+        y = int8_linear(levels, 1 / 127, 128, self._weight, self._scales, self._zero_points)
+        return y.mul_(peaks) if bias is None else torch.addcmul(bias, y, peaks, out=y)
+
+
+def _weight_levels() -> int:
+    """Without VNNI, x86 adds pairs of products in 16 bits, which weights of 8 bits would overflow."""
+    abilities = torch.cpu.get_capabilities()
+    return 64 if abilities.get("sse2") and not (abilities.get("avx512_vnni") or abilities.get("avx_vnni")) else 127
