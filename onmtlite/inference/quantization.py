@@ -2,6 +2,7 @@
 
 import logging
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,7 +16,7 @@ from onmtlite.runtime.devices import has_fast_bf16, has_fast_fp16
 
 logger = logging.getLogger(__name__)
 
-_FEWEST_WEIGHTS = 1 << 17  # for a smaller matrix, quantizing the input costs more than int8 saves
+_FEWEST_WEIGHTS = 1 << 18  # for a smaller matrix, quantizing the input costs more than int8 saves
 _HALF_TYPES = {"bfloat16": (torch.bfloat16, has_fast_bf16), "float16": (torch.float16, has_fast_fp16)}
 
 
@@ -53,11 +54,11 @@ class Int8Matmul:
         self._scales = weight.abs().amax(dim=1).clamp_(min=1e-20) / _weight_levels()
         self._weight = int8_layout((weight / self._scales[:, None]).round_().to(torch.int8))
         self._zero_points = torch.zeros(len(weight), dtype=torch.long)
-        self._middle = torch.tensor(128.5)  # the half makes the conversion to uint8 round
 
     def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         peaks = x.abs().amax(dim=-1, keepdim=True).clamp_(min=1e-20)
-        levels = torch.addcdiv(self._middle, x, peaks, value=127).to(torch.uint8)
+        shifted = (x * (127 / peaks)).add_(128.5)  # the half makes the conversion round
+        levels = torch.from_numpy(shifted.numpy().astype(np.uint8))  # NumPy's is vectorised
         y = int8_linear(levels, 1 / 127, 128, self._weight, self._scales, self._zero_points)
         return y.mul_(peaks) if bias is None else torch.addcmul(bias, y, peaks, out=y)
 

@@ -1,6 +1,5 @@
 """Batched search. With one beam it is greedy; with sampling, the beams are independent samples."""
 
-import math
 from bisect import insort
 from collections.abc import Sequence
 
@@ -28,9 +27,10 @@ def beam_search(
     """
     to_device, caps, beams = src.layout.tensor, options.length_caps(src), options.beams
     requests = requests or [Request(number) for number in range(len(caps))]
-    constraints = Constraints(options, scorer.specials, requests, caps)
+    constraints = Constraints(options, scorer.specials, requests, caps, src.layout.device)
     sampler = Sampler(options, requests) if options.samples else None
     finished = [_Finished(options, cap) for cap in caps.tolist()]
+    has_ended = np.zeros(len(requests), bool)  # some hypothesis of the sentence
     sentences = np.arange(len(requests))  # [B]: those still in the batch
     totals = np.zeros((len(sentences), 1), np.float32)  # [B, beams]; all beams start from one row
     history = np.full((len(sentences), 1), scorer.specials.start)  # [R, position + 1]
@@ -61,13 +61,15 @@ def beam_search(
             was_cut = bool(not is_eos[row, rank] or (options.force_eos and is_at_cap[row]))
             score = total / divisor - float(charges.flat[parent])
             finished[sentences[row]].add(Candidate(ids, total, score, was_cut), rank)
+            has_ended[sentences[row]] = True
         totals = np.where(ends, -np.inf, totals).astype(np.float32)
         if totals.shape[1] > beams:
             kept = (-totals).argsort(axis=1, kind="stable")[:, :beams]
             totals, parents, tokens = (np.take_along_axis(x, kept, axis=1) for x in (totals, parents, tokens))
 
-        best_open = zip(sentences.tolist(), totals.max(axis=1).tolist(), strict=True)
-        goes_on = np.array([not finished[number].is_done(total, position + 1) for number, total in best_open])
+        goes_on = np.isfinite(best_open := totals.max(axis=1))
+        for row in np.flatnonzero(goes_on & has_ended[sentences]).tolist():
+            goes_on[row] = not finished[sentences[row]].is_done(float(best_open[row]), position + 1)
         staying = np.flatnonzero(goes_on)
         if not len(staying):
             break
@@ -97,8 +99,6 @@ class _Finished:
     def is_done(self, best_open: float, generated: int) -> bool:
         """Given the log-probability of the likeliest hypothesis that is still open, and its length."""
         options, ranked = self._options, self.ranked
-        if not math.isfinite(best_open):
-            return True
         if len(ranked) < options.n_best:
             return False
         # Log-probabilities only fall and the divisor only grows, so nothing open can pass this score.

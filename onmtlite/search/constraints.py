@@ -15,10 +15,11 @@ _UNLIKELY = -100.0  # a forced token that the model rules out must still leave i
 
 class Constraints:
     def __init__(
-        self, options: SearchOptions, specials: SpecialIds, requests: Sequence[Request], caps: np.ndarray
+        self, options: SearchOptions, specials: SpecialIds, requests: Sequence[Request], caps: np.ndarray, device: torch.device
     ) -> None:
         self._options, self._eos, self._caps = options, specials.eos, caps
-        self._banned = [*specials.never_output, *[specials.unk] * options.ban_unk_token]
+        banned = [specials.eos, *specials.never_output, *[specials.unk] * options.ban_unk_token]
+        self._banned = torch.tensor(banned, device=device)  # the first only below -min_length
         self._prefixes = _table([request.prefix for request in requests])
         self._repeatable = _table([request.repeatable for request in requests])
         self._unscored = np.array([request.unscored for request in requests])
@@ -32,7 +33,7 @@ class Constraints:
         if len(rows := np.flatnonzero(forced >= 0)):
             kept = log_probs[rows, forced[rows]].clamp(min=_UNLIKELY)
             kept[np.flatnonzero((must_end | (position < self._unscored[sentences]))[rows])] = 0
-        log_probs[:, [*self._banned, *[self._eos] * (position < options.min_length)]] = -torch.inf
+        log_probs.index_fill_(1, self._banned if position < options.min_length else self._banned[1:], -torch.inf)
         if 0 < options.block_ngram_repeat <= position:
             log_probs[self._repeats(generated, sentences)] = -torch.inf
         if options.renormalize_logits:

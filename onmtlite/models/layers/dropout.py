@@ -94,13 +94,13 @@ class Dropout(nn.Module):
         """residual + dropout(x)"""
         if self.active_rate and _cuts_masks(x):
             return torch.addcmul(residual, x, _mask(x, self.rate))
-        return residual + self(x)
+        return residual + dropout(x, self.active_rate)
 
     def after_relu(self, x: Tensor) -> Tensor:
         """dropout(relu(x)), overwriting x."""
         if self.active_rate and _cuts_masks(x):
             return _ReluDropout.apply(x, self.rate)
-        return self(x.relu_())
+        return dropout(x.relu_(), self.active_rate)
 
 
 class _ReluDropout(torch.autograd.Function):

@@ -24,6 +24,7 @@ _HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 _IS_INTEL = "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
 _FEWEST_MULTIPLICATIONS = 1 << 22  # in a smaller matmul, the set-up costs more than it saves
 _FEWEST_ROWS_CHARGED = 16  # fewer rows take about as long, as reading the weight dominates
+_MOST_WEIGHTS_FOR_MKL = 1 << 18  # up to here, oneDNN's set-up costs more than MKL's rearranging
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -68,14 +69,14 @@ def freeze(model: nn.Module) -> None:
 
 class _FrozenMatmul:
     def __init__(self) -> None:
-        self._by_weight: dict[Tensor, RepeatedMatmul] = {}
+        self._by_weight: dict[int, tuple[Tensor, RepeatedMatmul]] = {}  # holding the weight keeps its id its own
 
     def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         if torch.is_grad_enabled():
             return linear(x, weight, bias)
-        if weight not in self._by_weight:
-            self._by_weight[weight] = RepeatedMatmul(weight.detach(), lasts=True)
-        return self._by_weight[weight](x, bias)
+        if (known := self._by_weight.get(id(weight))) is None:
+            known = self._by_weight[id(weight)] = weight, RepeatedMatmul(weight.detach(), lasts=True)
+        return known[1](x, bias)
 
 
 class RepeatedMatmul:
@@ -85,9 +86,12 @@ class RepeatedMatmul:
         self._weight, self._lasts = weight, lasts
         self._wants_columns = lasts  # BLAS reads them faster, but the copy pays only over many matmuls
         self._for_onednn: Tensor | None = None
+        self._suits_mkl = _IS_INTEL and lasts and weight.numel() <= _MOST_WEIGHTS_FOR_MKL
+        if self._suits_mkl and weight.is_cpu and weight.dtype == torch.float32:
+            self._weight = weight.T.contiguous().T
 
     def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
-        if not _is_float32_on_cpu(x, self._weight):
+        if self._suits_mkl or not _is_float32_on_cpu(x, self._weight):
             return F.linear(x, self._weight, bias)
         if (library := _library(x, self._weight, is_repeated=True, lasts=self._lasts)) != "onednn":
             if self._wants_columns:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from onmtlite.models.layers.coverage import Coverage, Covered
-from onmtlite.models.layers.dropout import Dropout, checkpointed
+from onmtlite.models.layers.dropout import Dropout, checkpointed, dropout
 from onmtlite.models.layers.linear import Linear
 from onmtlite.models.layers.norm import layer_norm
 from onmtlite.models.transformer.attention import Attention
@@ -117,9 +117,9 @@ class MultiHeadAttention(Sublayer):
     ) -> tuple[Tensor, Tensor | None]:
         """[B, H, T, d] queries over [B, H, S, d] keys → the context, and if wanted weights [B, H, T, S]."""
         rate = self.attention_dropout.active_rate
-        if wants_weights or (query.is_cpu and (rate > 0 or keys.shape[2] <= _FEW_KEYS)):
+        if wants_weights or (query.is_cpu and (rate > 0 or keys.shape[2] <= _FEW_KEYS or keys.stride(3) != 1)):
             weights = self.scores(query, keys, bias).softmax(dim=-1)
-            return self.attention_dropout(weights) @ values, weights if wants_weights else None
+            return dropout(weights, rate) @ values, weights if wants_weights else None
         bias = bias.to(query.dtype)
         return F.scaled_dot_product_attention(query, keys, values, bias, rate, scale=self.scale), None
 

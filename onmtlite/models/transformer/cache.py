@@ -30,7 +30,7 @@ class CachedAttention(Attention):
         self._position = -1
         self._lineage = torch.zeros(self._sentences, 0, device=memory.states.device)  # [R, L]: 0 or -inf
         self._slot_positions = self._lineage.new_zeros(0, dtype=torch.long)  # [L]
-        self._targets: dict[nn.Module, Tensor] = {}  # keys and values [G, 2, H, at least L, d]
+        self._targets: dict[nn.Module, tuple[Tensor, Tensor]] = {}  # keys and values [G, H, at least L, d]
         self._sums: dict[nn.Module, Tensor] = {}  # of average attention [R, D]
         self._covered = Covered()
 
@@ -41,7 +41,8 @@ class CachedAttention(Attention):
     @cached_property
     def _sources(self) -> dict[SourceAttention, tuple[Tensor, ...]]:
         """Made at the first step, since a pass over a whole target has no use for them."""
-        return {layer: source_heads(layer, self.memory) for layer in self._source_layers}
+        heads = {layer: source_heads(layer, self.memory) for layer in self._source_layers}
+        return {layer: (_by_column(keys), values.clone()) for layer, (keys, values) in heads.items()}
 
     def advance(self) -> None:
         """Begin the next position, with a new slot for each row."""
@@ -59,7 +60,7 @@ class CachedAttention(Attention):
         if sentences is not None:
             self._sentences, self._source_bias = len(sentences), self._source_bias[sentences]
             for layer, heads in self._sources.items():
-                self._sources[layer] = tuple(part.index_select(0, sentences) for part in heads)
+                self._sources[layer] = tuple(_selected(part, sentences) for part in heads)
         old_beams, self._lineage = len(self._lineage) // self._groups, self._lineage[rows]
         self._is_shared &= len(rows) <= _MOST_SHARING * self._sentences
         if sentences is not None or not self._is_shared:
@@ -67,38 +68,41 @@ class CachedAttention(Attention):
             self._keep_groups(rows[:: len(rows) // self._groups] // old_beams)
 
     def _keep_groups(self, groups: Tensor) -> None:
-        slots = len(self._slot_positions)
-        for layer, old in self._targets.items():
-            self._targets[layer] = new = old.new_empty(len(groups), *old.shape[1:])
-            torch.index_select(old[..., :slots, :], 0, groups, out=new[..., :slots, :])
+        for layer, (keys, values) in self._targets.items():
+            self._targets[layer] = _selected(keys, groups), _selected(values, groups)
 
     @property
     def distances(self) -> Tensor:
         return self._slot_positions[None] - self._position
 
     def to_self(self, layer: SelfAttention, projected: Tensor) -> Tensor:
-        beams = len(projected) // self._groups
-        heads = projected.view(self._groups, beams, 3, layer.heads, -1).permute(0, 2, 3, 1, 4)
-        keys, values = self._extend(layer, heads[:, 1:]).unbind(1)
-        return layer.attend(heads[:, 0], keys, values, self).transpose(1, 2).reshape(len(projected), -1)
+        rows = projected.shape[0]
+        heads = projected.view(self._groups, rows // self._groups, 3, layer.heads, -1)
+        query, keys, values = heads.permute(2, 0, 3, 1, 4).unbind()
+        return layer.attend(query, *self._extend(layer, keys, values), self).transpose(1, 2).reshape(rows, -1)
 
-    def _extend(self, layer: SelfAttention, new: Tensor) -> Tensor:
-        """Add this position's keys and values [G, 2, H, K, d], and return all so far."""
-        *outer, beams, head_size = new.shape
-        slots, cache = len(self._slot_positions), self._targets.get(layer)
-        if cache is None or cache.shape[3] < slots:
-            larger = new.new_empty(*outer, slots + max(slots // 2, _STEPS_AHEAD * beams), head_size)
-            if cache is not None:
-                larger[..., : slots - beams, :] = cache[..., : slots - beams, :]
-            self._targets[layer] = cache = larger
-        cache[..., slots - beams : slots, :] = new
-        return cache[..., :slots, :]
+    def _extend(self, layer: SelfAttention, new_keys: Tensor, new_values: Tensor) -> tuple[Tensor, Tensor]:
+        """Add this position's keys and values [G, H, K, d], and return all so far."""
+        groups, heads, beams, head_size = new_keys.shape
+        slots, cache = self._slot_positions.shape[0], self._targets.get(layer)
+        if cache is None or cache[0].shape[2] < slots:
+            room = slots + max(slots // 2, _STEPS_AHEAD * beams)
+            larger = new_keys.new_empty(groups, heads, room, head_size)
+            by_column = new_keys.is_cpu and beams > 1
+            keys = larger.new_empty(groups, heads, head_size, room).mT if by_column else torch.empty_like(larger)
+            for new, old in zip((keys, larger), cache or (), strict=False):
+                new[:, :, : slots - beams] = old[:, :, : slots - beams]
+            self._targets[layer] = cache = keys, larger
+        keys, values = cache[0].narrow(2, 0, slots), cache[1].narrow(2, 0, slots)
+        keys.narrow(2, slots - beams, beams).copy_(new_keys)
+        values.narrow(2, slots - beams, beams).copy_(new_values)
+        return keys, values
 
     def to_source(
         self, layer: SourceAttention, query: Tensor, wants_weights: bool
     ) -> tuple[Tensor, Tensor | None]:
         """A sentence's beams attend like the positions of one target."""
-        rows, (keys, values) = len(query), self._sources[layer]
+        rows, (keys, values) = query.shape[0], self._sources[layer]
         query = query.view(self._sentences, rows // self._sentences, layer.heads, -1).transpose(1, 2)
         context, weights = layer.attend(query, keys, values, self._source_bias, wants_weights, self._covered)
         by_row = None if weights is None else weights.transpose(1, 2).flatten(0, 1)
@@ -107,3 +111,13 @@ class CachedAttention(Attention):
     def mean_so_far(self, layer: nn.Module, x: Tensor) -> Tensor:
         self._sums[layer] = x + self._sums.get(layer, 0)
         return self._sums[layer] / (self._position + 1)
+
+
+def _by_column(keys: Tensor) -> Tensor:
+    """The same keys, stored transposed on a CPU, where that halves the time of a matmul with few queries."""
+    return keys.mT.contiguous().mT if keys.is_cpu else keys.clone()
+
+
+def _selected(heads: Tensor, rows: Tensor) -> Tensor:
+    """Stored as they were."""
+    return heads.index_select(0, rows) if heads.stride(3) == 1 else heads.mT.index_select(0, rows).mT
