@@ -166,7 +166,7 @@ def test_one_error_names_all_that_cannot_be_converted():
         (f"{CT2} -random_sampling_epsilon 0.1", "-random_sampling_epsilon"),
         (f"{CT2} -model m_step_1.pt m_step_1.pt", "ensemble"),
         (f"{CT2} -gpu -1 -compute_type float16", "-compute_type float16"),
-        ("-compute_type int8", "-engine ctranslate2"),
+        ("-compute_type int8_float16", "-engine ctranslate2"),
     ],
 )
 def test_what_an_engine_lacks_is_refused_before_any_output(flags, named):
