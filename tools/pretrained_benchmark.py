@@ -84,7 +84,7 @@ class Comparison:
             f"Fine-tuning {self.task}, {self.arguments.precision}",
             f"{steps} steps of {size} pairs",
             self.arguments.toolkits,
-            partial(self._train_for_speed, options=options | {"accum_count": [1]}),
+            partial(self._train_for_speed, options=options | {"accum_count": [1], "valid_size": 0}),
         )
 
     def quality(self) -> None:
@@ -137,7 +137,9 @@ class Comparison:
             earlier.unlink()
         options = options | {"train_from": self.model, "save_model": label, "seed": 1}
         options |= {"model_dtype": arguments.precision}
-        options |= dict.fromkeys(("src_seq_length", "tgt_seq_length"), arguments.longest)
+        options |= dict.fromkeys(
+            ("src_seq_length", "src_seq_length_trunc", "tgt_seq_length"), arguments.longest
+        )
         own = (
             {"learning_rate": arguments.peer_rate}
             if name == PEER
@@ -217,7 +219,7 @@ def parse_arguments() -> argparse.Namespace:
                 "--toolkits", nargs="+", choices=["onmtlite", PEER], default=["onmtlite", PEER], help="to run"
             )
             add("--precision", choices=["fp32", "bf16"], default="fp32", help="of both")
-            add("--longest", type=int, default=512, help="both drop pairs with more tokens on a side")
+            add("--longest", type=int, default=512, help="both cut longer sources, and drop longer targets")
             add("--peer-rate", type=float, default=5e-4, help="the Trainer's peak learning rate")
             add("--ours", type=yaml.safe_load, default={}, help="more options, as '{lora_rank: 16}'")
         if name == "finetune":

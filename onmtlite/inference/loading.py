@@ -48,7 +48,9 @@ def load_translator(
     engine: Engine | None = None
     if options.engine != "native":
         try:
-            engine = CTranslate2Engine(first, scorer.members, device, options.compute_type, shortlist, job, callers)
+            engine = CTranslate2Engine(
+                first, scorer.members, device, options.compute_type, shortlist, job, callers
+            )
         except UserError as obstacle:
             if options.engine != "auto":
                 raise

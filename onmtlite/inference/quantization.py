@@ -37,9 +37,13 @@ def _dtype(model: Seq2Seq, compute_type: str, device: torch.device) -> torch.dty
         raise UserError("-compute_type int8_float16 needs -engine ctranslate2.")
     if compute_type not in _HALF_TYPES:
         return torch.float32
-    is_transformer = isinstance(model.encoder, TransformerEncoder) and isinstance(model.decoder, TransformerDecoder)
+    is_transformer = isinstance(model.encoder, TransformerEncoder) and isinstance(
+        model.decoder, TransformerDecoder
+    )
     if not is_transformer or isinstance(model.src_embeddings, FrontEnd) or model.generator.copies:
-        raise UserError(f"-compute_type {compute_type} needs a Transformer that reads text, without -copy_attn.")
+        raise UserError(
+            f"-compute_type {compute_type} needs a Transformer that reads text, without -copy_attn."
+        )
     dtype, is_fast = _HALF_TYPES[compute_type]
     if not is_fast(device):
         logger.warning(f"This {device.type} device has no {compute_type} arithmetic, so float32 is used.")
@@ -66,4 +70,8 @@ class Int8Matmul:
 def _weight_levels() -> int:
     """Without VNNI, x86 adds pairs of products in 16 bits, which weights of 8 bits would overflow."""
     abilities = torch.cpu.get_capabilities()
-    return 64 if abilities.get("sse2") and not (abilities.get("avx512_vnni") or abilities.get("avx_vnni")) else 127
+    return (
+        64
+        if abilities.get("sse2") and not (abilities.get("avx512_vnni") or abilities.get("avx_vnni"))
+        else 127
+    )

@@ -36,7 +36,9 @@ def _keep_attention(
     reading: Reading, layout: Layout, sentences: Sequence[Sentence], outputs: Sequence[Output]
 ) -> None:
     assert reading.attention is not None and reading.alignment is not None
-    attentions, alignments = (layout.pad(x).float().cpu().numpy() for x in (reading.attention, reading.alignment))
+    attentions, alignments = (
+        layout.pad(x).float().cpu().numpy() for x in (reading.attention, reading.alignment)
+    )
     for sentence, output, attention, alignment in zip(
         sentences, outputs, attentions, alignments, strict=True
     ):

@@ -15,7 +15,12 @@ _UNLIKELY = -100.0  # a forced token that the model rules out must still leave i
 
 class Constraints:
     def __init__(
-        self, options: SearchOptions, specials: SpecialIds, requests: Sequence[Request], caps: np.ndarray, device: torch.device
+        self,
+        options: SearchOptions,
+        specials: SpecialIds,
+        requests: Sequence[Request],
+        caps: np.ndarray,
+        device: torch.device,
     ) -> None:
         self._options, self._eos, self._caps = options, specials.eos, caps
         banned = [specials.eos, *specials.never_output, *[specials.unk] * options.ban_unk_token]
@@ -33,7 +38,9 @@ class Constraints:
         if len(rows := np.flatnonzero(forced >= 0)):
             kept = log_probs[rows, forced[rows]].clamp(min=_UNLIKELY)
             kept[np.flatnonzero((must_end | (position < self._unscored[sentences]))[rows])] = 0
-        log_probs.index_fill_(1, self._banned if position < options.min_length else self._banned[1:], -torch.inf)
+        log_probs.index_fill_(
+            1, self._banned if position < options.min_length else self._banned[1:], -torch.inf
+        )
         if 0 < options.block_ngram_repeat <= position:
             log_probs[self._repeats(generated, sentences)] = -torch.inf
         if options.renormalize_logits:

@@ -28,7 +28,9 @@ def test_outputs_stay_close_to_float32s(compute_type, toy, half_trained, monkeyp
     for name, (dtype, _) in quantization._HALF_TYPES.items():
         monkeypatch.setitem(quantization._HALF_TYPES, name, (dtype, lambda device: True))
     options = {"beam_size": 2, "report_align": True, "coverage_penalty": "wu", "beta": 0.01}
-    translators = [Translator.load(half_trained, compute_type=name, **options) for name in ("float32", compute_type)]
+    translators = [
+        Translator.load(half_trained, compute_type=name, **options) for name in ("float32", compute_type)
+    ]
     exact, rounded = (each.translate(read_lines(toy / "test.src")[:20]) for each in translators)
     gaps = [abs(a.score - b.score) for a, b in zip(exact, rounded, strict=True) if a.text == b.text]
     assert len(gaps) >= 15

@@ -89,7 +89,9 @@ def test_a_forced_start_costs_nothing_in_the_gold_score():
 
 
 def test_flags_win_and_the_saved_config_shows_the_rest():
-    folder = with_generation("t5", {"num_beams": 3, "min_length": 9, "length_penalty": 2, "repetition_penalty": 2})
+    folder = with_generation(
+        "t5", {"num_beams": 3, "min_length": 9, "length_penalty": 2, "repetition_penalty": 2}
+    )
     write_lines("src", ENGLISH[:2])
     command = f"translate -model {folder} -src src -beam_size 2 -max_length 4 -length_penalty none"
     log = run(command)
@@ -98,7 +100,11 @@ def test_flags_win_and_the_saved_config_shows_the_rest():
     assert len(read_lines("pred.txt")) == 2
     run(f"translate -model {folder} -src src -beam_size 2 -save_config saved.yaml")
     flags, _, stored = Path("saved.yaml").read_text().partition("From the checkpoint")
-    assert ("beam_size: 2" in flags, "# min_length: 8" in stored, "beam_size" in stored) == (True, True, False)
+    assert ("beam_size: 2" in flags, "# min_length: 8" in stored, "beam_size" in stored) == (
+        True,
+        True,
+        False,
+    )
     (translation,) = Translator.load(folder).translate(ENGLISH[:1], max_length=4)
     assert len(translation.hypotheses[0].tokens) <= 4
 
@@ -115,4 +121,6 @@ def test_learned_positions_limit_sources_and_outputs():
     write_lines("src", [ENGLISH[0], "a " * 300])
     command = f"translate -model {tiny_folder('bart')} -src src"
     assert "-max_length can be at most" in refused(f"{command} -max_length 300")
-    assert "line 2: too large for memory or for the model's 256 positions" in refused(f"{command} -max_length 3")
+    assert "line 2: too large for memory or for the model's 256 positions" in refused(
+        f"{command} -max_length 3"
+    )

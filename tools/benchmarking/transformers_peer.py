@@ -92,12 +92,13 @@ class Progress(TrainerCallback):
 
 def train(options: Config) -> None:
     model, tokenizer = load(options["train_from"], options)
-    sources = tokenizer(read_lines(options["train_src"], options.get("src_prefix", ""))).input_ids
+    lines = read_lines(options["train_src"], options.get("src_prefix", ""))
+    sources = tokenizer(lines, truncation=True, max_length=options["src_seq_length_trunc"]).input_ids
     targets = tokenizer(text_target=read_lines(options["train_tgt"])).input_ids
     pairs = [
         {"input_ids": source, "labels": target}
         for source, target in zip(sources, targets, strict=True)
-        if len(source) <= options["src_seq_length"] and len(target) <= options["tgt_seq_length"]
+        if len(target) <= options["tgt_seq_length"]
     ]
     progress, lengths = Progress(options), [len(pair["input_ids"]) for pair in pairs]
 

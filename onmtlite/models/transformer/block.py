@@ -117,7 +117,9 @@ class MultiHeadAttention(Sublayer):
     ) -> tuple[Tensor, Tensor | None]:
         """[B, H, T, d] queries over [B, H, S, d] keys → the context, and if wanted weights [B, H, T, S]."""
         rate = self.attention_dropout.active_rate
-        if wants_weights or (query.is_cpu and (rate > 0 or keys.shape[2] <= _FEW_KEYS or keys.stride(3) != 1)):
+        if wants_weights or (
+            query.is_cpu and (rate > 0 or keys.shape[2] <= _FEW_KEYS or keys.stride(3) != 1)
+        ):
             weights = self.scores(query, keys, bias).softmax(dim=-1)
             return dropout(weights, rate) @ values, weights if wants_weights else None
         bias = bias.to(query.dtype)

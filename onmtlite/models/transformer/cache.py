@@ -89,7 +89,9 @@ class CachedAttention(Attention):
             room = slots + max(slots // 2, _STEPS_AHEAD * beams)
             larger = new_keys.new_empty(groups, heads, room, head_size)
             by_column = new_keys.is_cpu and beams > 1
-            keys = larger.new_empty(groups, heads, head_size, room).mT if by_column else torch.empty_like(larger)
+            keys = (
+                larger.new_empty(groups, heads, head_size, room).mT if by_column else torch.empty_like(larger)
+            )
             for new, old in zip((keys, larger), cache or (), strict=False):
                 new[:, :, : slots - beams] = old[:, :, : slots - beams]
             self._targets[layer] = cache = keys, larger
