@@ -122,8 +122,8 @@ class Side(Modality):
 
     @classmethod
     def from_header(cls, header: Header) -> Self:
-        features = tuple(map(Vocab, header.get("features", ())))
-        return cls(Tokenizer.from_header(header), Vocab.from_header(header), features)
+        vocab, features = Vocab.from_header(header), tuple(map(Vocab, header.get("features", ())))
+        return cls(Tokenizer.from_header(header), vocab, features)
 
     @cached_property
     def _tags(self) -> Tags:

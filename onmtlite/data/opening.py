@@ -123,7 +123,7 @@ def open_training_data(
     if not corpora:
         data = _open_prepared(config, trained, extends)
         pools = _prepared_pools(data, config, is_weighted)
-        return OpenedData(data.lexicon, pools, data.valid, vocabulary_owner=trained and "checkpoint")
+        return OpenedData(data.lexicon, pools, data.valid, vocabulary_owner="checkpoint" if trained else None)
 
     lexicon = trained.located(config) if trained else stored_lexicon(config)
     if lexicon:

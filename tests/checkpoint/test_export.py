@@ -136,6 +136,7 @@ def test_the_portable_preset_reaches_transformers(flags):
     side, theirs = Lexicon.load("mine_step_2.pt").src, reference_tokenizer("mine.hf")
     for line in [*LINES, "  The\tlazy \u2009 fox 10\xa0km ", "Die Tu\u0308r", "a 中文 b"]:
         assert theirs(line).input_ids == side.encode(line)
+    assert theirs.decode(side.encode("a 中文 b")) == "a 中文 b"  # spelt in bytes
     assert generated("mine.hf") == translated("mine")
 
 

@@ -27,8 +27,7 @@ def tokenizer_obstacles(lexicon: Lexicon) -> list[str]:
         "two vocabularies (see -share_vocab)": not is_shared,
         "a SentencePiece model that is neither BPE nor unigram": trainer.model_type
         not in (trainer.BPE, trainer.UNIGRAM),
-        "a SentencePiece model with rules of its own for spaces or bytes": trainer.byte_fallback
-        or trainer.treat_whitespace_as_suffix
+        "a SentencePiece model with rules of its own for spaces": trainer.treat_whitespace_as_suffix
         or not normalizer.add_dummy_prefix,
     }
     return [name for name, is_there in has.items() if is_there]
@@ -43,10 +42,11 @@ def write_tokenizer_json(lexicon: Lexicon, folder: Path) -> dict[str, Any]:
     assert side.tokenizer.sentencepiece
     proto, tokens = parse_model(side.tokenizer.sentencepiece), side.vocab.tokens
     scores = {own.piece: own.score for own in proto.pieces if own.type in (own.NORMAL, own.USER_DEFINED)}
+    spells_bytes = proto.trainer_spec.byte_fallback
     if proto.trainer_spec.model_type == proto.trainer_spec.UNIGRAM:
         lowest = min(scores.values())
         model = models.Unigram(
-            [(token, scores.get(token, lowest)) for token in tokens], side.vocab.specials.unk
+            [(token, scores.get(token, lowest)) for token in tokens], side.vocab.specials.unk, spells_bytes
         )
     else:
         ids = {token: index for index, token in enumerate(tokens)}
@@ -56,7 +56,9 @@ def write_tokenizer_json(lexicon: Lexicon, folder: Path) -> dict[str, Any]:
             for cut in range(1, len(subword))
             if subword[:cut] in ids and subword[cut:] in ids
         ]
-        model = models.BPE(ids, merges, unk_token=side.vocab.unknown_token, fuse_unk=True)
+        model = models.BPE(
+            ids, merges, unk_token=side.vocab.unknown_token, fuse_unk=True, byte_fallback=spells_bytes
+        )
 
     kept = "".join(token for token in scores if token.isspace())
     rules = proto.normalizer_spec.precompiled_charsmap
@@ -71,7 +73,7 @@ def write_tokenizer_json(lexicon: Lexicon, folder: Path) -> dict[str, Any]:
         ]
     )
     tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(WORD_MARK)
-    tokenizer.decoder = decoders.Metaspace(WORD_MARK)
+    tokenizer.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Metaspace(WORD_MARK)])
     tokenizer.add_special_tokens(list(SPECIALS))
     tokenizer.save(str(folder / "tokenizer.json"))
 

@@ -65,7 +65,7 @@ class CacheWriter:
         return lexicon
 
     def _write_shards(self, folder: Path, pipelines: Sequence[Pipeline], stats: CorpusStats) -> list[Header]:
-        shards = []
+        shards: list[Header] = []
         chunks = read_in_order(pipelines, self.threads.num_threads, self.plugins)
         for pipeline, own in groupby(chunks, key=lambda pair: pair[0]):
             writer = ShardWriter(folder, f"{stats.split}.{len(shards)}", pipeline.files, pipeline.name)

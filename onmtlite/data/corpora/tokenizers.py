@@ -71,7 +71,7 @@ def with_trained_tokenizers(corpora: Corpora, config: Config, trained: Lexicon) 
         )
     _refuse_languages(corpora)
     media = None if isinstance(trained.src, Side) else trained.src
-    old = {name: side.tokenizer for name, side in trained.sides.items()}
+    old: dict[str, Any] = {name: side.tokenizer for name, side in trained.sides.items()}
     corpora = corpora.map(lambda own: replace(own, media=media))
     if not corpora.is_block and not corpora.train[0].transform_names:
         return _checked(corpora.map(lambda own: replace(own, **old)))

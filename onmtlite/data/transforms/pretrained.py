@@ -145,7 +145,7 @@ class PretrainedSubwords(Transform):
 
     @staticmethod
     def from_header(header: Header) -> "PretrainedSubwords":
-        fields = {
+        fields: Header = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in header["pretrained"].items()
         }

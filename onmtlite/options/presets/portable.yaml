@@ -2,6 +2,7 @@
 preprocess:
   subword: bpe
   subword_vocab_size: 8000
+  subword_byte_fallback: true
   share_vocab: true
   src_seq_length: 200
   tgt_seq_length: 200
