@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import groupby, pairwise
 from typing import Any
 
-from sentencepiece import SentencePieceNormalizer, SentencePieceProcessor
+from sentencepiece import SentencePieceNormalizer, SentencePieceProcessor, set_min_log_level
 
 from onmtlite.data.subword import WORD_MARK, parse_model, restricted
 from onmtlite.errors import UserError, require_extra
@@ -177,6 +177,7 @@ def indexed(definition: Mapping[str, Any], tokens: Sequence[str]) -> bytes:
 
 def _without_rules_for(characters: Collection[str], table: bytes) -> bytes:
     """SentencePiece's compiled character map, changed to leave these characters as they are."""
+    set_min_log_level(2)  # it reports its progress on standard error
     model = parse_model(b"")
     model.normalizer_spec.precompiled_charsmap = table
     rules = SentencePieceNormalizer(normalizer_spec=model.normalizer_spec).Decompile()

@@ -126,11 +126,12 @@ def test_a_cut_source_keeps_its_end_token():
 
 
 @pytest.mark.parametrize("kind", ["t5", "marian"])
-def test_a_character_of_the_targets_is_no_longer_normalised(kind):
+def test_a_character_of_the_targets_is_no_longer_normalised(kind, capfd):
     write_lines("a.de", [*TARGETS[:2], line := "Öffnen … 1²"])
     lexicon = opened(kind, **FILES).lexicon
     assert lexicon.tgt.decode(lexicon.tgt.encode(f"{line} ³")) == f"{line} 3"
     assert opened(lexicon, **FILES).lexicon == lexicon
+    assert "CharsMap" not in capfd.readouterr().err
     write_tokenizer(lexicon, Path())
     assert reference_tokenizer(".")(text_target=line).input_ids[:-1] == lexicon.tgt.encode(line)
 

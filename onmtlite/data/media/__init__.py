@@ -34,7 +34,11 @@ class DataTypeOptions(Options):
     )
 
 
-MEDIA_OPTIONS: tuple[type[Options], ...] = (DataTypeOptions, FolderOptions, *(source.Options for source in MEDIA.values()))
+MEDIA_OPTIONS: tuple[type[Options], ...] = (
+    DataTypeOptions,
+    FolderOptions,
+    *(source.Options for source in MEDIA.values()),
+)
 
 
 def source_of(config: Config) -> MediaSource | None:
