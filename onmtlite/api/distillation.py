@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 
 import torch
@@ -15,6 +15,7 @@ from onmtlite.api import training
 from onmtlite.api.arguments import catalogued_schema
 from onmtlite.api.translation import Translator
 from onmtlite.checkpoint.saver import SaverOptions
+from onmtlite.data.aligned import TextFile, TextOptions
 from onmtlite.data.corpora.sources import RawFileOptions
 from onmtlite.errors import UserError
 from onmtlite.io.checkpoint_names import find_checkpoint
@@ -54,11 +55,14 @@ def run(config: Config, set_up: training.SetUp | None = None) -> None:
     folder = local_only(prefix, "-save_model").with_name(f"{Path(prefix).name}.distill")
     _check_before_translating(config, options, pairs)
     with locked(str(folder), "-save_model"):
-        teacher = Teacher(options, folder, uses_gpu=bool(config.given.get("gpu_ranks")))
+        teacher = Teacher(
+            options, config.read(TextOptions), folder, uses_gpu=bool(config.given.get("gpu_ranks"))
+        )
         sources, outputs = teacher.corpus()
         del teacher
         return_memory()
-        files = {"train_src": [*pairs.train_src, sources], "train_tgt": [*pairs.train_tgt, outputs]}
+        targets = pairs.train_tgt or pairs.train_src  # then those files hold both sides
+        files = {"train_src": [*pairs.train_src, sources], "train_tgt": [*targets, outputs]}
         if pairs.train_ids:
             files["train_ids"] = [*pairs.train_ids, "teacher"]
         training.run(_student_config(config.with_values(Origin.FLAG, files)), set_up)
@@ -67,8 +71,8 @@ def run(config: Config, set_up: training.SetUp | None = None) -> None:
 class Teacher:
     """Each part of its output is a file named after all that decides it, so a restart repeats no work."""
 
-    def __init__(self, options: DistillOptions, folder: Path, uses_gpu: bool) -> None:
-        self._files, self._folder = options.src, folder
+    def __init__(self, options: DistillOptions, text: TextOptions, folder: Path, uses_gpu: bool) -> None:
+        self._files, self._folder = [text.side(path, 0) for path in options.src], folder
         self._model = find_checkpoint(options.teacher)
         self._options = read_mapping("teacher_options", options.teacher_options)
         self._device = {"gpu": 0} if uses_gpu else {}
@@ -78,11 +82,11 @@ class Teacher:
     def corpus(self) -> tuple[str, str]:
         """The paths of all sources, and of their translations."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        parts = [part for path in self._files for part in self._translated_parts(path)]
+        parts = [part for file in self._files for part in self._translated_parts(file)]
         name = _digest([part.name for part in parts])
         sources, outputs = (self._folder / f"corpus-{name}.{side}" for side in ("src", "tgt"))
         if not outputs.exists():
-            _write(sources, (line for path in self._files for line in read_lines(path)))
+            _write(sources, (line for file in self._files for line in file.lines()))
             _write(outputs, (line for part in parts for line in read_lines(str(part))))
         logger.info("The teacher's corpus is %s and %s.", sources, outputs)
         return str(sources), str(outputs)
@@ -91,14 +95,14 @@ class Teacher:
     def _translator(self) -> Translator:
         return Translator.load(self._model, **(self._device | self._options))
 
-    def _translated_parts(self, path: str) -> Iterator[Path]:
-        total, done, lines = sum(1 for _ in read_lines(path)), 0, read_lines(path)
+    def _translated_parts(self, file: TextFile) -> Iterator[Path]:
+        total, done, lines = sum(1 for _ in file.lines()), 0, file.lines()
         while sources := list(islice(lines, PART_LINES)):
             part = self._folder / f"part-{_digest([self._identity, sources])}.tgt"
             if not part.exists():
-                _write(part, self._translate(sources, f"{path}, from line {done + 1} on"))
+                _write(part, self._translate(sources, f"{file}, from line {done + 1} on"))
                 logger.info(
-                    "The teacher has translated %d of the %d lines of %s.", done + len(sources), total, path
+                    "The teacher has translated %d of the %d lines of %s.", done + len(sources), total, file
                 )
             done += len(sources)
             yield part
@@ -110,7 +114,7 @@ class Teacher:
             bests = [own.hypotheses[0] for own in translator.translate(sources)]
         except UserError as error:
             raise UserError(f"{place}: {error}") from None
-        return ["" if best.was_cut else " ".join(best.text.splitlines()) for best in bests]
+        return ["" if best.was_cut else best.text for best in bests]
 
 
 def _student_config(config: Config) -> Config:
@@ -129,14 +133,15 @@ def _check_before_translating(config: Config, options: DistillOptions, pairs: Ra
             raise UserError(
                 f"distill takes no -{name}: it reads UTF-8 text from -src, -train_src and -train_tgt."
             )
-    if pairs.train_src and not pairs.train_tgt:
-        raise UserError("distill needs -train_tgt with -train_src. Text without translations goes in -src.")
-    paths = [*options.src, *pairs.train_src, *pairs.train_tgt, pairs.valid_src, pairs.valid_tgt]
-    for path in filter(None, paths):
+    text, files = config.read(TextOptions), list[TextFile]()
+    for path in (*options.src, *pairs.train_src, *pairs.train_tgt, *pairs.valid_src, *pairs.valid_tgt):
         if is_stream(path):
             raise UserError(f"{path} is a pipe, but distill reads its files again when it resumes.")
-        if next(read_lines(path), None) is None:
-            raise UserError(f"{path} is empty.")
+    for sources, targets in ((pairs.train_src, pairs.train_tgt), (pairs.valid_src, pairs.valid_tgt)):
+        files += (file for pair in zip_longest(sources, targets) for file in text.pair(*pair))
+    for file in (*files, *(text.side(path, 0) for path in options.src)):
+        if not any(map(str.strip, file.lines())):
+            raise UserError(f"{file} is empty.")
     TrainingSpec.read(_student_config(config), False, ProcessGroup(torch.device("cpu")))
 
 
@@ -146,4 +151,4 @@ def _digest(value: object) -> str:
 
 def _write(path: Path, lines: Iterable[str]) -> None:
     with atomic_path(path) as temporary, temporary.open("w", encoding="utf-8", newline="\n") as file:
-        file.writelines(f"{line}\n" for line in lines)
+        file.writelines(" ".join(line.splitlines()) + "\n" for line in lines)

@@ -170,7 +170,7 @@ def test_averaging_exporting_and_shortlists(data):
 @pytest.mark.parametrize("name", ["1.2.0-brnn-copy", "2.3.0-average", "3.5.1-bridge-gate"])
 def test_training_goes_on_with_the_old_step_and_options(name, data):
     log = run(f"train -data {data} -train_from {OLD}/{name}.pt -train_steps 121")
-    assert "moments and the data's order start afresh" in log
+    assert "state and the data's order start afresh" in log
     old, new = Checkpoint.open(str(OLD / f"{name}.pt")), Checkpoint.open("model_step_121.pt")
     assert (new.lexicon, new.model_options, new.is_imported) == (old.lexicon, old.model_options, False)
     assert new.training["optimizer"]["optim"] == "adam"

@@ -58,7 +58,7 @@ def test_a_run_saves_rotates_and_resumes_remotely(toy, s3, s3_store):
     run(f"{remote} -train_steps 1")
     assert names_in(s3_store, f"{s3}/run") == ["m.earlier1", "m_step_1.pt"]
     assert names_in(s3_store, f"{s3}/run/m.earlier1") == ["m_step_2.pt", "m_step_3.pt", "m_step_4.pt"]
-    assert sorted(path.name for path in Path().iterdir()) == ["local_step_4.pt"]
+    assert sorted(path.name for path in Path().iterdir()) == [".local.lock", "local_step_4.pt"]
 
 
 def test_a_data_block_trains_from_remote_files(toy, s3, s3_store):
@@ -122,7 +122,7 @@ def test_a_changed_file_is_fetched_again(s3, s3_store):
 )
 def test_what_cannot_be_reached_is_named_before_training(toy, s3, flags, message):
     assert message in refused(f"{TRAIN} -data {toy}/data -train_steps 1 {flags.format(s3=s3)}")
-    assert not list(Path().iterdir())
+    assert {path.name for path in Path().iterdir()} <= {".model.lock"}
 
 
 def test_wrong_credentials_are_not_taken_for_a_missing_file(s3, monkeypatch):

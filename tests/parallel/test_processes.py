@@ -143,7 +143,7 @@ def test_two_launches_with_disjoint_ranks_train_together_and_only_rank_0_writes(
     flags = f"-data {toy}/data {TINY} -train_steps 2 -world_size 2 {free_address()}"
     processes = [start(f"{flags} -cpu_ranks {rank} -save_model rank{rank}") for rank in (1, 0)]
     assert ["in 2 processes" in finish(process) for process in processes] == [False, True]
-    assert os.listdir() == ["rank0_step_2.pt"]
+    assert sorted(os.listdir()) == [".rank0.lock", "rank0_step_2.pt"]
 
 
 def test_missing_ranks_are_named_and_then_given_up_on(toy):

@@ -43,12 +43,19 @@ def test_the_same_command_goes_on_after_an_interruption_and_repeats_no_work(dist
     assert parts == [15, 15, 15, 10]
 
 
+def test_tables_serve_as_pairs_and_as_source_text(distill):
+    write_lines("pairs.tsv", ["a b\tb a", "c d\td c"])
+    run(f"{distill} -src pairs.tsv -train_src pairs.tsv -preset tiny")
+    assert [read_lines(path) for path in Path("student.distill").glob("*.src")] == [["a b", "c d"]]
+    assert Checkpoint.open("student_step_2.pt").training["data_sizes"]["train"] == 4
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ("-valid_src missing -valid_tgt missing", "missing"),
         ("-early_stopping_criteria BLEU", "needs -valid_metrics"),
-        ("-train_src text", "needs -train_tgt"),
+        ("-train_src text", "text:1: there is no tab"),
         ("-data text", "takes no -data"),
         ("-teacher_options '{bean_size: 2}'", "beam_size"),
     ],
