@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice, zip_longest
 from pathlib import Path
+from typing import Any
 
 import torch
 from pydantic import Field
@@ -75,7 +76,7 @@ class Teacher:
         self._files, self._folder = [text.side(path, 0) for path in options.src], folder
         self._model = find_checkpoint(options.teacher)
         self._options = read_mapping("teacher_options", options.teacher_options)
-        self._device = {"gpu": 0} if uses_gpu else {}
+        self._device: dict[str, Any] = {"gpu": 0} if uses_gpu else {}
         version = None if is_pretrained(self._model) else version_of(self._model)
         self._identity = [self._model, version, self._options]
 

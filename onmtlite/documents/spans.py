@@ -56,7 +56,7 @@ class Span(NamedTuple):
 def find_spans(text: str) -> list[Span]:
     if not _MAY_HOLD_SPAN.search(text):
         return []
-    return [Span(*match.span(), match[0], match.lastgroup) for match in _SPAN.finditer(text)]
+    return [Span(match.start(), match.end(), match[0], match.lastgroup) for match in _SPAN.finditer(text)]
 
 
 def blanked(text: str, spans: Sequence[Span], filler: str = "\0") -> str:

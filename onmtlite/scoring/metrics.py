@@ -113,7 +113,7 @@ def paired_bootstrap(
         )
     metric, note = _metric(name, references, options)
     systems = [("baseline", baseline), ("system", outputs)]
-    signatures, results = PairedTest(systems, {name: metric}, references, "bs", samples)()
+    signatures, results = PairedTest(systems, {name: metric}, cast(Any, references), "bs", samples)()
     ((key, signature),) = signatures.items()
     theirs, ours = cast(list[Any], results[key])
     figures = ours.score, theirs.score, ours.ci, ours.p_value

@@ -35,11 +35,13 @@ class OneOf:
     """A key of config.json with a few values, each of which stands for some options."""
 
     default: Any  # as above; None if the key may be absent
-    meanings: Mapping[Any, Values]  # an option's value may be a function of the model's width
+    meanings: Mapping[Any, Any]  # an option's value may be a function of the model's width
 
     def read(self, value: Any, width: int) -> dict[str, Any] | None:
         meaning = next((own for known, own in self.meanings.items() if known == value), None)
-        return meaning and {name: own(width) if callable(own) else own for name, own in meaning.items()}
+        if meaning is None:
+            return None
+        return {name: own(width) if callable(own) else own for name, own in meaning.items()}
 
     def write(self, options: Architecture) -> Any:
         """If no value fits, the first."""
@@ -77,7 +79,8 @@ class Family:
 
     def read_config(self, config: Values) -> dict[str, Any]:
         """Our options, but for those that say which weights are tied."""
-        options, origins, refused = TEXT_TRANSFORMER | dict(self.options), dict[str, str](), []
+        options: dict[str, Any] = TEXT_TRANSFORMER | dict(self.options)
+        origins, refused = dict[str, str](), []
         for name, key in self.keys.items():
             if (value := _value(config, name, key.default)) is None:
                 continue

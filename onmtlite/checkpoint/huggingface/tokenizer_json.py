@@ -45,7 +45,7 @@ def write_tokenizer_json(lexicon: Lexicon, folder: Path) -> dict[str, Any]:
     spells_bytes = proto.trainer_spec.byte_fallback
     if proto.trainer_spec.model_type == proto.trainer_spec.UNIGRAM:
         lowest = min(scores.values())
-        model = models.Unigram(
+        model: models.Model = models.Unigram(
             [(token, scores.get(token, lowest)) for token in tokens], side.vocab.specials.unk, spells_bytes
         )
     else:

@@ -145,8 +145,8 @@ def open_records(
     elif media.is_media_file(path):
         if 1 in sides:
             raise UserError(f"{path} is a media file, and holds no text. Name a manifest, or a folder.")
-        read, columns = partial(media.one_file, plain_path(path)), Columns(path, ["path"])
-        return RecordFile(path, read, columns, "path", data_type=media.data_type_of(path) or "")
+        only, columns = partial(media.one_file, plain_path(path)), Columns(path, ["path"])
+        return RecordFile(path, only, columns, "path", data_type=media.data_type_of(path) or "")
     if not (read := _reader(path, options, encoding, len(sides) == 2)):
         return None
     if isinstance(read, Table) and read.names:

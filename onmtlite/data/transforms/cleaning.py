@@ -50,7 +50,7 @@ class _Hashes:
         self._recent: set[int] = set()
 
     def __contains__(self, value: int) -> bool:
-        place = self._sorted.searchsorted(np.uint64(value))
+        place = int(self._sorted.searchsorted(np.uint64(value)))
         return value in self._recent or (place < len(self._sorted) and int(self._sorted[place]) == value)
 
     def add(self, value: int) -> None:

@@ -48,7 +48,7 @@ class InlineText(Generic[Markup]):
 
     def parts_of(self, translation: str) -> Iterator[Markup | str]:
         """Its text, and the markup that each of its tags stands for."""
-        unclosed, unused = [], dict(self._markup)
+        unclosed, unused = list[str](), dict(self._markup)
         for number, part in enumerate(_TAG.split(translation)):
             if number % 2 == 0:
                 yield part

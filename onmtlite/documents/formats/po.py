@@ -72,7 +72,7 @@ def _sources(entry: Any, forms: int) -> list[str]:
 
 
 class _PoText(str):
-    def splitlines(self, keepends: bool = False) -> list[str]:  # type: ignore[override]
+    def splitlines(self, keepends: bool = False) -> list[str]:
         """polib calls this, and a string may hold U+2028, at which str's own would split."""
         return self.split("\n")
 

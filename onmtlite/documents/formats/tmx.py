@@ -21,7 +21,7 @@ class Tmx(FileFormat):
             if local_name(element) == "header":
                 source_language = element.get("srclang", "")
                 continue
-            texts = {}
+            texts: dict[str, str] = {}
             for variant in children(element, "tuv"):
                 language, segments = variant.get(XML_LANG) or variant.get("lang"), children(variant, "seg")
                 if not (language and segments):

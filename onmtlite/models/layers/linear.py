@@ -46,7 +46,7 @@ class Linear(nn.Linear, MatmulModule):
         return layer
 
     def forward(self, input: Tensor, matmul: Matmul | None = None) -> Tensor:
-        bias = self.bias
+        bias: Tensor = self.bias
         if self._unbiased:
             parts = zip(self.names, bias.chunk(self.parts), strict=True)
             bias = torch.cat([part * 0 if name == self._unbiased else part for name, part in parts])

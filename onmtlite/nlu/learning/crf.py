@@ -38,7 +38,8 @@ class Crf:
         order, peaks = StepOrder(lengths), emissions.max(axis=1, keepdims=True)
         clipped = np.maximum(emissions - peaks, _LOWEST_SCORES[self._dtype])
         potentials = np.exp(clipped[order.rows], dtype=self._dtype)
-        alphas, scales = np.empty_like(potentials), np.empty((len(potentials), 1), self._dtype)
+        alphas = np.empty_like(potentials)
+        scales: np.ndarray = np.empty((len(potentials), 1), self._dtype)
         for now, before in order.steps:
             reached = alphas[before] @ self._between if before else self._opening
             scales[now] = (potentials[now] * reached).sum(axis=1, keepdims=True)
@@ -56,7 +57,7 @@ class Crf:
         marginals[order.rows] = betas
 
         def moves() -> np.ndarray:
-            counts = np.zeros(self.transitions.shape, self._dtype)
+            counts: np.ndarray = np.zeros(self.transitions.shape, self._dtype)
             counts[:-1, :-1] = self._between * (alphas[order.previous].T @ potentials[len(lengths) :])
             counts[-1, :-1], counts[:-1, -1] = (
                 betas[: len(lengths)].sum(axis=0),

@@ -97,11 +97,11 @@ class _FeaturesInBatch(Features):
             object.__setattr__(self, name, value)
 
     @property
-    def tokens(self) -> Matrix:  # type: ignore[override]
+    def tokens(self) -> Matrix:
         return self.batch.tokens[self.batch.firsts[self.number] : self.batch.firsts[self.number + 1]]
 
     @property
-    def sentence(self) -> Matrix | None:  # type: ignore[override]
+    def sentence(self) -> Matrix | None:
         return None if self.batch.sentences is None else self.batch.sentences[self.number]
 
     @property

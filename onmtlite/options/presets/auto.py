@@ -54,5 +54,5 @@ def _seen(size: Size, flops: float) -> float:
     return flops / (6 * size.weights)
 
 
-def _at(table: dict[float, Any], amount: float) -> Any:
+def _at(table: dict[Any, Any], amount: float) -> Any:
     return list(table.values())[bisect(list(table), amount) - 1]
