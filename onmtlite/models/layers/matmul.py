@@ -69,9 +69,7 @@ def freeze(model: nn.Module) -> None:
 
 class _FrozenMatmul:
     def __init__(self) -> None:
-        self._by_weight: dict[
-            int, tuple[Tensor, RepeatedMatmul]
-        ] = {}  # holding the weight keeps its id its own
+        self._by_weight: dict[int, tuple[Tensor, RepeatedMatmul]] = {}  # a held weight's id is not reused
 
     def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         if torch.is_grad_enabled():
