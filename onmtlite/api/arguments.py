@@ -29,6 +29,7 @@ COMMANDS = {
     "translate": "Translate raw text with a checkpoint.",
     "serve": "Answer HTTP requests with one or more checkpoints.",
     "score": "Compare an output file with references, or with another system's output.",
+    "compare": "Put runs or outputs side by side: scores, significance, options and curves.",
     "inspect": "Say what a checkpoint holds and how it was trained.",
     "shortlist": "Store in a checkpoint which target tokens each source token makes likely.",
     "export": "Write a checkpoint as a folder for CTranslate2, transformers or PEFT.",

@@ -19,7 +19,8 @@ from onmtlite.options.schema import Entry, Schema
 logger = logging.getLogger(__name__)
 
 _MODULES = {"import": "import_model", "inspect": "inspect_model"}  # a keyword, and a module of Python's
-_FIRST_WORD = {"inspect": "model", "score": "hyp", "serve": "model"}  # what a word before any flag means
+# What a word before any flag means.
+_FIRST_WORD = {"compare": "systems", "inspect": "model", "score": "hyp", "serve": "model"}
 
 
 def _module(command: str) -> ModuleType:

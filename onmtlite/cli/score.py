@@ -10,7 +10,7 @@ from typing import Literal, Self, cast
 
 from pydantic import Field, model_validator
 
-from onmtlite.data.aligned import TextOptions, idle_text_options, read_aligned
+from onmtlite.data.aligned import TextFile, TextOptions, idle_text_options, read_aligned
 from onmtlite.errors import UserError
 from onmtlite.io.files import STANDARD_STREAM
 from onmtlite.io.storage import file_name
@@ -28,7 +28,7 @@ from onmtlite.scoring.tokenizers import BleuOptions, References
 
 logger = logging.getLogger(__name__)
 
-_SIGNIFICANT = 0.05
+SIGNIFICANT = 0.05
 _JSON_LINES_NAME = re.compile(r"\.(jsonl|ndjson)(\.\w+)?$", re.IGNORECASE)  # perhaps compressed
 
 
@@ -40,7 +40,9 @@ class ScoreOptions(Options):
         min_length=1, description="Files of references; a .jsonl file has a list of them on each line."
     )
     metrics: list[AnyMetric] = Field(
-        ["BLEU", "chrF"], min_length=1, description="WER gives word, character and whole-line error rates."
+        ["BLEU", "chrF"],
+        min_length=1,
+        description="WER gives word, character and line error rates; nWER ignores case and punctuation.",
     )
     baseline: str | None = Field(
         None, description="Another system's output, to compare with by paired bootstrap resampling."
@@ -55,7 +57,7 @@ class ScoreOptions(Options):
     def _can_be_done(self) -> Self:
         if [self.hyp, self.baseline, *self.ref].count(STANDARD_STREAM) > 1:
             raise ValueError("Only one file can be standard input")
-        if self.baseline and {"ROUGE", "WER"} & {*self.metrics}:
+        if self.baseline and {"ROUGE", "WER", "nWER"} & {*self.metrics}:
             raise ValueError("-baseline compares by BLEU, chrF and TER only")
         return self
 
@@ -72,8 +74,8 @@ def run(config: Config) -> None:
     columns = list(zip(*read_aligned(*systems, *files), strict=True))
     if not columns:
         raise UserError(f"{options.hyp} has no lines to score.")
-    named = zip(options.ref, columns[len(systems) :], strict=True)
-    references = [each for path, lines in named for each in _references_in(path, lines)]
+    named = zip(files, columns[len(systems) :], strict=True)
+    references = [each for file, lines in named for each in references_in(file, lines)]
     results: Sequence[Score | PairedScore]
     if options.baseline:
         bleu = scoring.tokenizing(references)
@@ -91,10 +93,13 @@ def run(config: Config) -> None:
         print("\n".join(map(_described, results)))
 
 
-def _references_in(path: str, lines: Sequence[str]) -> References:
+def references_in(file: TextFile, lines: Sequence[str]) -> References:
     """A text file has one reference on each line, and a JSON Lines file a list of them."""
+    path = file.path
     if not "".join(lines).strip():
         raise UserError(f"{path} has only blank lines.")
+    if file.records:
+        return [lines]
     if not _JSON_LINES_NAME.search(file_name(path)):
         if all(map(_json_texts, lines)):
             logger.warning(
@@ -121,8 +126,8 @@ def _json_texts(line: str) -> list[str]:
 def _described(result: Score | PairedScore) -> str:
     if isinstance(result, Score):
         return str(result)
-    verdict = "significant" if result.p_value < _SIGNIFICANT else "not significant"
+    verdict = "significant" if result.p_value < SIGNIFICANT else "not significant"
     return (
         f"{result.name} = {result.value:.2f} ± {result.interval:.2f}, baseline {result.baseline:.2f}, "
-        f"p = {result.p_value:.4f}, {verdict} at {_SIGNIFICANT} ({result.method})"
+        f"p = {result.p_value:.4f}, {verdict} at {SIGNIFICANT} ({result.method})"
     )

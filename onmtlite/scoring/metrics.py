@@ -1,12 +1,14 @@
 """Scores of output text against references, computed by sacrebleu, rouge-score and jiwer."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Literal, Self, cast
 
 import jiwer
+import regex
 from pydantic import Field
 from sacrebleu.metrics import BLEU, CHRF, TER
 
@@ -14,13 +16,14 @@ from onmtlite.errors import UserError
 from onmtlite.options import Config, Options
 from onmtlite.scoring.tokenizers import BleuOptions, References, RougeTokenizer
 
-MetricName = Literal["BLEU", "chrF", "TER"]
-AnyMetric = Literal[MetricName, "ROUGE", "WER"]
+MetricName = Literal["BLEU", "chrF", "chrF++", "TER"]
+AnyMetric = Literal[MetricName, "ROUGE", "WER", "nWER"]
 
 MOST_RESAMPLED_LINES = 50_000_000  # sacrebleu holds them all at once, in up to 80 bytes each
-_TOKENIZED = {"BLEU", "TER", "WER"}  # the metrics that follow -bleu_tokenize
+_TOKENIZED = {"BLEU", "TER", "WER", "nWER"}  # the metrics that follow -bleu_tokenize
 _ROUGE_NAMES = {"rouge1": "ROUGE-1", "rouge2": "ROUGE-2", "rougeL": "ROUGE-L"}
 _PLAIN_SPACES = re.compile(r"\s+", re.ASCII)  # a no-break space is a character that an output can get wrong
+_PUNCTUATION = regex.compile(r"(?!(?<=\w)'\w)[\p{P}\s]")  # but not the apostrophe of don't
 
 
 class RougeOptions(Options):
@@ -83,6 +86,8 @@ class Scoring:
                 scores += rouge_scores(outputs, references, self.stems)
             elif name == "WER":
                 scores += error_rates(outputs, references, sources, bleu)
+            elif name == "nWER":
+                scores += normalised_error_rates(outputs, references, bleu)
             else:
                 scores.append(corpus_score(name, outputs, references, bleu))
         return scores
@@ -126,8 +131,8 @@ def paired_bootstrap(
 
 def _metric(name: MetricName, references: References, options: BleuOptions) -> tuple[Any, str]:
     """sacrebleu's metric, and what its signature leaves unsaid."""
-    if name == "chrF":
-        return CHRF(), ""
+    if name in ("chrF", "chrF++"):
+        return CHRF(word_order=name.count("+")), ""
     options = options.suited_to(references)
     if name == "BLEU":
         return BLEU(lowercase=options.bleu_lowercase, tokenize=options.bleu_tokenize, force=True), ""
@@ -206,6 +211,26 @@ def error_rates(
         method = f"of {len(distinct)} distinct sources, matching none of their references"
         scores.append(Score("Source error", 100 - 100 * len(matched) / len(distinct), method))
     return scores
+
+
+def normalised_error_rates(
+    outputs: Sequence[str], references: References, options: BleuOptions
+) -> list[Score]:
+    def normalised(line: str) -> str:
+        return _PUNCTUATION.sub(" ", unicodedata.normalize("NFKC", line).casefold().replace("’", "'"))
+
+    plain = [[line and normalised(line) for line in lines] for lines in references]
+    scores = error_rates(list(map(normalised, outputs)), plain, options=options)[:2]
+    return [Score(f"n{own.name}", own.value, f"{own.method}, without case or punctuation") for own in scores]
+
+
+def line_scores(outputs: Sequence[str], references: References) -> dict[int, float]:
+    """Each example's chrF, by its index."""
+    metric = CHRF()
+    return {
+        index: metric.sentence_score(output, own).score
+        for index, output, own in _examples(outputs, references)
+    }
 
 
 def _examples(outputs: Sequence[str], references: References) -> list[tuple[int, str, list[str]]]:

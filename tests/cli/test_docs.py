@@ -56,6 +56,8 @@ def write_users_files(topic):
                 picture("abcd").save(path) if topic == "images" else soundfile.write(
                     path, sound("abcd"), 8000
                 )
+            rows = (f"{name},{name},{text}" for name, text in zip(sources, targets, strict=True))
+            write_lines(f"{folder}/{split}.csv", ["file_name,speaker,text", *rows])
         write_lines(f"{split}.tsv", map("\t".join, zip(sources, targets, strict=True)))
 
 

@@ -93,6 +93,8 @@ def test_a_speaker_is_held_out_and_a_manifest_is_scored():
     write_lines(manifest, [*read_lines(manifest), *(f"s{n}\t{n}.wav\tc\t" for n in range(3))])
     log = run(f"train -train_src {manifest} -valid_by client_id -valid_size 1 {TINY}")
     assert "Holding out 2 of 6 pairs for validation, those with 1 of the 3 values of client_id" in log
+    log = run(f"train -train_from model -preset finetune -train_src {manifest} -train_steps 1 -save_model b")
+    assert "Holding out 2 of 6 pairs for validation." in log
     assert "WER" in run(f"translate -model model -src {manifest} -tgt {manifest} -report_wer -max_length 2")
     assert len(read_lines("pred.txt")) == 6
     Path("set/clips/1.wav").unlink()

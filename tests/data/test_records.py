@@ -186,3 +186,9 @@ def test_files_that_are_only_named_like_tables_are_still_read_as_lines():
     assert "no effect: -src_column" in run(
         f"preprocess -train_src {Path('tabs.csv').rename('t')} -save_data d -src_column a"
     )
+
+
+def test_a_column_serves_as_references(capsys):
+    write_lines("hyp", (tgt.replace("\n", " ") for _, tgt in PAIRS))
+    run(f"score hyp -ref {write_pairs('jsonl')} -tgt_column tgt -metrics chrF")
+    assert capsys.readouterr().out.startswith("chrF = 100.00")

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 from functools import cache, cached_property, partial
 from itertools import pairwise, repeat
 from random import Random
-from typing import Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field
 from xxhash import xxh3_64_intdigest
 
 from onmtlite.data.corpora.pipeline import Pipeline, Row
@@ -41,17 +40,11 @@ class HoldOutOptions(Options):
     )
     valid_by: str | None = Field(
         None,
-        description="Hold out whole groups of pairs that have one value in this column, such as speaker.",
+        description="With -valid_size: hold out whole groups of pairs by this column, such as speaker.",
     )
 
     def idle(self) -> set[str]:
-        return set() if self.valid_size else {"valid_max_share"}
-
-    @model_validator(mode="after")
-    def _has_size(self) -> Self:
-        if self.valid_by and not self.valid_size:
-            raise ValueError("-valid_by needs -valid_size")
-        return self
+        return set() if self.valid_size else {"valid_max_share", "valid_by"}
 
 
 class Selection:

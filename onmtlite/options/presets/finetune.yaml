@@ -24,6 +24,7 @@ train:
   report_every: 10
   valid_size: 500  # for a `data:` block
   valid_max_share: 0.1
+  valid_by: ""  # the checkpoint's was a column of other data
   valid_count: 5
   valid_time_share: 0.05
   valid_batch_type: tokens
