@@ -15,12 +15,14 @@ from onmtlite.data.aligned import TextFile
 from onmtlite.data.media import MEDIA_OPTIONS
 from onmtlite.data.transforms.pretrained import PromptOptions
 from onmtlite.data.transforms.reuse import GivenTransformOptions, for_translating
+from onmtlite.documents.glossary import Glossary, read_glossary
 from onmtlite.errors import UserError
 from onmtlite.inference.engine import EngineOptions
-from onmtlite.inference.job import DecodingBatchOptions, TranslationJob
+from onmtlite.inference.job import DecodingBatchOptions, SegmentOptions, TranslationJob
 from onmtlite.inference.loading import load_translator
 from onmtlite.inference.mbr import MbrOptions, read_mbr_search
 from onmtlite.inference.scorer import CtcOptions, EnsembleOptions
+from onmtlite.inference.segments import SegmentTranslator, traits_of
 from onmtlite.inference.sentences import read_phrase_table
 from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.options import Config, Options, Origin
@@ -44,18 +46,25 @@ class LoadingOptions(Options):
     """Model and files."""
 
     phrase_table: str | None = Field(None, description="Or by that token's entry here, as source|||target.")
+    glossary: str | None = Field(
+        None, description="Terms and the translations that they must get, as a TSV, CSV or TBX file."
+    )
+    glossary_langs: list[str] = Field(
+        [], description="Its source and target language, or column, if the first two are not meant."
+    )
     gpu: int = Field(-1, ge=-1, description="The index of a GPU; -1 is the CPU.")
 
 
 # A loaded model can follow other values of these.
 JOB_NAMES = {
     name
-    for group in (OutputOptions, SearchOptions, MbrOptions, DecodingBatchOptions)
+    for group in (OutputOptions, SearchOptions, MbrOptions, DecodingBatchOptions, SegmentOptions)
     for name in group.model_fields
 }
 OPTIONS: tuple[type[Options] | registry.Registry, ...] = (
     OutputOptions,
     LoadingOptions,
+    SegmentOptions,
     EngineOptions,
     SearchOptions,
     MbrOptions,
@@ -69,12 +78,14 @@ OPTIONS: tuple[type[Options] | registry.Registry, ...] = (
 )
 
 
-def read_job(config: Config, phrases: dict[str, str]) -> TranslationJob:
+def read_job(config: Config, phrases: dict[str, str], glossary: Glossary | None = None) -> TranslationJob:
     output, mbr = config.read(OutputOptions), config.read(MbrOptions).mbr
     engine = config.read(EngineOptions).engine
     return TranslationJob(
         read_mbr_search(config, mbr, engine) if mbr else config.read(SearchOptions),
         config.read(DecodingBatchOptions),
+        config.read(SegmentOptions),
+        glossary,
         attention=output.report_align,
         replacements=phrases if output.replace_unk else None,
         mbr=mbr,
@@ -120,6 +131,7 @@ class LoadedModel:
     ) -> None:
         """So many `callers` may translate at once, without one waiting for another inside the engine."""
         self._phrases = _read_phrases(config, source_file)
+        self._glossary = _read_glossary(config)
         device = read_device(config)
         self.checkpoints = list(map(find_checkpoint, models))
         if self.checkpoints != list(models):
@@ -127,9 +139,11 @@ class LoadedModel:
         opened = list(map(Checkpoint.open, self.checkpoints))
         self._asked, self._stored = config.values(), _stored_options(opened[0])
         self.config = config = _with_stored(config, self._stored, self.checkpoints[0])
-        job = read_job(config, self._phrases)
+        job = read_job(config, self._phrases, self._glossary)
         lexicon = for_translating(opened[0].lexicon.located(config), config, source_file)
         self.lines = load_translator(opened, lexicon, device, config, job, callers)
+        is_untouched = bool(opened[0].pretrained) and not opened[0].step
+        self.segments = SegmentTranslator(self.lines, traits_of(opened[0], lexicon), is_untouched)
         self.job = self._checked(job, config)
         self._describe_search(opened[0])
 
@@ -143,7 +157,7 @@ class LoadedModel:
         if fixed := [name for name in changes if name not in JOB_NAMES]:
             raise UserError(f"-{fixed[0]} cannot change once the model is loaded.")
         config = _with_stored(Config(changes, self._asked), self._stored, self.checkpoints[0])
-        job = self._checked(read_job(config, self._phrases), config)
+        job = self._checked(read_job(config, self._phrases, self._glossary), config)
         config.note_unread(self._idle_options(job))
         return job
 
@@ -170,6 +184,7 @@ class LoadedModel:
         }
         for flag in (flag for flag, is_used in uses.items() if is_used):
             self.require_attention(flag)
+        self.segments.check(job)
         self.lines.engine.check(job.engine_search)
         return job
 
@@ -195,6 +210,13 @@ class LoadedModel:
             logger.warning(
                 "-ignore_when_blocking: the target vocabulary has no token %s.", ", ".join(strangers)
             )
+
+
+def _read_glossary(config: Config) -> Glossary | None:
+    options = config.read(LoadingOptions)
+    if options.glossary_langs and (not options.glossary or len(options.glossary_langs) != 2):
+        raise UserError("-glossary_langs names a source and a target language of -glossary.")
+    return read_glossary(options.glossary, options.glossary_langs) if options.glossary else None
 
 
 def _read_phrases(config: Config, source_file: TextFile | None) -> dict[str, str]:

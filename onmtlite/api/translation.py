@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,9 +11,10 @@ import numpy as np
 from onmtlite.api import decoding
 from onmtlite.api.calls import PathLike, config_of, our_errors
 from onmtlite.api.decoding import LoadedModel
+from onmtlite.documents.formats import translate_document
 from onmtlite.errors import UserError
 from onmtlite.inference.job import Line, TranslationJob
-from onmtlite.inference.results import Output, Result
+from onmtlite.inference.results import Output, RemarkSummary, Result
 
 OPTIONS = decoding.OPTIONS
 
@@ -45,6 +47,16 @@ class Translation:
         return self.hypotheses[0].text
 
     @property
+    def translate_document(self, content: bytes, name: str, **options: Any) -> bytes:
+        """A PO, XLIFF, HTML, Markdown, SRT or text file, with only its text changed. Its name gives the format."""
+        job = replace(
+            self._model.job_with(config_of("translate", options).given if options else {}), name=name
+        )
+        with our_errors():
+            return translate_document(
+                content, name, partial(self._model.segments.translate_segments, job=job)
+            )
+
     def score(self) -> float:
         return self.hypotheses[0].score
 
@@ -110,11 +122,14 @@ class Translator:
         return sources
 
     def _results(self, lines: Sequence[Line], job: TranslationJob) -> Iterator[Result]:
+        remarks = RemarkSummary()
         with our_errors():
-            for number, result in enumerate(self._model.lines.translate(lines, job), 1):
+            for number, result in enumerate(self._model.segments.translate(lines, job), 1):
                 if not result.fits:
                     raise UserError(f"input:{number}: too large for {self._model.lines.size_limit}.")
+                remarks.add(number, result.remarks)
                 yield result
+        remarks.warn("the input")
 
 
 def _translation(result: Result, aligns: bool) -> Translation:

@@ -49,6 +49,7 @@ def average_checkpoints(
         {name: mean.to(dtypes[name]) for name, mean in means.items()},
         is_imported=any(each.is_imported for each in checkpoints),
         pretrained=first.pretrained,
+        traits=first.traits,
     )
     write_checkpoint(output, spec, first.lexicon, snapshot)
 

@@ -40,6 +40,7 @@ class Snapshot:
     training_tensors: Mapping[str, Tensor] = field(default_factory=dict)
     is_imported: bool = False
     pretrained: Header = field(default_factory=dict)
+    traits: Header = field(default_factory=dict)
 
 
 def write_checkpoint(path: str, spec: ModelSpec, lexicon: Lexicon, snapshot: Snapshot) -> None:
@@ -54,6 +55,8 @@ def write_checkpoint(path: str, spec: ModelSpec, lexicon: Lexicon, snapshot: Sna
         header["imported"] = True
     if snapshot.pretrained:
         header["pretrained"] = snapshot.pretrained
+    if snapshot.traits:
+        header["traits"] = snapshot.traits
     arrays = {
         f"{section}.{name}": tensor
         for section, tensors in (("model", snapshot.weights), ("training", snapshot.training_tensors))
@@ -76,6 +79,7 @@ class Checkpoint:
     training: Header
     is_imported: bool = False  # OpenNMT-py trained it, so its text may have been split before it got there
     pretrained: Header = field(default_factory=dict)  # the hub model that it is, or that it started from
+    traits: Header = field(default_factory=dict)  # of its training pairs, as `TextTraits` has them
     _converted: Mapping[str, Tensor] | None = field(default=None, repr=False, compare=False)
 
     @classmethod
@@ -104,6 +108,7 @@ class Checkpoint:
                 dict(header["training"]),
                 bool(header.get("imported")),
                 dict(header.get("pretrained", {})),
+                dict(header.get("traits", {})),
                 weights,
             )
 

@@ -53,6 +53,7 @@ def _write(checkpoint: Checkpoint, output: str) -> None:
         checkpoint.training,
         is_imported=checkpoint.is_imported,
         pretrained=checkpoint.pretrained,
+        traits=checkpoint.traits,
     )
     write_checkpoint(output, ModelSpec.read(Config(checkpoint.model_options)), checkpoint.lexicon, snapshot)
 

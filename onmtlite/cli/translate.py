@@ -14,6 +14,8 @@ from onmtlite.api.decoding import LoadedModel, LoadingOptions, OutputOptions
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.aligned import TextFile, TextOptions, idle_text_options, read_aligned
 from onmtlite.data.features import attach_features
+from onmtlite.documents.formats.base import FileFormat, format_of, formats_with, parse_document, read_whole
+from onmtlite.documents.formats.text import PlainText
 from onmtlite.errors import BadLine, UserError
 from onmtlite.inference.job import Line, TranslationJob
 from onmtlite.inference.report import TranslationReport, TranslationReportOptions
@@ -28,6 +30,8 @@ from onmtlite.scoring.tokenizers import BleuOptions
 
 logger = logging.getLogger(__name__)
 
+_FOR_LINES = ("tgt", "tgt_file_prefix", "src_feats", "with_score", "report_align")
+
 
 class TranslateOptions(LoadingOptions, OutputOptions):
     """Model and files."""
@@ -38,7 +42,11 @@ class TranslateOptions(LoadingOptions, OutputOptions):
         "hf://org/name or a folder; several are an ensemble.",
     )
     src: str = Field(
-        description="Raw text, one input a line; - is standard input. Or a media file, folder or manifest."
+        description="Raw text, one input a line; - is standard input. Or a document (PO, XLIFF, HTML, "
+        "Markdown, SRT), or a media file, folder or manifest."
+    )
+    format: str = Field(
+        "auto", description="Of -src: lines, po, xliff, html, markdown, srt or text; auto goes by its suffix."
     )
     src_feats: str = Field("{}", description="If features are not inline: each one's file, as a mapping.")
     tgt: str | None = Field(None, description="References, for gold scores, BLEU and ROUGE.")
@@ -51,6 +59,16 @@ class TranslateOptions(LoadingOptions, OutputOptions):
         if self.src == self.tgt == STANDARD_STREAM:
             raise ValueError("-src and -tgt cannot both be standard input")
         return self
+
+    def document_format(self) -> FileFormat | None:
+        """None for one input a line, which is what a .txt file holds, and any file that has references."""
+        if self.format == "auto":
+            found = None if self.tgt else format_of(self.src, "parse")
+            return None if isinstance(found, PlainText) else found
+        formats = formats_with("parse")
+        if self.format not in ("lines", *formats):
+            raise UserError(f"-format {self.format} is not one of auto, lines, {', '.join(formats)}.")
+        return None if self.format == "lines" else formats[self.format]()
 
     def inputs(self, config: Config) -> list[TextFile]:
         text, has_dir = config.read(TextOptions), bool(config.given.get("src_dir"))
@@ -67,7 +85,7 @@ class TranslateOptions(LoadingOptions, OutputOptions):
                 raise problem.at(f"{self.src}:{number}") from None
             yield number, Line(source, prefix=target or "") if self.tgt_file_prefix else Line(source, target)
 
-    def format(self, output: Output) -> str:
+    def written(self, output: Output) -> str:
         links = f" ||| {output.written_links}" if self.report_align else ""
         return f"{output.text}{links}\t{output.score:.4f}\n" if self.with_score else f"{output.text}{links}\n"
 
@@ -87,7 +105,35 @@ def resolve(config: Config) -> Config:
 
 
 def run(config: Config) -> None:
-    options, reports = config.read(TranslateOptions), config.read(TranslationReportOptions)
+    options = config.read(TranslateOptions)
+    if file_format := options.document_format():
+        _translate_document(config, options, file_format)
+    else:
+        _translate_lines(config, options)
+
+
+def _translate_document(config: Config, options: TranslateOptions, file_format: FileFormat) -> None:
+    if flag := next((name for name in _FOR_LINES if config.given.get(name) not in (None, False)), None):
+        raise UserError(f"-{flag} is for lines, and {options.src} is read as a document; see -format.")
+    if config.given.get("n_best", 1) > 1:
+        raise UserError("A document has room for one translation, so leave out -n_best.")
+    document = parse_document(read_whole(options.src), options.src, file_format)
+    tune_process()
+    model = LoadedModel(options.model, config)
+    model.note_unread()
+    with tqdm(total=len(document.segments), unit="segment", disable=None) as bar:
+        translations = model.segments.translate_segments(
+            document.segments, replace(model.job, name=options.src), bar.update
+        )
+    content = document.write(translations)
+    with open_output(options.output) as output:
+        output.write(content)
+    kept = f", and kept {document.kept} existing translations" * bool(document.kept)
+    logger.info("Translated %d segments%s.", len(translations), kept)
+
+
+def _translate_lines(config: Config, options: TranslateOptions) -> None:
+    reports = config.read(TranslationReportOptions)
     if options.tgt_file_prefix and not (options.tgt or config.given.get("tgt_prefix")):
         raise UserError("-tgt_file_prefix needs the prefixes as -tgt.")
     if reports.metrics and (not options.tgt or options.tgt_file_prefix):
@@ -120,14 +166,15 @@ def run(config: Config) -> None:
         open_output(options.output) as output,
         tqdm(total=total, unit="line", disable=True if piped else None) as bar,
     ):
-        for result in translator.translate_numbered(options.lines(inputs), job, bar.update):
+        for result in model.segments.translate_numbered(options.lines(inputs), job, bar.update):
             name = f"{result.source[0]}\t" if names_files else ""
-            output.write("".join(name + options.format(own) for own in result.outputs).encode())
+            output.write("".join(name + options.written(own) for own in result.outputs).encode())
             if piped:
                 output.flush()
             report.add(result)
         output.flush()
     report.finish(time.perf_counter() - started)
+    report.remarks.warn(options.src)
     if report.unfit:
         raise UserError(
             f"{options.src}, {report.unfit}: too large for {translator.size_limit}, so left empty. "
@@ -144,9 +191,11 @@ def _job(model: LoadedModel, options: TranslateOptions, reports: TranslationRepo
     }
     for flag in (flag for flag, is_used in views.items() if is_used):
         model.require_attention(flag)
-    return replace(
+    job = replace(
         model.job,
         attention=model.job.attention or any(views.values()),
         name=options.src,
         scores=options.with_score or reports.verbose or options.tgt is not None,
     )
+    model.segments.check(job)
+    return job

@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -31,6 +31,7 @@ from onmtlite.data.prepared import Dataset, PreparedData, open_prepared
 from onmtlite.data.preprocessing import CORPUS_OPTIONS, cached, idle_options, length_values
 from onmtlite.data.shards import SIDES
 from onmtlite.data.transforms.pretrained import AdaptOptions, PromptOptions
+from onmtlite.documents.traits import TextTraits
 from onmtlite.errors import UserError
 from onmtlite.io.container import Header
 from onmtlite.io.storage import is_url, plain_path, scratch_folder
@@ -91,6 +92,17 @@ class OpenedData:
     def longest_source(self) -> int:
         """In a sample of the training pairs."""
         return self._sample.longest("src", REPORT_SAMPLE)
+
+    def traits(self, by_default: bool) -> Header:
+        """What a checkpoint records of the pairs; nothing unless both sides are plain text."""
+        if not self.lexicon.src.is_text or self.lexicon.has_features:
+            return {}
+        sample, prefix = self._sample, self.lexicon.prompt.get("src_prefix", "").strip()
+        examples = np.arange(0, len(sample), len(sample) // REPORT_SAMPLE + 1)
+        pairs = [(sample.text("src", own).removeprefix(prefix), sample.text("tgt", own)) for own in examples]
+        source, target = (sample.lengths(side, examples).mean() for side in SIDES)
+        ratio = target / max(source - len(self.lexicon.src.tokens("a")) + 1, 1)  # less what every line gets
+        return asdict(TextTraits.of(pairs, float(ratio), by_default))
 
     def report(self) -> None:
         self.lexicon.log_sizes()

@@ -47,7 +47,9 @@ def read_glossary(path: str, languages: Sequence[str] = ()) -> Glossary:
     entries = []
     for line, source, target in _tbx(path, languages) if ".tbx" in suffixes else _table(path, languages):
         if not (source and target):
-            raise UserError(f"{path}:{line}: expected a term and its translation, separated by a tab or a comma.")
+            raise UserError(
+                f"{path}:{line}: expected a term and its translation, separated by a tab or a comma."
+            )
         if len(WORD.findall(source)) > MAX_TERM_WORDS:
             raise UserError(f"{path}:{line}: a term can have at most {MAX_TERM_WORDS} words.")
         entries.append((source, target))
@@ -60,11 +62,15 @@ def _table(path: str, languages: Sequence[str]) -> Iterator[tuple[int, str, str]
     lines = list(read_lines(path))
     filled = [line for line in lines if line.strip()][:100]
     separator = max("\t;,", key=lambda own: sum(own in line for line in filled))
-    reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True, strict=True)
+    reader = csv.reader(
+        (line + "\n" for line in lines), delimiter=separator, skipinitialspace=True, strict=True
+    )
     try:
         rows = [(reader.line_num, [" ".join(cell.split()) for cell in row]) for row in reader]
     except csv.Error as error:
-        raise UserError(f"{path}:{reader.line_num}: {error}; put a cell with quotes in quotes, and double them.") from None
+        raise UserError(
+            f"{path}:{reader.line_num}: {error}; put a cell with quotes in quotes, and double them."
+        ) from None
     rows = [(line, row) for line, row in rows if any(row)]
     headings = [cell.lower() for cell in rows[0][1]] if rows else []
     columns = [0, 1]
@@ -73,8 +79,15 @@ def _table(path: str, languages: Sequence[str]) -> Iterator[tuple[int, str, str]
             raise UserError(f"{path} has no column {absent[0]}; its first row is {', '.join(headings)}.")
         columns = [headings.index(name.lower()) for name in languages]
     elif _SOURCE_HEADINGS.intersection(headings[1:]) and "target" in headings:
-        columns = [next(at for at, own in enumerate(headings) if own in _SOURCE_HEADINGS), headings.index("target")]
-    has_headings = bool(languages) or (headings[1:] and headings[columns[0]] in _SOURCE_HEADINGS and headings[columns[1]].startswith(("target", "tgt", "translation")))
+        columns = [
+            next(at for at, own in enumerate(headings) if own in _SOURCE_HEADINGS),
+            headings.index("target"),
+        ]
+    has_headings = bool(languages) or (
+        headings[1:]
+        and headings[columns[0]] in _SOURCE_HEADINGS
+        and headings[columns[1]].startswith(("target", "tgt", "translation"))
+    )
     for line, row in rows[1:] if has_headings else rows:
         source, target = (row[column] if column < len(row) else "" for column in columns)
         yield line, source, target
@@ -100,7 +113,9 @@ def _tbx(path: str, languages: Sequence[str]) -> Iterator[tuple[int, str, str]]:
         raise UserError(f"{path} has the languages {', '.join(present)}; choose two with -glossary_langs.")
     for line, terms in concepts:
         for source in (term for language in sources for term, _ in terms.get(language, ())):
-            wanted = (term for language in targets for term, is_usable in terms.get(language, ()) if is_usable)
+            wanted = (
+                term for language in targets for term, is_usable in terms.get(language, ()) if is_usable
+            )
             yield from ((line, source, target) for target in wanted)
 
 

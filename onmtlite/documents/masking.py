@@ -28,7 +28,9 @@ _SAVING_OF_TITLES = 0.75  # a title is put in ordinary case if it then has at mo
 class Spelling:
     """What a model's tokenizer can read. `tokens` gives a text's tokens, with None for an unknown one."""
 
-    def __init__(self, tokens: Callable[[str], Sequence[str | None]], placeholders: Sequence[str] = ()) -> None:
+    def __init__(
+        self, tokens: Callable[[str], Sequence[str | None]], placeholders: Sequence[str] = ()
+    ) -> None:
         self.placeholders = placeholders  # that the model has learnt to copy
         self._tokens = tokens
         self._known = {" "}
@@ -102,7 +104,9 @@ def mask(sentence: str, spelling: Spelling | None, glossary: Glossary | None = N
     recased, masked.in_capitals = _in_ordinary_case(bare, spelling)
     if recased != bare:
         text = "".join(own if new == "\0" else new for own, new in zip(text, recased, strict=True))
-    parts = [_Part(own.start, own.end, "mark" if own.kind in ("tag", "emoji") else "placeholder") for own in spans]
+    parts = [
+        _Part(own.start, own.end, "mark" if own.kind in ("tag", "emoji") else "placeholder") for own in spans
+    ]
     if glossary:
         parts += [_Part(*place, "term", targets) for place, targets in glossary.find(recased)]
     unknown = list(_unknown_parts(_blanked(recased, parts), spelling))
@@ -159,7 +163,9 @@ def _in_ordinary_case(text: str, spelling: Spelling) -> tuple[str, bool]:
     recased = _CASED_WORD.sub(best_known, text)
     before, after = (sum(map(spelling.cost, _CASED_WORD.findall(own))) for own in (text, recased))
     if is_upper:
-        return (recased, True) if after < before or (recased != text and is_in_capitals(text)) else (text, False)
+        return (
+            (recased, True) if after < before or (recased != text and is_in_capitals(text)) else (text, False)
+        )
     return recased if after <= _SAVING_OF_TITLES * before else text, False
 
 

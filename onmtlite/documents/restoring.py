@@ -63,7 +63,9 @@ class Draft:
             if place := next(filter(self._is_free, self._occurrences(item)), None):
                 self._places[item] = place
         self._garbled = self._find_garbled()
-        self.missing = [own for own in sentence.required if own not in self._places and own not in self._garbled]
+        self.missing = [
+            own for own in sentence.required if own not in self._places and own not in self._garbled
+        ]
 
     @cached_property
     def words(self) -> list[Range]:
@@ -100,7 +102,9 @@ class Draft:
             if item.original or item not in self._places:
                 new = (next(positional) if _has_positional(item) else item).original or item.expected[0]
                 is_written = item in self._places
-                edits.append(_Edit(*places[item], new if is_written else self._padded(new, item, *places[item])))
+                edits.append(
+                    _Edit(*places[item], new if is_written else self._padded(new, item, *places[item]))
+                )
         tags = list(self._placed(self._tree, 0, len(self.words)))
         # The sort is stable, so tags at one place keep their nesting.
         parts, done = [], 0
@@ -123,14 +127,18 @@ class Draft:
         yield from (match.span() for match in regex.finditer(pattern, self._bare, regex.IGNORECASE))
 
     def _is_free(self, place: Range, *others: Range) -> bool:
-        return not any(start < place[1] and place[0] < end for start, end in (*self._places.values(), *others))
+        return not any(
+            start < place[1] and place[0] < end for start, end in (*self._places.values(), *others)
+        )
 
     @cached_property
     def _strays(self) -> list[Range]:
         """Placeholders and tags that the source lacks, and what is left of garbled ones."""
         strays = [span[:2] for span in self._spans if span.text not in self._unprotected]
         if any(item.original for item in self.sentence.required):
-            strays += [own.span() for own in _REMAINS.finditer(self._bare) if own[0][0] not in self._unprotected]
+            strays += [
+                own.span() for own in _REMAINS.finditer(self._bare) if own[0][0] not in self._unprotected
+            ]
         return list(filter(self._is_free, strays))
 
     @cached_property
@@ -147,9 +155,11 @@ class Draft:
             if item not in self._places and item.kind != "term":
                 numbers = [number.span() for number in find_numbers(self._bare)]
                 taken = [*garbled.values(), *self._strays * (not item.original)]
-                spare = [own for own in (self._strays if item.original else numbers) if self._is_free(own, *taken)]
+                spare = [
+                    own for own in (self._strays if item.original else numbers) if self._is_free(own, *taken)
+                ]
                 if spare:
-                    garbled[item] = min(spare, key=lambda own: self._distance(item.place, own))  # noqa: B023
+                    garbled[item] = min(spare, key=lambda own: self._distance(item.place, own))
         return garbled
 
     def _distance(self, source: Range, output: Range) -> float:
@@ -158,7 +168,9 @@ class Draft:
     def _evidence(self, place: Range) -> np.ndarray:
         """For each word, how likely it is to answer this range of the source."""
         if copy := self._copy_of(place):
-            return np.array([100.0 if start < copy[1] and copy[0] < end else -100.0 for start, end in self.words])
+            return np.array(
+                [100.0 if start < copy[1] and copy[0] < end else -100.0 for start, end in self.words]
+            )
         distances = np.array([self._distance(place, word) for word in self.words])
         reach = (place[1] - place[0]) / len(self.sentence.shown) / 2
         return self.falls.get(place, 0) - _DISTANCE_COST * (distances - reach).clip(min=0)
@@ -182,7 +194,10 @@ class Draft:
                 sites[item] = 0, 0
                 continue
             taken = [*sites.values(), *self._garbled.values(), *self._strays]
-            is_open = [bool(_ALPHANUMERIC.match(self.text, own[0])) and self._is_free(own, *taken) for own in self.words]
+            is_open = [
+                bool(_ALPHANUMERIC.match(self.text, own[0])) and self._is_free(own, *taken)
+                for own in self.words
+            ]
             gains = np.where(is_open, self._evidence(item.place) - _REPLACED_ABOVE, -np.inf)
             longest = len(WORD.findall(item.expected[0])) if item.kind == "term" else 1
             first, last = _best_run(gains, longest)
@@ -217,7 +232,9 @@ class Draft:
         before, after = self.text[max(start - 1, 0) : start], self.text[end : end + 1]
         is_inserted = start == end
         needs_before = _SPACED.match(before) or (is_inserted and before.strip() and before not in "([\"'„“«")
-        needs_after = _SPACED.match(after) or (is_inserted and after.strip() and after not in ".,:;!?)]\"'“”»")
+        needs_after = _SPACED.match(after) or (
+            is_inserted and after.strip() and after not in ".,:;!?)]\"'“”»"
+        )
         return " " * bool(needs_before) + new + " " * bool(needs_after)
 
     def _with_a_space(self, place: Range) -> Range:
@@ -250,7 +267,11 @@ class Draft:
             return offset + len(content) - len(content.lstrip()), offset + len(content.rstrip())
         if not shown[:offset].strip() or not _ALPHANUMERIC.search(shown, offset):
             return None
-        word = _FIRST_WORD.match(shown, offset) if self._leads(node.mark) else _LAST_WORD.search(shown, 0, offset)
+        word = (
+            _FIRST_WORD.match(shown, offset)
+            if self._leads(node.mark)
+            else _LAST_WORD.search(shown, 0, offset)
+        )
         return word.span() if word else None
 
     def _leads(self, mark: Mark) -> bool:
@@ -263,7 +284,10 @@ class Draft:
         gains = {
             index: self._evidence(anchor)[low:high] - _INSIDE_ABOVE
             for index, node in enumerate(nodes)
-            if node.closing and low < high and (anchor := self._anchor(node)) and anchor[0] >= node.mark.offset
+            if node.closing
+            and low < high
+            and (anchor := self._anchor(node))
+            and anchor[0] >= node.mark.offset
         }
         is_open = np.ones(high - low, bool)
         for index in sorted(gains, key=lambda own: -gains[own].max()):
@@ -349,6 +373,8 @@ def _word_pattern(word: str) -> str:
 
 def _number_pattern(number: str, is_in_date: bool) -> str:
     """With any separators. In a date or a time, they may join it to the next number."""
-    groups = [regex.sub(r"(?<=\d)(?=(\d{3})+$)", r"[.,'’\\s]?", own) for own in number_value(number).split(".")]
+    groups = [
+        regex.sub(r"(?<=\d)(?=(\d{3})+$)", r"[.,'’\\s]?", own) for own in number_value(number).split(".")
+    ]
     joint = "" if is_in_date else "[.,]?"
     return rf"(?<!\d{joint}){'[.,:/] ?'.join(groups)}(?!{joint}\d)"

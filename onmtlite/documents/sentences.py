@@ -36,7 +36,10 @@ def sentence_ranges(text: str, language: str = "en", splits: bool = True) -> lis
     pairs = [(tags[first], tags[last]) for first, last in pair_tags([tag.text for tag in tags]).items()]
     # A pair that is only half inside may have to move, so the sentence takes the other half too.
     for index, (start, end) in enumerate(ranges if pairs else ()):
-        lowest, highest = ranges[index - 1][1] if index else 0, [*ranges[index + 1 : index + 2], (len(text), 0)][0][0]
+        lowest, highest = (
+            ranges[index - 1][1] if index else 0,
+            [*ranges[index + 1 : index + 2], (len(text), 0)][0][0],
+        )
         for opening, closing in pairs:
             is_near = lowest <= opening.start and closing.end <= highest
             if is_near and (start <= opening.start < end or start <= closing.start < end):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pydantic import Field
 
 from onmtlite.data.batching import BatchType
+from onmtlite.documents.glossary import Glossary
 from onmtlite.options import Options
 from onmtlite.search.base import SearchOptions
 
@@ -16,6 +17,24 @@ class DecodingBatchOptions(Options):
 
     batch_size: int = Field(30, gt=0, description="Sentences or tokens in a batch; 1 answers line by line.")
     batch_type: BatchType = Field("sents", description="The unit of -batch_size.")
+
+
+class SegmentOptions(Options):
+    """Sentences, placeholders and terms."""
+
+    split_sentences: bool | None = Field(
+        None,
+        description="Translate each sentence of a line apart. Unless set, it is on for pretrained translation "
+        "models and for those that learnt from single sentences under a -preset.",
+    )
+    protect: bool | None = Field(
+        None,
+        description="Keep placeholders, tags, addresses, numbers, emoji and unknown characters, and read text in "
+        "capitals as ordinary text. Unless set, it is on for the same kinds of model.",
+    )
+    sentence_lang: str = Field(
+        "en", pattern=r"^[a-z]{2,3}$", description="The language whose abbreviations end no sentence."
+    )
 
 
 class Line(NamedTuple):
@@ -31,6 +50,8 @@ class TranslationJob:
 
     search: SearchOptions
     batches: DecodingBatchOptions = field(default_factory=DecodingBatchOptions)
+    segments: SegmentOptions = field(default_factory=SegmentOptions)
+    glossary: Glossary | None = None
     attention: bool = False  # give it with each output, or without a search with each reference
     replacements: dict[str, str] | None = None  # if given, <unk> becomes the attended word or its entry here
     name: str = "input"  # of the lines, for errors

@@ -11,7 +11,7 @@ from pydantic import Field
 from onmtlite.data.lexicon import Lexicon
 from onmtlite.errors import require_extra
 from onmtlite.inference.attention_views import attention_table, plot_attention
-from onmtlite.inference.results import LineNumbers, Output, Result
+from onmtlite.inference.results import LineNumbers, Output, RemarkSummary, Result
 from onmtlite.io.storage import local_only
 from onmtlite.options import Options
 from onmtlite.scoring.metrics import AnyMetric, Scoring
@@ -90,7 +90,7 @@ class TranslationReport:
         self._lines = self._source_tokens = self._unknown_source_tokens = self._output_tokens = 0
         self._predicted, self._gold = _Likelihood(), _Likelihood()
         self._cut, self._empty, self._with_unknown, self._filled = (LineNumbers() for _ in range(4))
-        self.unfit = LineNumbers()
+        self.unfit, self.remarks = LineNumbers(), RemarkSummary()
         self._outputs: list[str] = []
         self._references: list[str] = []
 
@@ -103,6 +103,7 @@ class TranslationReport:
             self._sources.append(tuple(result.source) if self._options.report_wer else ())
             self._outputs.append(best.text)
             self._references.append(result.gold.text)
+        self.remarks.add(self._lines, result.remarks)
         self.unfit.add(self._lines, not result.fits)
         if not (result.source and result.fits):
             return

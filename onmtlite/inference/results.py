@@ -1,11 +1,27 @@
 """What translating one line gives."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import Enum
 
 import numpy as np
 
+logger = logging.getLogger(__name__)
+
 _LINES_NAMED = 10
+
+
+class Remark(Enum):
+    """Why a line deserves a look."""
+
+    UNSPLIT = "several sentences in one input, of which a model may drop all but one; set -split_sentences."
+    UNPROTECTED = (
+        "a placeholder, tag, number or unknown character is lost, or the text is in capitals; set -protect."
+    )
+    PATCHED = "the model left out or changed a placeholder, number or term, which was put in."
+    CARRIED_OVER = "words or symbols with characters that the model has never seen were copied."
+    CUT = "cut at -max_length."
 
 
 @dataclass
@@ -15,6 +31,7 @@ class Output:
     ids: list[int] = field(default_factory=list)  # as the model wrote them, before any -replace_unk
     log_prob: float = 0.0
     scored_tokens: int = 0  # that `log_prob` covers, </s> included
+    token_log_probs: np.ndarray | None = None  # of a reference
     score: float = 0.0  # with the length and coverage penalties
     was_cut: bool = False
     fills_source: bool = False  # CTC, which took part in the search, had no position left for more
@@ -47,6 +64,7 @@ class Result:
     mistyped_tag: str | None = None  # what starts its source like a tag, but is none of the model's
     picture: np.ndarray | None = None  # [C, H, W] of an image or spectrogram, if attention is asked for
     picture_rows: int = 1  # the rows of positions that the model cuts it into
+    remarks: set[Remark] = field(default_factory=set)
 
 
 class LineNumbers:
@@ -69,3 +87,18 @@ class LineNumbers:
     def __str__(self) -> str:
         more = ", ..." if self._count > len(self._first) else ""
         return f"line{'s' if self._count > 1 else ''} {', '.join(map(str, self._first))}{more}"
+
+
+class RemarkSummary:
+    """One warning that names the lines of each remark."""
+
+    def __init__(self) -> None:
+        self._lines = {remark: LineNumbers() for remark in Remark}
+
+    def add(self, number: int, remarks: Iterable[Remark]) -> None:
+        for remark in remarks:
+            self._lines[remark].add(number)
+
+    def warn(self, name: str) -> None:
+        if found := [f"\n  {lines}: {remark.value}" for remark, lines in self._lines.items() if lines]:
+            logger.warning("Check these lines of %s:%s", name, "".join(found))

@@ -1,11 +1,10 @@
 """Lines as people write them: split into sentences, masked, translated, restored and rejoined."""
 
-import logging
 import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from itertools import islice
 
@@ -21,16 +20,14 @@ from onmtlite.documents.spans import find_spans, numbers
 from onmtlite.documents.traits import TextTraits
 from onmtlite.errors import UserError
 from onmtlite.inference.job import Line, SegmentOptions, TranslationJob
-from onmtlite.inference.results import LineNumbers, Output, Remark, Result
+from onmtlite.inference.results import Output, Remark, RemarkSummary, Result
 from onmtlite.inference.translator import LineTranslator
 from onmtlite.search.base import BetweenSteps
-
-logger = logging.getLogger(__name__)
 
 _RETRIES = 3  # searches that go on from a forced item; what is missing after them is put in
 _MOST_PARTS = 64  # tags, numbers and the like in a sentence; with more, they are placed by position alone
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")
-_TRANSLATING_FAMILIES = ("marian", "m2m_100", "m2m100", "nllb", "mbart")
+_TRANSLATING_FAMILIES = ("marian", "m2m_100", "mbart")
 
 _Run = Callable[[Sequence[tuple[int, Line]], TranslationJob], Iterator[Result]]
 
@@ -57,8 +54,9 @@ class _Attempt:
 
 def traits_of(checkpoint: Checkpoint, lexicon: Lexicon) -> TextTraits | None:
     """None for a model that recorded none, and for a pretrained one whose task is not known."""
-    if recorded := checkpoint.training.get("traits"):
-        return TextTraits(**recorded)
+    if checkpoint.traits:
+        known = {own.name for own in fields(TextTraits)}
+        return TextTraits(**{name: value for name, value in checkpoint.traits.items() if name in known})
     task = lexicon.prompt.get("src_prefix", "").lower()
     if task.startswith("translate") or checkpoint.pretrained.get("family") in _TRANSLATING_FAMILIES:
         return TextTraits(by_default=True)
@@ -78,7 +76,11 @@ class SegmentTranslator:
 
     def check(self, job: TranslationJob) -> None:
         options = job.segments
-        asked = {"-split_sentences": options.split_sentences, "-protect": options.protect, "-glossary": job.glossary}
+        asked = {
+            "-split_sentences": options.split_sentences,
+            "-protect": options.protect,
+            "-glossary": job.glossary,
+        }
         for flag in (flag for flag, value in asked.items() if value):
             if not self._reads_text:
                 raise UserError(f"{flag} needs a text source without features.")
@@ -88,7 +90,10 @@ class SegmentTranslator:
             raise UserError("This model summarises, so it needs its input whole; leave out -split_sentences.")
 
     def translate(
-        self, lines: Iterable[Line], job: TranslationJob, progress: Callable[[int], object] = lambda lines: None
+        self,
+        lines: Iterable[Line],
+        job: TranslationJob,
+        progress: Callable[[int], object] = lambda lines: None,
     ) -> Iterator[Result]:
         return self.translate_numbered(enumerate(lines, 1), job, progress)
 
@@ -113,13 +118,20 @@ class SegmentTranslator:
             raise UserError("Documents need a model whose source is text without features.")
         if job.segments.protect is False:
             raise UserError("A document's markup must be kept, so leave out -protect false.")
-        splits = self._traits.single_sentences if job.segments.split_sentences is None else job.segments.split_sentences
+        splits = (
+            self._traits.single_sentences
+            if job.segments.split_sentences is None
+            else job.segments.split_sentences
+        )
         options = job.segments.model_copy(update={"protect": True, "split_sentences": splits})
         self.check(job := replace(job, segments=options, scores=True))
         return job
 
     def translate_segments(
-        self, segments: Sequence[Segment], job: TranslationJob, progress: Callable[[int], object] = lambda lines: None
+        self,
+        segments: Sequence[Segment],
+        job: TranslationJob,
+        progress: Callable[[int], object] = lambda lines: None,
     ) -> list[Translated]:
         """For `translate_document`."""
         numbered = [(segment.line, Line(segment.text)) for segment in segments]
@@ -153,14 +165,26 @@ class SegmentTranslator:
         splits, protects = self._resolved(job.segments)
         if not (splits or protects or job.glossary):
             results = self._lines.translate_numbered(window, job, progress, between_steps)
-            yield from (self._noted(line, result, job) for (_, line), result in zip(window, results, strict=True))
+            yield from (
+                self._noted(line, result, job) for (_, line), result in zip(window, results, strict=True)
+            )
             return
         plans = [self._plan(number, line, job) for number, line in window]
         pieces = [own for plan in plans for own in plan or () if isinstance(own, _Piece)]
         # A batch has references for all of its lines or for none, so they are scored apart.
-        whole = [(number, line._replace(reference=None)) for (number, line), plan in zip(window, plans, strict=True) if not plan]
+        whole = [
+            (number, line._replace(reference=None))
+            for (number, line), plan in zip(window, plans, strict=True)
+            if not plan
+        ]
         sources = [*whole, *(piece.line() for piece in pieces)]
-        results = iter(list(self._lines.translate_numbered(sources, job, _scaled(progress, len(sources), len(window)), between_steps)))
+        results = iter(
+            list(
+                self._lines.translate_numbered(
+                    sources, job, _scaled(progress, len(sources), len(window)), between_steps
+                )
+            )
+        )
         unplanned = iter(list(islice(results, len(whole))))
         for piece, result in zip(pieces, results, strict=True):
             piece.result = result
@@ -175,7 +199,12 @@ class SegmentTranslator:
     def _plan(self, number: int, line: Line, job: TranslationJob) -> list[str | _Piece] | None:
         """Its sentences, and what lies between them. None for a line that the model is to get as it is."""
         source, (splits, protects) = self._lines.lexicon.src, self._resolved(job.segments)
-        if line.prefix or line.content is not None or not line.source.strip() or source.mistyped_tag(line.source):
+        if (
+            line.prefix
+            or line.content is not None
+            or not line.source.strip()
+            or source.mistyped_tag(line.source)
+        ):
             return None
         tag = next((own for own in source.tags if line.source.lstrip().startswith(own)), "")
         text = line.source.lstrip().removeprefix(tag).lstrip() if tag else line.source
@@ -183,7 +212,10 @@ class SegmentTranslator:
         done = 0
         for start, end in sentence_ranges(text, job.segments.sentence_lang, splits):
             masked = mask(text[start:end], self._spelling if protects else None, job.glossary)
-            plan += [text[done:start], _Piece(number, tag and f"{tag} ", masked) if masked.has_words else masked.original]
+            plan += [
+                text[done:start],
+                _Piece(number, tag and f"{tag} ", masked) if masked.has_words else masked.original,
+            ]
             done = end
         return [*plan, text[done:]]
 
@@ -200,23 +232,32 @@ class SegmentTranslator:
         for _ in range(_RETRIES):
             self._align(failing, single, run, of_marks=False)
             retried = run([own.piece.line(prefix=own.draft.forced_start()) for own in failing], single)
-            failing = [own for own, result in zip(failing, retried, strict=True) if _improves(own, result.outputs[0])]
+            failing = [
+                own for own, result in zip(failing, retried, strict=True) if _improves(own, result.outputs[0])
+            ]
         self._align(attempts, single, run, of_marks=True)
         for attempt in attempts:
             result = attempt.piece.result
-            result.outputs[attempt.rank] = replace(result.outputs[attempt.rank], text=attempt.draft.finished())
+            result.outputs[attempt.rank] = replace(
+                result.outputs[attempt.rank], text=attempt.draft.finished()
+            )
             if attempt.draft.is_patched and not attempt.rank:
                 result.remarks.add(Remark.PATCHED)
 
     def _align(self, attempts: Sequence[_Attempt], job: TranslationJob, run: _Run, of_marks: bool) -> None:
         """Score each output with and without each part of its source that is in doubt."""
-        doubts = [(own, places) for own in attempts if 0 < len(places := own.draft.doubts(of_marks)) <= _MOST_PARTS]
+        doubts = [
+            (own, places) for own in attempts if 0 < len(places := own.draft.doubts(of_marks)) <= _MOST_PARTS
+        ]
         lines = [
             own.piece.line(source, reference=own.draft.text)
             for own, places in doubts
             for source in [None, *map(own.piece.masked.without, places)]
         ]
-        scored = (result.gold.token_log_probs if result.gold else None for result in run(lines, replace(job, searches=False)))
+        scored = (
+            result.gold.token_log_probs if result.gold else None
+            for result in run(lines, replace(job, searches=False))
+        )
         tokenizer = self._lines.lexicon.tgt.tokenizer
         for attempt, places in doubts:
             draft, whole = attempt.draft, next(scored)
@@ -233,7 +274,11 @@ class SegmentTranslator:
             return result
         if options.split_sentences is None and traits.single_sentences and len(sentence_ranges(source)) > 1:
             result.remarks.add(Remark.UNSPLIT)
-        if options.protect is None and traits.keeps_spans and self._is_damaged(source, result.outputs[0].text):
+        if (
+            options.protect is None
+            and traits.keeps_spans
+            and self._is_damaged(source, result.outputs[0].text)
+        ):
             result.remarks.add(Remark.UNPROTECTED)
         return result
 
@@ -256,7 +301,10 @@ class SegmentTranslator:
         if source.tokenizer.splitters or len(text) > 1:
             tokens, unknown = source.tokens(text), source.vocab.specials.unk
             ids = source.vocab.encode(tokens)
-            return [None if own == unknown or _BYTE.fullmatch(token) else token for token, own in zip(tokens, ids, strict=True)]
+            return [
+                None if own == unknown or _BYTE.fullmatch(token) else token
+                for token, own in zip(tokens, ids, strict=True)
+            ]
         text = text.lower() if source.tokenizer.lower else text
         return [text if any(text in word for word in source.vocab.words) else None]
 
@@ -266,21 +314,6 @@ def translated(result: Result) -> Translated:
     best = result.outputs[0]
     confidence = math.exp(best.log_prob / best.scored_tokens) if best.scored_tokens else 1.0
     return Translated(best.text, confidence / 2 if Remark.PATCHED in result.remarks else confidence)
-
-
-class RemarkSummary:
-    """One warning that names the lines of each remark."""
-
-    def __init__(self) -> None:
-        self._lines = {remark: LineNumbers() for remark in Remark}
-
-    def add(self, number: int, remarks: Iterable[Remark]) -> None:
-        for remark in remarks:
-            self._lines[remark].add(number)
-
-    def warn(self, name: str) -> None:
-        if found := [f"\n  {lines}: {remark.value}" for remark, lines in self._lines.items() if lines]:
-            logger.warning("Check these lines of %s:%s", name, "".join(found))
 
 
 def _improves(attempt: _Attempt, output: Output) -> bool:

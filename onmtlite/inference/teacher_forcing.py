@@ -13,8 +13,10 @@ def score_references(sources: SourceBatch, sentences: Sequence[Sentence], attent
     golds = [sentence.result.gold or Output() for sentence in sentences]
     reading, layout = _read(sources, golds, attention)
     unscored = len(sources.lexicon.forced_start)
-    totals = layout.pad(reading.log_probs)[:, unscored:].sum(dim=1).tolist()
-    for gold, total in zip(golds, totals, strict=True):
+    log_probs = layout.pad(reading.log_probs)
+    totals = log_probs[:, unscored:].sum(dim=1).tolist()
+    for gold, total, row in zip(golds, totals, log_probs.float().cpu().numpy(), strict=True):
+        gold.token_log_probs = row[: len(gold.ids)]
         gold.log_prob = gold.score = total
         gold.scored_tokens = len(gold.ids) + 1 - unscored
     if attention:

@@ -17,7 +17,7 @@ import torch
 
 from onmtlite.inference.job import Line, TranslationJob
 from onmtlite.inference.results import Result
-from onmtlite.inference.translator import LineTranslator
+from onmtlite.inference.segments import SegmentTranslator
 from onmtlite.runtime.streams import stream_count, use_threads
 
 SHORT_COST = 8  # of a whole request in the first lane
@@ -29,7 +29,7 @@ _PAUSE_RATIO = 3  # a batch gives way for at most this many times its last step,
 class Order:
     """One request. Its lines are numbered from 1, so neither its errors nor its samples depend on others."""
 
-    translator: LineTranslator
+    translator: SegmentTranslator
     job: TranslationJob
     lines: Sequence[Line]
     costs: Sequence[float]

@@ -78,7 +78,7 @@ def answers(
     for output in outputs:
         answer = {
             "src": source,
-            "tgt": f"{before}{output.text}{after}" if words else "",
+            "tgt": f"{before}{output.text.strip()}{after}" if words else "",
             "n_best": len(outputs),
             "pred_score": output.score if math.isfinite(output.score) else None,
         }

@@ -108,7 +108,7 @@ def _translating_routes(pool: ModelPool, batcher: Batcher, options: HttpOptions)
                 return answers(source, result, model.lines.lexicon, aligns, query.attention)
 
             costs = costs_of(lines, job, model, options)
-            by_input = await batcher.translate(Order(model.lines, job, lines, costs, render))
+            by_input = await batcher.translate(Order(model.segments, job, lines, costs, render))
         return JSONResponse(list(zip(*by_input, strict=True)))
 
     @router.post("/translate", response_model=list[list[Answer]], openapi_extra=body.openapi)

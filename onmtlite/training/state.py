@@ -34,6 +34,7 @@ class TrainingState:
     data_sizes: dict[str, int]  # pairs
     added_tokens: dict[str, list[str]]  # of each side, if only their rows of the embeddings are trained
     pretrained: Header = field(default_factory=dict)  # the hub model that the run started from
+    traits: Header = field(default_factory=dict)
     longest_source: int = 0
     awaits_validation: bool = False  # one is due after this step, and has not run yet
     saved: list[int] = field(default_factory=list)  # the steps of the run's checkpoints that are kept
@@ -77,7 +78,12 @@ class TrainingState:
         }
         tensors = {f"{section}.{name}": t for section, named in sections.items() for name, t in named.items()}
         return Snapshot(
-            self.step, current | self.average.weights, training, tensors, pretrained=self.pretrained
+            self.step,
+            current | self.average.weights,
+            training,
+            tensors,
+            pretrained=self.pretrained,
+            traits=self.traits,
         )
 
 

@@ -14,8 +14,40 @@ from onmtlite.documents.spans import pair_tags
 from onmtlite.errors import UserError
 
 _INLINE = {
-    *("a", "abbr", "b", "bdi", "bdo", "big", "br", "cite", "code", "data", "del", "dfn", "em", "font", "i", "img"),
-    *("ins", "kbd", "mark", "math", "q", "s", "samp", "small", "span", "strike", "strong", "sub", "sup", "svg"),
+    *(
+        "a",
+        "abbr",
+        "b",
+        "bdi",
+        "bdo",
+        "big",
+        "br",
+        "cite",
+        "code",
+        "data",
+        "del",
+        "dfn",
+        "em",
+        "font",
+        "i",
+        "img",
+    ),
+    *(
+        "ins",
+        "kbd",
+        "mark",
+        "math",
+        "q",
+        "s",
+        "samp",
+        "small",
+        "span",
+        "strike",
+        "strong",
+        "sub",
+        "sup",
+        "svg",
+    ),
     *("time", "tt", "u", "var", "wbr"),
 }
 _VOID = {"area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "track", "wbr"}
@@ -69,7 +101,10 @@ class HtmlText:
                 raws[token] = f'{raws[token][: match.start(2)]}"{value}"{raws[token][match.end(2) :]}'
         for (run, inline), new in zip(self._runs, translations[count:], strict=True):
             if new.text != inline.text:
-                parts = (self._escaped(own) if isinstance(own, str) else raws[own] for own in inline.parts_of(new.text))
+                parts = (
+                    self._escaped(own) if isinstance(own, str) else raws[own]
+                    for own in inline.parts_of(new.text)
+                )
                 before, after = _margins("".join(token.raw for token in run))
                 text = before + "".join(parts).strip(" ") + after
                 raws.update(dict.fromkeys(run, "") | {run[0]: text})
@@ -145,7 +180,11 @@ class _Tokenizer(HTMLParser):
             self._depth += tag == self.tokens[-1].name
             return
         values = dict(attrs)
-        is_kept = tag in _NOT_TEXT or values.get("translate") == "no" or "notranslate" in (values.get("class") or "").split()
+        is_kept = (
+            tag in _NOT_TEXT
+            or values.get("translate") == "no"
+            or "notranslate" in (values.get("class") or "").split()
+        )
         is_kept = is_kept and tag != "html"  # there it only tells browsers not to offer a translation
         self._add("kept" if is_kept else "tag", tag)
         self._depth = int(is_kept and tag not in _VOID)

@@ -9,7 +9,14 @@ from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 from onmtlite import registry
-from onmtlite.documents.formats.base import MAX_NESTING, DecodedText, Document, FileFormat, Segment, Translated
+from onmtlite.documents.formats.base import (
+    MAX_NESTING,
+    DecodedText,
+    Document,
+    FileFormat,
+    Segment,
+    Translated,
+)
 from onmtlite.documents.formats.html import HtmlText
 from onmtlite.documents.formats.inline import InlineText
 from onmtlite.errors import UserError, require_extra
@@ -46,7 +53,8 @@ class Markdown(FileFormat):
         def write(translations: Sequence[Translated]) -> bytes:
             remaining = iter(translations)
             return file.spliced(
-                (block.start, block.end, block.rewritten(list(islice(remaining, len(block.segments))))) for block in blocks
+                (block.start, block.end, block.rewritten(list(islice(remaining, len(block.segments)))))
+                for block in blocks
             )
 
         return Document([segment for block in blocks for segment in block.segments], write)
@@ -83,7 +91,10 @@ def _blocks(text: str, name: str) -> Iterator[_Block]:
         line = token.map[0] if token.map else line
         if token.level >= MAX_NESTING:
             raise UserError(f"{name}:{line + 1}: blocks are nested more than {MAX_NESTING} deep.")
-        if token.type == "html_block" and (start := text.find(token.content, starts[line], starts[token.map[1]])) >= 0:
+        if (
+            token.type == "html_block"
+            and (start := text.find(token.content, starts[line], starts[token.map[1]])) >= 0
+        ):
             with suppress(UserError):  # a blank line may cut an element in two
                 page = HtmlText(token.content, name, line + 1)
                 yield _Block(start, start + len(token.content), page.segments, page.rewritten)
@@ -92,11 +103,15 @@ def _blocks(text: str, name: str) -> Iterator[_Block]:
             content = token.content.replace("|", "\\|") if is_cell else token.content
             paragraph = _Paragraph(text, content, max(done, starts[line]), f"{name}:{line + 1}", references)
             done = paragraph.end
-            yield _Block(paragraph.start, done, [Segment(line + 1, paragraph.inline.text)], paragraph.rewritten)
+            yield _Block(
+                paragraph.start, done, [Segment(line + 1, paragraph.inline.text)], paragraph.rewritten
+            )
 
 
 class _Paragraph:
-    def __init__(self, text: str, content: str, earliest: int, place: str, references: dict[str, Any]) -> None:
+    def __init__(
+        self, text: str, content: str, earliest: int, place: str, references: dict[str, Any]
+    ) -> None:
         """`content` lies in the text from `earliest` on, with the prefixes of quotes and lists between its lines."""
         self._text, lines = text, [line.lstrip(" \t") for line in content.split("\n")]
         self._own_starts, self._starts = [0, *accumulate(len(line) + 1 for line in lines[:-1])], []
@@ -112,7 +127,11 @@ class _Paragraph:
         if (new := translations[0].text) == self.inline.text:
             return self._text[self.start : self.end]
         parts = (self._escaped(own) if isinstance(own, str) else own.raw for own in self.inline.parts_of(new))
-        return _STARTS_BLOCK.sub(r"\1\\\2", "".join(parts)) if not _STARTS_BLOCK.match(self._plain) else "".join(parts)
+        return (
+            _STARTS_BLOCK.sub(r"\1\\\2", "".join(parts))
+            if not _STARTS_BLOCK.match(self._plain)
+            else "".join(parts)
+        )
 
     def _escaped(self, text: str) -> str:
         """What the source's text holds unescaped, such as the _ of a name, was no markup there."""
@@ -121,7 +140,10 @@ class _Paragraph:
     def _read(self, tokens: Sequence[Any]) -> None:
         done, labels = 0, []
         for index, token in enumerate(tokens):
-            if "auto" in (token.info, tokens[index - 1].info * (tokens[index - 1].nesting == 1)) and token.nesting >= 0:
+            if (
+                "auto" in (token.info, tokens[index - 1].info * (tokens[index - 1].nesting == 1))
+                and token.nesting >= 0
+            ):
                 continue  # an autolink is taken whole, at its end
             width = len(token.content) if token.type == "text" else len(token.markup) or 1
             end = token.meta.get("end", done + width)

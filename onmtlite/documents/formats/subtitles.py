@@ -37,13 +37,17 @@ class SubRip(FileFormat):
     def parse(self, content: bytes, name: str) -> Document:
         file = DecodedText.of(content, name)
         groups = list(_sentences(list(_cues(file.text, name))))
-        segments = [Segment(group[0].line, " ".join(_unwrapped(cue.text) for cue in group)) for group in groups]
+        segments = [
+            Segment(group[0].line, " ".join(_unwrapped(cue.text) for cue in group)) for group in groups
+        ]
 
         def write(translations: Sequence[Translated]) -> bytes:
             edits = []
             for group, segment, new in zip(groups, segments, translations, strict=True):
                 if new.text.strip() and new.text != segment.text:  # an empty cue would end at its timestamp
-                    for cue, text in zip(group, _divided(new.text, [len(cue.text) for cue in group]), strict=True):
+                    for cue, text in zip(
+                        group, _divided(new.text, [len(cue.text) for cue in group]), strict=True
+                    ):
                         if "\n" not in text:
                             text = "\n".join(dict.fromkeys(_divided(text, [1] * (cue.text.count("\n") + 1))))
                         edits.append((cue.start, cue.start + len(cue.text), re.sub(r"\n\s*\n", "\n", text)))
@@ -69,7 +73,9 @@ def _cues(text: str, name: str) -> Iterator[_Cue]:
                 "its text, and a blank line."
             )
         if words := subtitles[0].content.strip():
-            yield _Cue(line, block.start() + block[0].rindex(words), words, subtitles[0].start, subtitles[0].end)
+            yield _Cue(
+                line, block.start() + block[0].rindex(words), words, subtitles[0].start, subtitles[0].end
+            )
 
 
 def _unwrapped(text: str) -> str:
@@ -103,7 +109,9 @@ def _divided(text: str, shares: Sequence[int]) -> list[str]:
         if choices:
             ideal = len(text) * reached / sum(shares)
             bonus = min(_CLAUSE_BONUS, len(text) / 6)
-            cut = min(choices, key=lambda gap: abs(gap[0] - ideal) - bonus * (text[gap[0] - 1] in ",.;:!?，。、"))  # noqa: B023
+            cut = min(
+                choices, key=lambda gap: abs(gap[0] - ideal) - bonus * (text[gap[0] - 1] in ",.;:!?，。、")
+            )
             parts.append(text[done : cut[0]])
             done, gaps = cut[1], gaps[gaps.index(cut) + 1 :]
     return parts + [text[done:]] * (len(shares) - len(parts))
