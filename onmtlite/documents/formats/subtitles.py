@@ -102,7 +102,8 @@ def _continues(before: _Cue, cue: _Cue) -> bool:
 
 def _divided(text: str, shares: Sequence[int]) -> list[str]:
     """Between words, in about these proportions. With too few words, the last part is repeated."""
-    gaps = [gap.span() for gap in _GAP.finditer(blanked(text := text.strip(), find_spans(text)))]
+    text = text.strip()
+    gaps = [gap.span() for gap in _GAP.finditer(blanked(text, find_spans(text)))]
     parts, done = [], 0
     for number, reached in enumerate(accumulate(shares[:-1]), 2):
         choices = gaps[: max(len(gaps) - (len(shares) - number), 1)]  # the later parts need words too
