@@ -47,16 +47,6 @@ class Translation:
         return self.hypotheses[0].text
 
     @property
-    def translate_document(self, content: bytes, name: str, **options: Any) -> bytes:
-        """A PO, XLIFF, HTML, Markdown, SRT or text file, with only its text changed. Its name gives the format."""
-        job = replace(
-            self._model.job_with(config_of("translate", options).given if options else {}), name=name
-        )
-        with our_errors():
-            return translate_document(
-                content, name, partial(self._model.segments.translate_segments, job=job)
-            )
-
     def score(self) -> float:
         return self.hypotheses[0].score
 
@@ -97,6 +87,16 @@ class Translator:
         if prefixes is not None:
             sources = [line._replace(prefix=text) for line, text in _paired(sources, prefixes, "prefixes")]
         return [_translation(result, job.attention) for result in self._results(sources, job)]
+
+    def translate_document(self, content: bytes, name: str, **options: Any) -> bytes:
+        """A PO, XLIFF, HTML, Markdown, SRT or text file, as its name says, with only its text changed."""
+        job = replace(
+            self._model.job_with(config_of("translate", options).given if options else {}), name=name
+        )
+        with our_errors():
+            return translate_document(
+                content, name, partial(self._model.segments.translate_segments, job=job)
+            )
 
     def score(self, sources: Iterable[Input], targets: Iterable[str]) -> list[float]:
         """The natural log-probability of each target given its source, the end token included."""

@@ -29,11 +29,14 @@ class Spelling:
     """What a model's tokenizer can read. `tokens` gives a text's tokens, with None for an unknown one."""
 
     def __init__(
-        self, tokens: Callable[[str], Sequence[str | None]], placeholders: Sequence[str] = ()
+        self,
+        tokens: Callable[[str], Sequence[str | None]],
+        placeholders: Sequence[str] = (),
+        alphabet: str = "",
     ) -> None:
         self.placeholders = placeholders  # that the model has learnt to copy
         self._tokens = tokens
-        self._known = {" "}
+        self._known = {" ", *alphabet}  # a character may be known only as a part of longer tokens
         self._lacking: set[str] = set()
         self.cost = lru_cache(1 << 16)(self._cost)
 
@@ -109,10 +112,11 @@ def mask(sentence: str, spelling: Spelling | None, glossary: Glossary | None = N
     ]
     if glossary:
         parts += [_Part(*place, "term", targets) for place, targets in glossary.find(recased)]
+    for number in find_numbers(_blanked(recased, parts)):
+        parts.append(_Part(*number.span(), "placeholder" if spelling.lacking(number[0]) else "number"))
     unknown = list(_unknown_parts(_blanked(recased, parts), spelling))
     masked.has_unknown_characters = bool(unknown)
     parts += unknown
-    parts += [_Part(*number.span(), "number") for number in find_numbers(_blanked(recased, parts))]
     _fill(masked, text, sorted(parts), spelling)
     return masked
 
@@ -186,6 +190,8 @@ def _fill(masked: MaskedSentence, text: str, parts: Sequence[_Part], spelling: S
             following = text[end : end + 1]
             is_left_dangling = not following.isalnum() and not _is_tag(own)
             space = shown[len(shown.rstrip()) :] if is_left_dangling or following.isspace() else ""
+            if not shown and following == " " and not _is_tag(own):  # such as a bullet
+                own, done = own + " ", end + 1
             masked.marks.append(Mark(len(shown := shown.removesuffix(space)), own, space))
             if shown[-1:].isalpha() and following.isalpha() and not _is_half_of_pair(own):
                 shown += " "  # as for <br>
@@ -209,7 +215,7 @@ def _is_half_of_pair(mark: str) -> bool:
 
 
 def _joined(text: str, parts: Sequence[_Part], spelling: Spelling) -> list[_Part]:
-    """A stand-in must be a word of its own, so it also stands for the letters and placeholders that touch it."""
+    """A stand-in must be a word of its own, so it also stands for what touches it."""
     joined: list[_Part] = []
     for index, part in enumerate(parts):
         start, end = part.start, part.end

@@ -107,11 +107,17 @@ class Draft:
                 )
         tags = list(self._placed(self._tree, 0, len(self.words)))
         # The sort is stable, so tags at one place keep their nesting.
-        parts, done = [], 0
-        for start, end, new in sorted(tags + edits, key=lambda edit: edit[:2]):
-            parts += [self._cased(self.text[done:start]), new]
-            done = max(done, end)
-        return ("".join(parts) + self._cased(self.text[done:])).strip(" ")
+        text, done, needs_space = "", 0, False
+        ending = _Edit(len(self.text), len(self.text), "")
+        for edit in [*sorted(tags + edits, key=lambda edit: edit[:2]), ending]:
+            between = self._cased(self.text[done : edit.start])
+            is_new = edit in edits and edit.text != self.text[edit.start : edit.end]
+            for part, is_put_in in ((between, False), (edit.text, is_new)):
+                touches = (needs_space or is_put_in) and _SPACED.match(text[-1:]) and _SPACED.match(part)
+                text += " " * bool(touches) + part
+                needs_space = is_put_in or (needs_space and not part)
+            done = max(done, edit.end)
+        return text.strip(" ")
 
     def _occurrences(self, item: Required) -> Iterator[Range]:
         expected = item.expected[0]
@@ -235,7 +241,7 @@ class Draft:
         needs_after = _SPACED.match(after) or (
             is_inserted and after.strip() and after not in ".,:;!?)]\"'“”»"
         )
-        return " " * bool(needs_before) + new + " " * bool(needs_after)
+        return " " * bool(needs_before) + new + " " * bool(needs_after or not self.text.strip())
 
     def _with_a_space(self, place: Range) -> Range:
         start, end = place

@@ -24,12 +24,12 @@ class SegmentOptions(Options):
 
     split_sentences: bool | None = Field(
         None,
-        description="Translate each sentence of a line apart. Unless set, it is on for pretrained translation "
-        "models and for those that learnt from single sentences under a -preset.",
+        description="Translate each sentence of a line apart. Unless set, it is on for pretrained "
+        "translation models and for those that learnt from single sentences under a -preset.",
     )
     protect: bool | None = Field(
         None,
-        description="Keep placeholders, tags, addresses, numbers, emoji and unknown characters, and read text in "
+        description="Keep placeholders, tags, addresses, numbers, emoji and unknown characters, and read "
         "capitals as ordinary text. Unless set, it is on for the same kinds of model.",
     )
     sentence_lang: str = Field(

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
@@ -27,6 +27,7 @@ from onmtlite.search.base import BetweenSteps
 _RETRIES = 3  # searches that go on from a forced item; what is missing after them is put in
 _MOST_PARTS = 64  # tags, numbers and the like in a sentence; with more, they are placed by position alone
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")
+_SPECIAL = re.compile(r"<\S+>")
 _TRANSLATING_FAMILIES = ("marian", "m2m_100", "mbart")
 
 _Run = Callable[[Sequence[tuple[int, Line]], TranslationJob], Iterator[Result]]
@@ -72,7 +73,6 @@ class SegmentTranslator:
         """A pretrained model that `is_untouched` keeps whatever it writes for a plain sentence."""
         self._lines, self._traits, self._is_untouched = lines, traits or TextTraits(), is_untouched
         self._reads_text = lines.lexicon.src.is_text and not lines.lexicon.has_features
-        self._spelling = Spelling(self._known_tokens, self._traits.placeholders)
 
     def check(self, job: TranslationJob) -> None:
         options = job.segments
@@ -268,7 +268,7 @@ class SegmentTranslator:
                     draft.falls[place] = np.diff(fallen[np.maximum.accumulate(ends).clip(max=len(whole))])
 
     def _noted(self, line: Line, result: Result, job: TranslationJob) -> Result:
-        """With what -split_sentences or -protect would have prevented, unless the user has decided on them."""
+        """With what -split_sentences or -protect would have prevented, unless the user has set them."""
         traits, options, source = self._traits, job.segments, line.source
         if traits.by_default or not result.source:
             return result
@@ -295,18 +295,21 @@ class SegmentTranslator:
             return True
         return not self._spelling.lacking(source) <= set(output)
 
-    def _known_tokens(self, text: str) -> list[str | None]:
+    @cached_property
+    def _spelling(self) -> Spelling:
         source = self._lines.lexicon.src
         assert isinstance(source, Side)
-        if source.tokenizer.splitters or len(text) > 1:
-            tokens, unknown = source.tokens(text), source.vocab.specials.unk
-            ids = source.vocab.encode(tokens)
+
+        def known_tokens(text: str) -> list[str | None]:
+            tokens = source.tokens(text)
             return [
-                None if own == unknown or _BYTE.fullmatch(token) else token
-                for token, own in zip(tokens, ids, strict=True)
+                None if own == source.vocab.specials.unk or _BYTE.fullmatch(token) else token
+                for token, own in zip(tokens, source.vocab.encode(tokens), strict=True)
             ]
-        text = text.lower() if source.tokenizer.lower else text
-        return [text if any(text in word for word in source.vocab.words) else None]
+
+        words = "".join(word for word in source.vocab.words if not _SPECIAL.fullmatch(word))
+        alphabet = words + words.upper() if source.tokenizer.lower else words
+        return Spelling(known_tokens, self._traits.placeholders, alphabet)
 
 
 def translated(result: Result) -> Translated:

@@ -42,6 +42,10 @@ def our_command(line):
 
 
 def write_users_files(topic):
+    if topic == "localization":
+        write_lines("memory.po", (f'msgid "{line}"\nmsgstr "{line}"\n' for line in made_up_sentences(200)))
+        write_lines("new.po", ['msgid "kalo scene %s"', 'msgstr ""'])
+        write_lines("terms.tsv", ["scene\tSzene"])
     for split, short, count in (("train", "a", 40), ("valid", "v", 3), ("test", "t", 3)):
         sources = targets = made_up_sentences(count)
         for name in (f"{split}.src", f"{split}.tgt", f"{short}.en", f"{short}.de"):
@@ -81,6 +85,8 @@ def test_a_tutorials_commands_run(page, monkeypatch, capsys):
                 assert "no effect" not in run(f"{shlex.join(command)} {SHORTER.get(command[0], '')}")
     if page.stem == "nlu":
         assert re.search('"name": "book_ticket".*"role": "from".*"Birmingham"', capsys.readouterr().out)
+    elif page.stem == "localization":
+        assert re.search('msgstr "(?=.*Szene)(?=.*%s)', Path("new.de.po").read_text())
     else:
         assert len(read_lines("pred.txt")) == 3
 

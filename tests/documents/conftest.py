@@ -28,9 +28,9 @@ def phrasebook(tmp_path_factory):
         write_lines(folder / name, (" ".join(part[side] for part in pair) + "." for pair in pairs))
     with chdir(folder):
         run(
-            "train -train_src en -train_tgt de -preset tiny -subword_vocab_size 420 -layers 1 -hidden_size 32 "
-            "-transformer_ff 64 -dropout 0 -batch_size 400 -warmup_steps 10 -train_steps 120 -model_dtype fp32 "
-            "-seed 1 -save_model m"
+            "train -train_src en -train_tgt de -preset tiny -subword_vocab_size 420 -layers 1 "
+            "-hidden_size 32 -transformer_ff 64 -dropout 0 -batch_size 400 -warmup_steps 10 "
+            "-train_steps 120 -model_dtype fp32 -seed 1 -save_model m"
         )
     return folder / "m_step_120.pt"
 

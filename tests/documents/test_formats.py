@@ -13,7 +13,7 @@ from onmtlite.documents.formats import Translated, base, format_of, translate_do
 from onmtlite.documents.glossary import read_glossary
 from onmtlite.documents.spans import blanked, find_spans
 
-PO = r'''# Header
+PO = r"""# Header
 msgid ""
 msgstr ""
 "Project-Id-Version: x\n"
@@ -45,7 +45,7 @@ msgstr ""
 
 #~ msgid "Gone"
 #~ msgstr ""
-'''
+"""
 XLIFF_1 = """<?xml version="1.0" encoding="UTF-8"?>
 <xliff xmlns="urn:oasis:names:tc:xliff:document:1.2" version="1.2"><file original="a"><body>
   <!-- a comment -->
@@ -77,7 +77,7 @@ title: kept
 # A *title* #
 
 > Some **bold _text_** with `code`, [a link](http://a.org/b.c "tip").
-> Then [ref], <http://b.org> and snake_case\\*.  
+> Then [ref], <http://b.org> and snake_case\\*.\x20\x20
 > Next ![cat](c.png) line[^1]
 
 - [x] one
@@ -108,13 +108,23 @@ and two lines.
 - <i>Who?</i>
 - Me.
 """
-SAMPLES = {"a.po": PO, "a.xlf": XLIFF_1, "b.xlf": XLIFF_2, "a.html": HTML, "a.md": MARKDOWN, "a.srt": SRT, "a.txt": " one\n\ntwo"}
+SAMPLES = {
+    "a.po": PO,
+    "a.xlf": XLIFF_1,
+    "b.xlf": XLIFF_2,
+    "a.html": HTML,
+    "a.md": MARKDOWN,
+    "a.srt": SRT,
+    "a.txt": " one\n\ntwo",
+}
 
 
 def shout(segments):
     for _, text in segments:
         bare = blanked(text, find_spans(text))
-        yield Translated("".join(own if new == "\0" else own.upper() for own, new in zip(text, bare, strict=True)), 0.5)
+        yield Translated(
+            "".join(own if new == "\0" else own.upper() for own, new in zip(text, bare, strict=True)), 0.5
+        )
 
 
 def shouted(name, text=None):
@@ -132,19 +142,27 @@ def replaced(text, *changes):
 def test_with_nothing_translated_a_file_keeps_its_bytes(name):
     text = shouted(name) if name.endswith((".po", ".xlf")) else SAMPLES[name]
     content = b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode()
-    assert translate_document(content, name, lambda segments: [Translated(own.text) for own in segments]) == content
+    assert (
+        translate_document(content, name, lambda segments: [Translated(own.text) for own in segments])
+        == content
+    )
 
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_file_from_windows_is_translated_alike_and_stays_one(name):
-    assert shouted(name.upper(), "\ufeff" + SAMPLES[name].replace("\n", "\r\n")) == "\ufeff" + shouted(name).replace("\n", "\r\n")
+    assert shouted(name.upper(), "\ufeff" + SAMPLES[name].replace("\n", "\r\n")) == "\ufeff" + shouted(
+        name
+    ).replace("\n", "\r\n")
 
 
 def test_po_gets_only_its_missing_translations_marked_fuzzy():
     note = "# Machine translation, confidence 0.50\n"
     assert shouted("a.po") == replaced(
         PO,
-        ("#. For translators\n#: a.c:1\n#, c-format", f"{note}#. For translators\n#: a.c:1\n#, fuzzy, c-format"),
+        (
+            "#. For translators\n#: a.c:1\n#, c-format",
+            f"{note}#. For translators\n#: a.c:1\n#, fuzzy, c-format",
+        ),
         ('msgstr[1] ""\nmsgstr[2] ""', 'msgstr[1] "%d FILES"\nmsgstr[2] "%d FILES"'),
         ('msgid ""\n"Say', f'{note}#, fuzzy\nmsgid ""\n"Say'),
         ('"now\\n"\nmsgstr ""', '"now\\n"\nmsgstr ""\n"SAY \\"HI\\"\\n"\n"NOW\\n"'),
@@ -157,7 +175,12 @@ def test_msgfmt_accepts_what_a_model_wrote_into_a_po_file(translator, is_templat
     text = PO + '\n#, c-format\nmsgid "\\nA man sees %d of %s at 50%%.\\n"\nmsgstr ""\n'
     text += '\n#, python-brace-format\nmsgid "{who} likes {what}"\nmsgstr ""\n'
     if is_template:
-        text = replaced(text, ("UTF-8", "CHARSET"), ("nplurals=3; plural=n==1 ? 0 : n<5 ? 1 : 2", "nplurals=INTEGER; plural=EXPRESSION"), ('msgstr[2] ""\n', ""))
+        text = replaced(
+            text,
+            ("UTF-8", "CHARSET"),
+            ("nplurals=3; plural=n==1 ? 0 : n<5 ? 1 : 2", "nplurals=INTEGER; plural=EXPRESSION"),
+            ('msgstr[2] ""\n', ""),
+        )
     Path("out.po").write_bytes(translator.translate_document(text.encode(), "a.pot"))
     checked = subprocess.run(["msgfmt", "--check", "--use-fuzzy", "out.po"], capture_output=True, text=True)
     assert checked.returncode == 0, checked.stderr
@@ -167,10 +190,16 @@ def test_xliff_gets_targets_with_its_own_inline_elements_marked_for_review():
     target = '<target state="needs-review-translation" state-qualifier="mt-suggestion">'
     content = 'CATS &amp; <g id="7" ctype="bold">DOGS</g> OF <ph id="8">&lt;name&gt;</ph>'
     note = '<note from="onmtlite">Machine translation, confidence 0.50</note>'
-    assert shouted("a.xlf") == replaced(XLIFF_1, ("</ph></source>", f"</ph></source>\n    {target}{content}</target>\n    {note}"))
+    assert shouted("a.xlf") == replaced(
+        XLIFF_1, ("</ph></source>", f"</ph></source>\n    {target}{content}</target>\n    {note}")
+    )
     assert shouted("b.xlf") == replaced(
         XLIFF_2,
-        ('<unit id="1"><segment>', '<unit id="1"><notes><note category="onmtlite">Machine translation, confidence 0.50</note></notes><segment state="translated" subState="onmtlite:needs-review">'),
+        (
+            '<unit id="1"><segment>',
+            '<unit id="1"><notes><note category="onmtlite">Machine translation, confidence 0.50</note>'
+            '</notes><segment state="translated" subState="onmtlite:needs-review">',
+        ),
         ("</pc></source>", '</pc></source><target>A <pc id="1">CAT</pc></target>'),
     )
 
@@ -209,7 +238,12 @@ def test_markdown_changes_only_in_its_text():
     ],
 )
 def test_a_translation_stays_text(name, text, expected):
-    assert translate_document(text.encode(), name, lambda segments: [Translated('1. <*"ü')] * len(segments)).decode() == expected
+    assert (
+        translate_document(
+            text.encode(), name, lambda segments: [Translated('1. <*"ü')] * len(segments)
+        ).decode()
+        == expected
+    )
 
 
 def test_cues_of_one_sentence_are_translated_together_and_keep_their_times():
@@ -218,7 +252,9 @@ def test_cues_of_one_sentence_are_translated_together_and_keep_their_times():
         (10, "- <i>Who?</i>\n- Me."),
     ]
     assert shouted("a.srt") == SRT.upper().replace("I>", "i>")
-    short = translate_document(SRT.encode(), "a.srt", lambda segments: [Translated("Ja"), Translated("")]).decode()
+    short = translate_document(
+        SRT.encode(), "a.srt", lambda segments: [Translated("Ja"), Translated("")]
+    ).decode()
     assert short == replaced(SRT, ("This sentence goes on,", "Ja"), ("over two cues\nand two lines.", "Ja"))
 
 
@@ -236,8 +272,12 @@ def test_cues_of_one_sentence_are_translated_together_and_keep_their_times():
         ("a.xlf", "<xliff>" + "<group>" * 300, "a.xlf:1: not well-formed"),
         ("a.xlf", '<!DOCTYPE xliff [<!ENTITY a "aa">]><xliff>&a;</xliff>', "a.xlf:1: declares entities"),
         ("a.xlf", '<!DOCTYPE xliff [<!ENTITY a SYSTEM "mine.dtd">]><xliff>&a;</xliff>', "declares entities"),
-        ("a.xlf", '<!DOCTYPE xliff SYSTEM "mine.dtd">\n<xliff>&a;</xliff>', "a.xlf:2: Entity 'a' not defined"),
-        ("a.srt", SRT.replace("03,500", "3 500"), "a.srt:5: "),
+        (
+            "a.xlf",
+            '<!DOCTYPE xliff SYSTEM "mine.dtd">\n<xliff>&a;</xliff>',
+            "a.xlf:2: Entity 'a' not defined",
+        ),
+        ("a.srt", SRT.replace("02,000 -->", "02,000 ->"), "a.srt:5: "),
         ("a.srt", SRT.replace("on,\n\n", "on,\n"), "a.srt:1: "),
         ("a.html", "<p>a\n<script>b", "a.html:2: <script> is never closed"),
         ("a.html", "<p>a</p>\n<a href='b", "a.html:2: "),
@@ -279,7 +319,8 @@ def test_po_and_xliff_give_pairs_to_train_on():
 
 
 TBX = """<martif type="TBX" xml:lang="en"><text><body><termEntry>
-<langSet xml:lang="de"><tig><term>Node</term><termNote type="administrativeStatus">deprecatedTerm-admn-sts</termNote></tig>
+<langSet xml:lang="de"><tig><term>Node</term>
+<termNote type="administrativeStatus">deprecatedTerm-admn-sts</termNote></tig>
 <tig><term>Knoten, klein</term></tig></langSet>
 <langSet xml:lang="en-US"><tig><term>node</term></tig></langSet>%s</termEntry></body></text></martif>"""
 FRENCH = '<langSet xml:lang="fr"><tig><term>nœud</term></tig></langSet>'

@@ -151,7 +151,7 @@ class DecodedText:
     def spliced(self, edits: Iterable[tuple[int, int, str]]) -> bytes:
         """The file with these ranges of its text replaced."""
         parts, done = [], 0
-        for start, end, new in sorted(edits):
+        for start, end, new in sorted(edits, key=lambda edit: edit[:2]):
             parts += [self.text[done:start], new]
             done = end
         return self.encode("".join(parts) + self.text[done:])

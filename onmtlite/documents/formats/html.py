@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from html.parser import HTMLParser
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, pairwise
 
 from onmtlite import registry
 from onmtlite.documents.formats.base import DecodedText, Document, FileFormat, Segment, Translated
@@ -151,7 +151,7 @@ def _runs(tokens: Sequence[_Token]) -> Iterator[list[_Token]]:
             cuts += [index] * (token.name == "br")
             links += [index] * (token.name == "a")
         cuts = sorted([*cuts, *([] if has_prose else links), len(run)])
-        for start, end in zip(cuts, cuts[1:], strict=False):
+        for start, end in pairwise(cuts):
             if any(token.kind == "text" and token.raw.strip() for token in run[start:end]):
                 yield run[start:end]
 

@@ -62,7 +62,7 @@ class Markdown(FileFormat):
 
 @cache
 def _parser() -> Any:
-    """Its inline tokens do not say where they lie, so rules that take more than a fixed marker record their end."""
+    """Its inline tokens do not say where they lie, so those of no fixed width record their end."""
     from markdown_it import MarkdownIt, rules_inline
 
     def recording(rule: Callable[[Any, bool], bool]) -> Callable[[Any, bool], bool]:
@@ -112,7 +112,7 @@ class _Paragraph:
     def __init__(
         self, text: str, content: str, earliest: int, place: str, references: dict[str, Any]
     ) -> None:
-        """`content` lies in the text from `earliest` on, with the prefixes of quotes and lists between its lines."""
+        """`content` lies in the text from `earliest` on, perhaps with a prefix before each line."""
         self._text, lines = text, [line.lstrip(" \t") for line in content.split("\n")]
         self._own_starts, self._starts = [0, *accumulate(len(line) + 1 for line in lines[:-1])], []
         for line in lines:

@@ -58,7 +58,7 @@ class Po(FileFormat):
                 least_sure = min(new, key=lambda own: own.confidence or 0)
                 edits += catalog.edits(entry, lines, [own or next(texts) for own in old], least_sure.note)
             if unfinished:
-                edits += catalog.header_edits(any(entry.msgid_plural for entry, *_ in unfinished))
+                edits[:0] = catalog.header_edits(any(entry.msgid_plural for entry, *_ in unfinished))
             return catalog.file.spliced(edits)
 
         return Document(segments, write, len(catalog.entries) - len(unfinished))
