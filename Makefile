@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint check-install reference
+.PHONY: demo test test-pretrained lint check-install reference
 
 demo: .venv/demo.installed
 	$(BIN)/onmtlite demo
 
 test: .venv/dev.installed
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+test-pretrained: .venv/dev.installed
+	$(BIN)/python -m pytest tests/pretrained
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

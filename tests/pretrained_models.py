@@ -225,7 +225,8 @@ def _randomize(model):
             weight.normal_(0, 1.0 if any(part in name for part in ("shared", "embed", "lm_head")) else 0.25)
     if hasattr(model, "final_logits_bias"):
         model.final_logits_bias.normal_(0, 0.3)
-    if model.config.model_type == "marian":
+    # Marian's is zero. M2M100 gives a pad no position, so like a trained model it must not write one.
+    if model.config.model_type in ("marian", "m2m_100"):
         model.get_decoder().embed_tokens.weight[model.config.pad_token_id] = 0
 
 
@@ -298,5 +299,7 @@ def generated(folder, kind=None, beams=1, lines=ENGLISH, longest=12, model=None)
     ids = (model or reference(folder)).generate(
         **tokenizer(lines, return_tensors="pt", padding=True), **settings
     )
+    if kind == "m2m100":  # its tokenizer does not count the languages' tags as special
+        ids[torch.isin(ids, torch.tensor(list(tokenizer.lang_token_to_id.values())))] = tokenizer.pad_token_id
     texts = tokenizer.batch_decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
     return [text.replace("\r", " ").replace("\n", " ") for text in texts]

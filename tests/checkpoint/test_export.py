@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from safetensors.torch import load_file
 
 from onmtlite.checkpoint.format import Checkpoint
@@ -72,6 +73,17 @@ def test_an_exported_model_has_the_weights_that_were_read(kind):
     assert_same_logits(tiny_folder(kind), exported, kind)
 
 
+@pytest.mark.parametrize(
+    "kind", [kind for kind in KINDS if kind not in ("byt5", "mt5")]
+)  # they are as FLAN-T5
+def test_after_fine_tuning_transformers_gives_the_same_output(kind):
+    write_lines("de", [*GERMAN[:-1], "Ärger {x} in Österreich"])  # most of the tokenizers lack these letters
+    fine_tune(kind)
+    run("export -model tuned -format transformers -output tuned.hf")
+    assert_same_logits("tuned", reference("tuned.hf"), kind)
+    assert translated("tuned", beams=3) == generated("tuned.hf", kind, 3) == translated("tuned.hf", beams=3)
+
+
 @pytest.mark.parametrize("kind", ["bart", "marian"])
 def test_an_untied_output_layer_stays_untied(kind):
     copy_of(kind, "model", tie_word_embeddings=False)
@@ -82,6 +94,20 @@ def test_an_untied_output_layer_stays_untied(kind):
     run("export -model model -format transformers -output out.hf")
     assert_same_logits("model", model)
     assert_same_logits("model", reference("out.hf"))
+
+
+def test_the_model_card_says_what_it_is_and_its_example_runs(monkeypatch, capsys):
+    (copy_of("t5", "base") / "README.md").write_text("---\nlicense: apache-2.0\n---\n")
+    fine_tune("t5", """-src_prefix 'say "<b>|":'""", "base")
+    run("export -model tuned -format transformers -output tuned.hf")
+    card = Path("tuned.hf/README.md").read_text()
+    assert yaml.safe_load(card.split("---")[1])["license"] == "apache-2.0"
+    rows = dict(re.findall(r"^\| (.*) \| (.*) \|$", card, re.MULTILINE))
+    assert (rows["Base model"], rows["Training examples"], rows["Training steps"]) == ("base", "6", "3")
+    assert any(name.startswith("Validation") and "examples" not in name for name in rows)
+    assert "<b>" not in rows["Source prefix"] and os.getcwd() not in card
+    printed, _ = card_example("tuned.hf", monkeypatch, capsys)
+    assert printed == f"{translated('tuned', lines=['Your text.'])}\n"
 
 
 def test_bfloat16_halves_the_weights_and_int8_is_refused():
@@ -99,6 +125,13 @@ def test_a_full_disk_leaves_no_folder(monkeypatch):
     monkeypatch.setattr("onmtlite.checkpoint.huggingface.writing.save_file", fail)
     assert "No space left" in refused(f"export -model {tiny_folder('t5')} -format transformers -output out")
     assert sorted(os.listdir()) == ["de", "en"]
+
+
+@pytest.mark.parametrize("kind", ["t5", "bart", "marian"])
+def test_a_ctranslate2_folder_works_with_its_own_tokenizer(kind):
+    run(f"export -model {tiny_folder(kind)} -output ct2")
+    ours, theirs = Checkpoint.open(str(tiny_folder(kind))).lexicon.src, reference_tokenizer("ct2")
+    assert theirs.convert_ids_to_tokens(theirs.encode(ENGLISH[0])) == ours.tokens(ENGLISH[0])
 
 
 @pytest.mark.parametrize("command", ["translate -src en -model", "serve -model", "inspect"])
@@ -163,6 +196,33 @@ def test_any_other_model_is_told_what_it_would_need(flags, options, named):
     assert named in refused(
         f"export -model {subword_checkpoint(flags, **options)} -format transformers -output o"
     )
+
+
+@pytest.mark.filterwarnings("ignore:Recommended. pip install sacremoses")
+@pytest.mark.parametrize(
+    ("kind", "layers", "line"),
+    [
+        ("t5", "key output", GERMAN[0]),
+        ("flan-t5", "query key value output gate widen narrow", "ÄÖÜ {é} [ñ]"),  # more than its spare rows
+        ("marian", "value", "Ärger"),
+    ],
+)
+def test_lora_exports_as_an_adapter_and_merged(kind, layers, line, monkeypatch, capsys):
+    write_lines("de", [line] * len(ENGLISH))
+    fine_tune(kind, f"-lora_rank 2 -lora_layers {layers}")
+    run("export -model tuned -format peft -output adapter")
+    run("export -model tuned -format transformers -output merged")
+    _, adapted = card_example("adapter", monkeypatch, capsys)
+    for ours, theirs in (("tuned", adapted), ("adapter", adapted), ("tuned", reference("merged"))):
+        assert_same_logits(ours, theirs.eval())
+    assert translated("tuned", flags="-engine ctranslate2") == translated("adapter")
+
+
+def test_peft_needs_adapters_on_the_unchanged_base():
+    fine_tune("t5")
+    assert "-lora_rank" in refused("export -model tuned -format peft -output adapter")
+    fine_tune("t5", "-lora_rank 2 -reset_optim all -save_model again", "tuned_step_3.pt")
+    assert "more than its adapters" in refused("export -model again -format peft -output adapter")
 
 
 def saved_adapter(kind, **settings):

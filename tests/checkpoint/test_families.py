@@ -15,6 +15,7 @@ from tests.pretrained_models import (
     KINDS,
     assert_same_logits,
     copy_of,
+    generated,
     language_flags,
     reference,
     tiny_folder,
@@ -25,6 +26,19 @@ from tests.pretrained_models import (
 @pytest.mark.parametrize("kind", KINDS)
 def test_logits_are_those_of_transformers(kind):
     assert_same_logits(tiny_folder(kind), reference(tiny_folder(kind)), kind)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_greedy_and_beam_output_are_those_of_transformers(kind):
+    folder = tiny_folder(kind)
+    for beams in (1, 3):
+        assert translated(folder, kind, beams) == generated(folder, kind, beams)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_ctranslate2_gives_the_native_output(kind):
+    folder = tiny_folder(kind)
+    assert translated(folder, kind, flags="-engine ctranslate2") == translated(folder, kind)
 
 
 @pytest.mark.parametrize(

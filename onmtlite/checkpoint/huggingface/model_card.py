@@ -12,7 +12,7 @@ from onmtlite.io.hub import hub_parts
 
 _USE = """\
 ```python
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer{imports}
+{imports}
 
 folder = "."  # this model's folder, or its name on the Hub
 tokenizer = AutoTokenizer.from_pretrained(folder)
@@ -23,12 +23,15 @@ print(tokenizer.batch_decode(model.generate(**inputs), skip_special_tokens=True)
 _ADAPTER_LOADING = """\
 config = PeftConfig.from_pretrained(folder)
 base = AutoModelForSeq2SeqLM.from_pretrained(config.base_model_name_or_path, revision=config.revision)
-base.resize_token_embeddings({rows})
-base.generation_config = GenerationConfig.from_pretrained(folder)
+{resizing}base.generation_config = GenerationConfig.from_pretrained(folder)
 model = PeftModel.from_pretrained(base, folder)"""
+# transformers 5 ties T5's output layer when it resizes, whatever the weights were.
+_UNTYING = "base.lm_head = copy.deepcopy(base.lm_head)  # it is not tied to the embedding\n"
 
 
-def model_card(checkpoint: Checkpoint, family: Family, is_adapter: bool = False) -> str:
+def model_card(
+    checkpoint: Checkpoint, family: Family, is_adapter: bool = False, is_resized: bool = False
+) -> str:
     """It names no path and quotes no data, as it may be published."""
     pretrained, training = checkpoint.pretrained, checkpoint.training
     repo_id, revision = hub_parts(name := pretrained.get("name", "")) or (None, None)
@@ -59,23 +62,28 @@ def model_card(checkpoint: Checkpoint, family: Family, is_adapter: bool = False)
     header = yaml.safe_dump({key: value for key, value in metadata.items() if value}, sort_keys=False)
     title = f"{_cell(base)}, fine-tuned" if base and checkpoint.step else _cell(base or family.class_name)
     table = "".join(f"| {name} | {_cell(value)} |\n" for name, value in rows.items())
+    example = _example(checkpoint, is_adapter, is_resized)
     return (
         f"---\n{header}---\n\n# {title}\n\nExported by onmtlite {__version__}.\n\n"
-        f"| Property | Value |\n|---|---|\n{table}\n## Use\n\n{_example(checkpoint, is_adapter)}\n"
+        f"| Property | Value |\n|---|---|\n{table}\n## Use\n\n{example}\n"
     )
 
 
-def _example(checkpoint: Checkpoint, is_adapter: bool) -> str:
-    step = checkpoint.lexicon.src.tokenizer.pretrained
-    words = [*step.frame[0], step.prefix] if step and step.reads_typed_tags else [step.prefix] if step else []
+def _example(checkpoint: Checkpoint, is_adapter: bool, is_resized: bool) -> str:
+    step, words = checkpoint.lexicon.src.tokenizer.pretrained, []
+    if step:
+        words = [*step.frame[0], step.prefix] if step.reads_typed_tags else [step.prefix]
     prefix = "".join(f"{word.removesuffix(' ')} " for word in words if word)
-    return _USE.format(
-        imports=", GenerationConfig\nfrom peft import PeftConfig, PeftModel" if is_adapter else "",
-        loading=_ADAPTER_LOADING.format(rows=len(checkpoint.lexicon.tgt.vocab))
-        if is_adapter
-        else "model = AutoModelForSeq2SeqLM.from_pretrained(folder)",
-        prefix=f"{prefix!r} + " if prefix else "",
-    )
+    imports = "from transformers import AutoModelForSeq2SeqLM, AutoTokenizer"
+    loading, resizing = "model = AutoModelForSeq2SeqLM.from_pretrained(folder)", ""
+    if is_resized:
+        resizing = f"base.resize_token_embeddings({len(checkpoint.lexicon.tgt.vocab)})\n"
+        if not checkpoint.model_options["share_decoder_embeddings"]:
+            imports, resizing = f"import copy\n{imports}", resizing + _UNTYING
+    if is_adapter:
+        imports += ", GenerationConfig\nfrom peft import PeftConfig, PeftModel"
+        loading = _ADAPTER_LOADING.format(resizing=resizing)
+    return _USE.format(imports=imports, loading=loading, prefix=f"{prefix!r} + " if prefix else "")
 
 
 def _cell(value: Any) -> str:

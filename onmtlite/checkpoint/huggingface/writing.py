@@ -80,7 +80,9 @@ def write_peft(folder: Path, checkpoint: Checkpoint, dtype: str) -> None:
     _save_tensors(folder / ADAPTER_WEIGHTS, tensors, dtype)
     _save_json(folder / ADAPTER_CONFIG, config)
     _write_tokenizer_and_search(folder, checkpoint)
-    (folder / "README.md").write_text(model_card(checkpoint, family, is_adapter=True), "utf-8")
+    is_resized = any(name not in base or weights[name].shape != base[name].shape for name in changed)
+    card = model_card(checkpoint, family, is_adapter=True, is_resized=is_resized)
+    (folder / "README.md").write_text(card, "utf-8")
 
 
 def _family_of(checkpoint: Checkpoint) -> Family:
