@@ -47,7 +47,7 @@ def application(config: Config) -> tuple["FastAPI", HttpOptions]:
 
         http = config.read(HttpOptions, token | {"port": _RASAS_PORT})
         config.note_unread(["model_id", "max_lines", "max_line_cost", "max_cost", "url_root"])
-        return nlu_app(Interpreter.load(nlu_model, served.allow), http), http
+        return nlu_app(Interpreter.load(nlu_model, served.allow), http, served.allow), http
     from onmtlite.runtime.devices import tune_process
     from onmtlite.serving.translation_app import translation_app
 

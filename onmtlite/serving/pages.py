@@ -21,23 +21,28 @@ _PASS_TOKEN_ON = b"""requestInterceptor: request => {
 }, """
 
 
-def trial_page(root: str) -> APIRouter:
+class Page:
     """One document, which needs no token: it holds nothing of the models, and asks for the token itself."""
-    folder, router = files("onmtlite.serving") / "page", APIRouter(include_in_schema=False)
-    style, script = ((folder / name).read_text("utf-8") for name in ("page.css", "page.js"))
-    html = Template((folder / "page.html").read_text("utf-8")).substitute(
-        style=style, script=script, root=escape(root)
-    )
-    policy = (
-        f"default-src 'none'; connect-src 'self'; img-src blob: data:; media-src blob:; "
-        f"style-src '{_digest(style)}'; "
-        f"script-src '{_digest(script)}'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
-    )
 
-    @router.api_route("/", methods=["GET", "HEAD"])
-    async def page() -> HTMLResponse:
-        return HTMLResponse(html, headers={"Content-Security-Policy": policy, **_PRIVATE})
+    def __init__(self, name: str, root: str = "") -> None:
+        folder = files("onmtlite.serving") / "page"
+        html, style, script = (
+            (folder / own).read_text("utf-8") for own in (f"{name}.html", "page.css", f"{name}.js")
+        )
+        self._html = Template(html).substitute(style=style, script=script, root=escape(root))
+        self._policy = (
+            f"default-src 'none'; connect-src 'self'; img-src blob: data:; media-src blob:; "
+            f"style-src '{_digest(style)}'; "
+            f"script-src '{_digest(script)}'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'"
+        )
 
+    async def response(self) -> HTMLResponse:
+        return HTMLResponse(self._html, headers={"Content-Security-Policy": self._policy, **_PRIVATE})
+
+
+def trial_page(root: str) -> APIRouter:
+    router = APIRouter(include_in_schema=False)
+    router.add_api_route("/", Page("page", root).response, methods=["GET", "HEAD"], name="page")
     return router
 
 

@@ -11,9 +11,11 @@ import soundfile
 import torch
 from playwright.sync_api import expect, sync_playwright
 
+from onmtlite.nlu import train
 from tests.helpers import read_lines, write_lines
 from tests.inference.checkpoints import random_checkpoint
 from tests.media import picture, sound
+from tests.nlu import assistant
 from tests.servers import serving
 from tests.serving.requests import post, texts
 
@@ -282,3 +284,19 @@ def test_the_token_is_typed_in_and_the_openapi_pages_example_translates(page, cl
     with page.expect_response("**/translator/translate*") as reply:
         page.get_by_role("button", name="Execute").click()
     assert reply.value.json()[0][0]["tgt"] == texts(post(client, ["A dog runs."], REVERSING))[0]
+
+
+def test_the_nlu_page_ranks_intents_and_highlights_entities(page):
+    train(assistant.config(), assistant.write("nlu.yml", assistant.DATA), "models", "m")
+    with serving(f"-model models -token {TOKEN}") as client:
+        page.goto(str(client.base_url))
+        page.get_by_label("Message").fill(text := "😀 book a ticket to nyc <b>please</b>")
+        page.get_by_role("button", name="Parse").click()
+        expect(page.get_by_role("alert")).to_have_text("This server needs its token.")
+        page.get_by_label("token").fill(TOKEN)
+        page.keyboard.press("Enter")
+        expect(page.locator(".message")).to_have_text(text.replace("nyc", "nyccity"))
+        expect(page.locator("mark")).to_have_text("nyccity")
+        rows = page.locator(".output").all_inner_texts()
+        assert (rows[0], len(rows), rows[-1]) == ("book", 4, 'city = "New York"')
+        expect(page.get_by_role("heading", name="Intents, by m.pt")).to_be_visible()
