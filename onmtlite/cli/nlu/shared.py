@@ -2,13 +2,17 @@
 
 import logging
 import os
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
 from onmtlite.data.aligned import EncodingOptions
-from onmtlite.nlu import Interpreter, TrainingData, load_data
+from onmtlite.nlu import Interpreter, TrainingData, load_config, load_data
+from onmtlite.nlu.config.reading import with_pretrained
+from onmtlite.nlu.pipeline_config import PipelineConfig
 from onmtlite.options import Options
+from onmtlite.options.unknown_keys import UnknownKeyOptions
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +34,18 @@ class StrictDataFlags(DataFlags):
 
     def data(self) -> TrainingData:
         return load_data(self.nlu, self.encoding, strict=True, language=self.language)
+
+
+class PipelineFlags(UnknownKeyOptions):
+    """Pipeline."""
+
+    pretrained: str | None = Field(
+        None, description="Add a pretrained encoder: english, multilingual, a Hugging Face name or a folder."
+    )
+
+    def pipeline(self, path: str | Path) -> PipelineConfig:
+        config = load_config(path, self.unknown_keys)
+        return with_pretrained(config, self.pretrained) if self.pretrained else config
 
 
 class DomainFlags(Options):

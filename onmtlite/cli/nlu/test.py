@@ -6,17 +6,24 @@ from typing import Annotated
 
 from pydantic import Field
 
-from onmtlite.cli.nlu.shared import DATA_ALIASES, DEFAULT_CONFIG, DataFlags, DomainFlags, ModelFlags, Threads
+from onmtlite.cli.nlu.shared import (
+    DATA_ALIASES,
+    DEFAULT_CONFIG,
+    DataFlags,
+    DomainFlags,
+    ModelFlags,
+    PipelineFlags,
+    Threads,
+)
 from onmtlite.errors import UserError, require_extra
 from onmtlite.io.storage import check_writable, local_only
-from onmtlite.nlu import TrainingData, load_config
+from onmtlite.nlu import TrainingData
 from onmtlite.nlu.evaluation import plots
 from onmtlite.nlu.evaluation.audit import audit
 from onmtlite.nlu.evaluation.experiments import compare, cross_validate
 from onmtlite.nlu.evaluation.outcomes import evaluate
 from onmtlite.nlu.evaluation.reports import log_scores, write_json, write_page, write_reports
 from onmtlite.nlu.runs import gather
-from onmtlite.options.unknown_keys import UnknownKeyOptions
 
 ALIASES = {
     "m": "model",
@@ -29,7 +36,7 @@ ALIASES = {
 }
 
 
-class NluTestFlags(UnknownKeyOptions, DomainFlags, DataFlags, ModelFlags):
+class NluTestFlags(PipelineFlags, DomainFlags, DataFlags, ModelFlags):
     """Testing."""
 
     out: str = Field("results", description="The folder for reports and plots.")
@@ -61,7 +68,15 @@ class NluTestFlags(UnknownKeyOptions, DomainFlags, DataFlags, ModelFlags):
             return {*ModelFlags.model_fields, "folds", "successes", "no_errors", "no_audit"}
         if self.cross_validation:
             return {*ModelFlags.model_fields, "runs", "percentages"}
-        return {"config", "folds", "runs", "percentages", "random_seed", "num_threads", "unknown_keys"}
+        return {
+            "config",
+            "folds",
+            "runs",
+            "percentages",
+            "random_seed",
+            "num_threads",
+            *PipelineFlags.model_fields,
+        }
 
 
 OPTIONS = NluTestFlags
@@ -78,7 +93,7 @@ def run(flags: NluTestFlags) -> None:
         _compare(flags, folder)
         return
     if flags.cross_validation:
-        config = load_config(flags.config[0], flags.unknown_keys)
+        config = flags.pipeline(flags.config[0])
         data = flags.data(language := config.language)
         evaluation = cross_validate(
             config, data, flags.folds, flags.random_seed, num_threads=flags.num_threads
@@ -103,9 +118,7 @@ def _compare(flags: NluTestFlags, folder: Path) -> None:
     if not files:
         raise UserError(f"There is no config in {flags.config[0]}.")
     have_own_names = len({file.stem for file in files}) == len(files)
-    configs = {
-        file.stem if have_own_names else str(file): load_config(file, flags.unknown_keys) for file in files
-    }
+    configs = {file.stem if have_own_names else str(file): flags.pipeline(file) for file in files}
     data = flags.data(next(iter(configs.values())).language)
     comparison = compare(
         configs, data, flags.runs, flags.percentages, flags.random_seed, num_threads=flags.num_threads

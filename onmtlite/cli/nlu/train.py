@@ -2,14 +2,20 @@
 
 from pydantic import Field
 
-from onmtlite.cli.nlu.shared import DATA_ALIASES, DEFAULT_CONFIG, DataFlags, DomainFlags, Threads
-from onmtlite.nlu import load_config, train_project
-from onmtlite.options.unknown_keys import UnknownKeyOptions
+from onmtlite.cli.nlu.shared import (
+    DATA_ALIASES,
+    DEFAULT_CONFIG,
+    DataFlags,
+    DomainFlags,
+    PipelineFlags,
+    Threads,
+)
+from onmtlite.nlu import train_project
 
 ALIASES = {"c": "config", "d": "domain", **DATA_ALIASES}
 
 
-class NluTrainFlags(UnknownKeyOptions, DomainFlags, DataFlags):
+class NluTrainFlags(PipelineFlags, DomainFlags, DataFlags):
     """Training."""
 
     config: str = Field(DEFAULT_CONFIG, description="The language and the pipeline.")
@@ -42,7 +48,7 @@ OPTIONS = NluTrainFlags
 
 def run(flags: NluTrainFlags) -> int:
     result = train_project(
-        load_config(flags.config, flags.unknown_keys),
+        flags.pipeline(flags.config),
         flags.nlu,
         flags.out,
         domain=flags.domain_path(),

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 from onmtlite.errors import suggestion
@@ -19,6 +20,12 @@ logger = logging.getLogger(__name__)
 
 ConfigLike = PathLike | Mapping[str, Any] | PipelineConfig
 
+RECOMMENDED_ENCODERS = {
+    "english": "sentence-transformers/all-MiniLM-L6-v2",
+    "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+}
+
+_LANGUAGE_MODEL = "LanguageModelFeaturizer"
 _KEYS = ("language", "pipeline", "recipe")
 _RASAS_PACKAGES = ("rasa.nlu.", "rasa_nlu.")
 _BARE_NAME = re.compile(r"[\w.]+")
@@ -42,6 +49,24 @@ def load_config(source: ConfigLike, unknown_keys: Literal["error", "warn"] | Non
     _report_unused(keys, UnknownKeyOptions(unknown_keys=unknown_keys))
     language = _filled(keys["language"], keys["language"].text("language")) if "language" in keys else "en"
     return PipelineConfig(language.lower(), tuple(_steps(keys.get("pipeline"), language.lower())))
+
+
+def with_pretrained(config: PipelineConfig, name: str) -> PipelineConfig:
+    """With these weights in its LanguageModelFeaturizer. If it has none, one follows the tokenizer."""
+    weights = {"model_weights": RECOMMENDED_ENCODERS.get(name.lower(), name.removeprefix("hf://"))}
+    steps, kinds = list(config.pipeline), [step.name.lower() for step in config.pipeline]
+    if _LANGUAGE_MODEL.lower() in kinds:
+        place = kinds.index(_LANGUAGE_MODEL.lower())
+        steps[place] = replace(steps[place], parameters=steps[place].parameters | weights)
+    else:
+        place = next((place for place, kind in enumerate(kinds, 1) if kind.endswith("tokenizer")), 1)
+        steps.insert(place, Step(_LANGUAGE_MODEL, weights, "--pretrained"))
+        for later, step in enumerate(steps[place + 1 :], place + 1):
+            if isinstance(listed := step.parameters.get("featurizers"), list) and listed:
+                steps[later] = replace(
+                    step, parameters=step.parameters | {"featurizers": [*listed, _LANGUAGE_MODEL]}
+                )
+    return replace(config, pipeline=tuple(steps))
 
 
 def _report_unused(keys: dict[str, Node], unknown: UnknownKeyOptions) -> None:

@@ -1,5 +1,6 @@
 """LanguageModelFeaturizer, on a tiny random model."""
 
+import json
 from pathlib import Path
 from string import ascii_lowercase
 
@@ -8,8 +9,20 @@ import pytest
 import torch
 
 from onmtlite.errors import UserError
+from onmtlite.nlu.config.reading import RECOMMENDED_ENCODERS, load_config, with_pretrained
 from onmtlite.nlu.interpreter import Interpreter
-from tests.nlu.components.pipelines import TRAVEL, data_of, found, processed, small, trained, trainer_of
+from tests.helpers import call, run
+from tests.nlu.assistant import config, write
+from tests.nlu.components.pipelines import (
+    TRAVEL,
+    WORDS,
+    data_of,
+    found,
+    processed,
+    small,
+    trained,
+    trainer_of,
+)
 
 transformers = pytest.importorskip("transformers")
 
@@ -91,3 +104,20 @@ def test_a_folder_without_a_model_is_named():
 def test_absent_weights_are_named():
     with pytest.raises(UserError, match=r"\./tiny.*no such folder, and no download"):
         trained(PIPELINE)  # no hub name starts with ./, so no server is asked
+
+
+def test_one_flag_adds_the_encoder_for_intents_and_entities():
+    save_model()
+    data_of(TRAVEL)
+    write("config.yml", json.dumps(config(*WORDS, small(featurizers=[WORDS[1]]))))
+    run("nlu train -u nlu.yml --pretrained ./tiny")
+    _, encoder, _, classifier = Interpreter.load("models").pipeline
+    assert encoder.options.source == "./tiny"
+    assert classifier.model.deep.weights["dense"].any() and len(classifier.model.wide.weights) == 3
+    assert call("nlu train -u nlu.yml --dry-run")[0] == 2
+
+
+def test_the_flag_replaces_the_configs_weights():
+    given = load_config(config(PIPELINE[0], PIPELINE[1] | {"alias": "a"}))
+    _, step = with_pretrained(given, "English").pipeline
+    assert step.parameters == {"model_weights": RECOMMENDED_ENCODERS["english"], "alias": "a"}
