@@ -8,7 +8,7 @@ import random
 import resource
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -18,6 +18,8 @@ from typing import Any
 from benchmarking.measure import peak_megabytes
 
 from onmtlite.errors import UserError
+from onmtlite.nlu.config.reading import load_config, with_pretrained
+from onmtlite.nlu.evaluation.audit import audit
 from onmtlite.nlu.formats import load_data
 from onmtlite.nlu.message import FALLBACK_INTENT, Entity, Message
 from onmtlite.nlu.pipeline_config import default_pipeline
@@ -35,8 +37,11 @@ UNRELATED = {"hwu64": "banking77", "snips": "banking77", "banking77": "snips"}
 COLUMNS = [
     *("Training set", "Accuracy", "Span F1", "Token F1", "Training s", "Peak MB"),
     *("Gibberish falls back", "Unrelated falls back", "Test set falls back", "False fallbacks"),
+    *("parse ms", "parse_many ms"),
 ]
 PROBES = 500
+TIMED = 1000  # messages
+SWAPPED = 0.05  # of the labels
 
 Parse = dict[str, Any]
 
@@ -47,8 +52,15 @@ def main() -> None:
     )
     parser.add_argument("data", type=Path, help="the data folder")
     parser.add_argument("--sets", nargs="+", default=SETS, help="training files, without .yml")
-    parser.add_argument("--pretrained", help="add a LanguageModelFeaturizer with these weights")
+    parser.add_argument("--pretrained", help="as for onmtlite nlu train")
+    parser.add_argument(
+        "--swap", action="store_true", help="only swap labels, and see how many the audit finds"
+    )
     arguments = parser.parse_args()
+    if arguments.swap:
+        for name in arguments.sets:
+            print(f"{name}: {_percent(swaps_found(arguments.data, name))}% of the swapped labels come first")
+        return
     print(_row(COLUMNS), _row(["---"] * len(COLUMNS)), sep="\n", flush=True)
     for name in arguments.sets:
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:  # so that the peak memory is this set's
@@ -57,12 +69,11 @@ def main() -> None:
 
 def measure(folder: Path, name: str, pretrained: str | None) -> list[str]:
     corpus = name.partition("/")[0]
-    language = "zh" if corpus.endswith("-zh") else "en"
+    language = language_of(name)
     pipeline = default_pipeline(language)
-    if pretrained:
-        pipeline.insert(1, {"name": "LanguageModelFeaturizer", "model_weights": pretrained})
+    config = load_config({"language": language, "pipeline": pipeline})
     started = time.perf_counter()
-    trainer = Trainer({"language": language, "pipeline": pipeline})
+    trainer = Trainer(with_pretrained(config, pretrained) if pretrained else config)
     interpreter = trainer.train(load_data(folder / f"{name}.yml"))
     seconds = time.perf_counter() - started
     megabytes = peak_megabytes(resource.getrusage(resource.RUSAGE_SELF))
@@ -80,7 +91,37 @@ def measure(folder: Path, name: str, pretrained: str | None) -> list[str]:
         _share(list(map(falls_back, parses))),
         _share([right and falls_back(own) for right, own in zip(is_right, parses, strict=True)]),
     ]
-    return [name, *map(_percent, scores), f"{seconds:.0f}", f"{megabytes:,.0f}", *map(_percent, rates)]
+    texts = [test.text for test in tests[:TIMED]]
+    times = [_milliseconds(own, texts) for own in (lambda texts: map(interpreter.parse, texts), parse)]
+    return [
+        name,
+        *map(_percent, scores),
+        f"{seconds:.0f}",
+        f"{megabytes:,.0f}",
+        *map(_percent, rates),
+        *times,
+    ]
+
+
+def _milliseconds(parse: Callable[[list[str]], Iterable[Parse]], texts: list[str]) -> str:
+    started = time.perf_counter()
+    list(parse(texts))
+    return f"{1000 * (time.perf_counter() - started) / len(texts):.2f}"
+
+
+def language_of(name: str) -> str:
+    return "zh" if name.partition("/")[0].endswith("-zh") else "en"
+
+
+def swaps_found(folder: Path, name: str) -> float | None:
+    """The share of the examples with a random other label that is among as many of the audit's first."""
+    data, rng = load_data(folder / f"{name}.yml"), random.Random(0)
+    intents, examples = sorted(data.intents), data.intent_examples
+    swapped = rng.sample(examples, round(SWAPPED * len(examples)))
+    for example in swapped:
+        example.set("intent", rng.choice([own for own in intents if own != example.get("intent")]))
+    first = {suspect.example for suspect in audit(data, language_of(name)).suspects[: len(swapped)]}
+    return _share([example in first for example in swapped])
 
 
 def falls_back(parse: Parse) -> bool:

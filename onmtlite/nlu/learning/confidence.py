@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from onmtlite.nlu.learning.neighbours import Neighbours
 from onmtlite.nlu.learning.numerics import softmax
 from onmtlite.nlu.learning.subtokens import Subtoken, word
 from onmtlite.nlu.message import TOKEN_PATTERNS, Entity, Message
@@ -15,6 +16,7 @@ from onmtlite.nlu.message import TOKEN_PATTERNS, Entity, Message
 _SHARPNESS = 4.0
 _STEEPNESS = 10.0
 _MARGIN_FOR_NEW_WORDS = 0.3  # a text of nothing but new words needs this much more
+_MARGIN_FOR_NEARNESS, _LENIENCE = 2.0, 0.05  # what being nearer to the examples than usual is worth
 _NEW_IN_ENTITY = 0.4  # what such a word counts for inside an entity, where it is to be expected
 _SPELLING_COST = 0.99  # the share of its confidence that a text of nothing but new spellings loses
 _SPELLING_COST_WITH_VECTORS = 0.5  # pretrained ones may know the words that the data lacks
@@ -39,27 +41,32 @@ class ConfidenceModel:
         return softmax(_SHARPNESS * (margins.astype(np.float64) + deep_weight * deep_scores))
 
     def in_scope(
-        self, margins: np.ndarray, message: Message, subtokens: Sequence[Subtoken], entities: Iterable[Entity]
-    ) -> float:
-        """The chance that the text has any of the labels."""
-        named = {at for entity in entities for at in range(entity["start"], entity["end"])}
-        new = self._new(message, subtokens)
-        new_share = sum(_NEW_IN_ENTITY if subtoken.start in named else 1 for subtoken in new) / len(subtokens)
-        excess = (
-            float(margins.max()) - self._doubtful_margin(len(margins)) - _MARGIN_FOR_NEW_WORDS * new_share
-        )
-        strangeness = sum(self._strangeness(word(subtoken)) for subtoken in new) / len(subtokens)
-        return (1 + math.tanh(_STEEPNESS * excess / 2)) / 2 * _discount(message, strangeness)
+        self,
+        margins: np.ndarray,
+        messages: Sequence[Message],
+        sentences: Sequence[Sequence[Subtoken]],
+        entities: Sequence[Iterable[Entity]],
+        neighbours: Neighbours | None,
+    ) -> np.ndarray:
+        """For each message, the chance that it has any of the labels."""
+        excess = margins.max(axis=1).astype(np.float64) - self._doubtful_margin(margins.shape[1])
+        weights, discounts = list(map(novelty_weights, messages, sentences, entities)), []
+        for number, (message, subtokens, own) in enumerate(zip(messages, sentences, weights, strict=True)):
+            new = [(text, weight) for text, weight in own if weight and text not in self.words]
+            excess[number] -= _MARGIN_FOR_NEW_WORDS * sum(weight for _, weight in new) / len(subtokens)
+            discounts.append(
+                _discount(message, sum(self._strangeness(text) for text, _ in new) / len(subtokens))
+            )
+        if neighbours:
+            excess += _MARGIN_FOR_NEARNESS * neighbours.excess(list(map(dict, weights))) + _LENIENCE
+        return (1 + np.tanh(_STEEPNESS * excess / 2)) / 2 * discounts
 
     def familiarity(self, message: Message, subtokens: Sequence[Subtoken]) -> float:
         """The same chance where there are no margins, so that every new word must count."""
-        doubts = ((1 + self._strangeness(word(subtoken))) / 2 for subtoken in self._new(message, subtokens))
-        return _discount(message, sum(doubts) / len(subtokens))
-
-    def _new(self, message: Message, subtokens: Sequence[Subtoken]) -> list[Subtoken]:
-        """What a regex or a lookup table matches is as good as known."""
-        matched = {token for token, names in enumerate(message.get(TOKEN_PATTERNS, ())) if names}
-        return [own for own in subtokens if word(own) not in self.words and own.token not in matched]
+        new = (
+            text for text, weight in novelty_weights(message, subtokens) if weight and text not in self.words
+        )
+        return _discount(message, sum((1 + self._strangeness(text)) / 2 for text in new) / len(subtokens))
 
     def _doubtful_margin(self, labels: int) -> float:
         """Margins grow with the examples of each label, and shrink with the number of rivals."""
@@ -78,9 +85,24 @@ class ConfidenceModel:
         return cls(stored["examples"], frozenset(stored["words"]), frozenset(stored["trigrams"]))
 
 
+def novelty_weights(
+    message: Message, subtokens: Sequence[Subtoken], entities: Iterable[Entity] = ()
+) -> list[tuple[str, float]]:
+    """Each word, with what it counts for if it is new. What a regex or lookup matches is as good as known."""
+    named = {at for entity in entities for at in range(entity["start"], entity["end"])}
+    matched = {token for token, names in enumerate(message.get(TOKEN_PATTERNS, ())) if names}
+    return [
+        (word(own), 0 if own.token in matched else _NEW_IN_ENTITY if own.start in named else 1)
+        for own in subtokens
+    ]
+
+
+def has_vectors(message: Message) -> bool:
+    return any(not own.is_sparse and own.sentence is not None for own in message.features)
+
+
 def _discount(message: Message, strangeness: float) -> float:
-    has_vectors = any(not own.is_sparse and own.sentence is not None for own in message.features)
-    return 1 - (_SPELLING_COST_WITH_VECTORS if has_vectors else _SPELLING_COST) * strangeness**3
+    return 1 - (_SPELLING_COST_WITH_VECTORS if has_vectors(message) else _SPELLING_COST) * strangeness**3
 
 
 def _trigrams(text: str) -> list[str]:

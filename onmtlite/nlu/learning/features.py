@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from itertools import accumulate, chain
 
@@ -44,6 +45,21 @@ class FeatureIndex:
     def count(self, rows: Iterable[Iterable[str]]) -> csr_matrix:
         return counts([self.find(names) for names in rows], len(self))
 
+    def matmul(self, rows: Iterable[Iterable[str]], weights: Matrix) -> np.ndarray:
+        """`count(rows) @ weights`. For one message, building SciPy's matrices would take most of the time."""
+        found = [self.find(names) for names in rows]
+        columns, sizes = np.fromiter(chain.from_iterable(found), np.intp), np.array(list(map(len, found)))
+        sums = np.zeros((len(found), weights.shape[1]), weights.dtype)
+        if is_dense(weights):
+            sums[sizes > 0] = np.add.reduceat(weights[columns], (sizes.cumsum() - sizes)[sizes > 0])
+            return sums
+        starts = weights.indptr[columns]
+        widths = weights.indptr[columns + 1] - starts
+        places = np.repeat(starts - widths.cumsum() + widths, widths) + np.arange(widths.sum())
+        firsts = np.repeat(np.repeat(np.arange(len(found)) * sums.shape[1], sizes), widths)
+        np.add.at(sums.ravel(), firsts + weights.indices[places], weights.data[places])
+        return sums
+
 
 def counts(rows: Sequence[Sequence[int]], width: int) -> csr_matrix:
     """How often each row lists each column."""
@@ -75,7 +91,9 @@ def row_of_each_value(matrix: csr_matrix) -> np.ndarray:
 
 
 def with_values(matrix: csr_matrix, values: np.ndarray) -> csr_matrix:
-    return csr_matrix((values.astype(np.float32), matrix.indices, matrix.indptr), shape=matrix.shape)
+    other = copy(matrix)  # the constructor would check the indices again
+    other.data = values.astype(np.float32)
+    return other
 
 
 @dataclass(frozen=True)

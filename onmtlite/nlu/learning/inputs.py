@@ -72,7 +72,7 @@ class InputFeatures:
     def embed(self, batch: Sentences, sparse: np.ndarray, dense: np.ndarray) -> np.ndarray:
         """The `matrices` times those two weights, without building the matrices."""
         weights, done = {False: sparse, True: dense}, {False: len(self.descriptions), True: 0}
-        x = self.descriptions.count(_descriptions(batch.subtokens)) @ sparse[: len(self.descriptions)]
+        x = self.descriptions.matmul(_descriptions(batch.subtokens), sparse)
         from_tokens = np.zeros((sum(batch.token_counts) + 1, x.shape[1]), x.dtype)  # row -1 stays zero
         for block, matrix in zip(self.blocks[1:], batch.tokens, strict=True):
             first = done[block.is_dense]

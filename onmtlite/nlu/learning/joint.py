@@ -10,12 +10,13 @@ from typing import Any, Self
 import numpy as np
 
 from onmtlite.nlu.component import Arrays, prefixed, unprefixed
-from onmtlite.nlu.learning.confidence import ConfidenceModel
+from onmtlite.nlu.learning.confidence import ConfidenceModel, has_vectors, novelty_weights
 from onmtlite.nlu.learning.crf import Crf
 from onmtlite.nlu.learning.encoders import NetworkConfig
 from onmtlite.nlu.learning.features import sentence_blocks, token_block_origins, token_blocks
 from onmtlite.nlu.learning.linear_crf import LinearTagger
 from onmtlite.nlu.learning.linear_svm import LinearSvm, margins
+from onmtlite.nlu.learning.neighbours import Neighbours
 from onmtlite.nlu.learning.network import Network
 from onmtlite.nlu.learning.numerics import one_blas_thread
 from onmtlite.nlu.learning.subtokens import SubtokenSplitter
@@ -43,6 +44,7 @@ class JointModel:
     tagger: LinearTagger | None
     deep: Network
     confidence: ConfidenceModel
+    neighbours: Neighbours | None
 
     @classmethod
     @one_blas_thread
@@ -70,7 +72,9 @@ class JointModel:
                 linear.wait()
             deep = fit_network(data, config, settings, previous.deep if previous else None)
             wide, tagger = linear.get()
-        return cls(names, splitter, wide, tagger, deep, ConfidenceModel.of(sentences))
+        return cls(
+            names, splitter, wide, tagger, deep, ConfidenceModel.of(sentences), _neighbours(task, data)
+        )
 
     @one_blas_thread
     def predict(
@@ -88,7 +92,12 @@ class JointModel:
         entities: list[list[Entity]] = [[] for _ in messages]
         if self.wide:
             features = self.wide.features(sentence_blocks(messages, featurizers), sentences)
-            linear = margins(features, self.wide.weights)
+            is_answer = np.zeros(probabilities.shape, bool)
+            for row, answered in enumerate(
+                map(self.neighbours.answered, sentences) if self.neighbours else ()
+            ):
+                is_answer[row, answered] = True
+            linear = margins(features, self.wide.weights) + is_answer
             probabilities = self.confidence.probabilities(
                 linear, self.deep.intent_scores(states, batch.lengths)[0]
             )
@@ -98,9 +107,9 @@ class JointModel:
             scores = (scores + self.tagger.scores(batch, labels)) / 2
             entities = self.deep.scheme.entities(messages, sentences, scores, self._crf, split_by_comma)
         if self.wide:
-            probabilities *= np.array(
-                list(map(self.confidence.in_scope, linear, messages, sentences, entities))
-            )[:, None]
+            in_scope = self.confidence.in_scope(linear, messages, sentences, entities, self.neighbours)
+            in_scope[is_answer[np.arange(len(labels)), labels]] = 1
+            probabilities *= in_scope[:, None]
         return probabilities, entities
 
     @cached_property
@@ -115,7 +124,7 @@ class JointModel:
             "judge": self.confidence.to_json(),
         }
         arrays: dict[str, np.ndarray] = {}
-        for name in ("wide", "tagger", "deep"):
+        for name in ("wide", "tagger", "deep", "neighbours"):
             state[name], own = part.state() if (part := getattr(self, name)) else (None, {})
             arrays |= prefixed(name, own)
         return state, arrays
@@ -127,7 +136,9 @@ class JointModel:
         deep = Network.restore(state["deep"], unprefixed("deep", arrays))
         splitter = SubtokenSplitter.from_json(state["cutter"])
         confidence = ConfidenceModel.from_json(state["judge"])
-        return cls(list(state["labels"]), splitter, wide, tagger, deep, confidence)
+        near = state.get("neighbours")  # which models of format 1 lack
+        neighbours = Neighbours.restore(near, unprefixed("neighbours", arrays)) if near else None
+        return cls(list(state["labels"]), splitter, wide, tagger, deep, confidence, neighbours)
 
 
 def _fit_linear(
@@ -139,3 +150,19 @@ def _fit_linear(
         sentences = [data.subtokens[number] for number in labelled]
         wide = LinearSvm.fit(blocks, sentences, data.labels[labelled], data.label_count)
     return wide, LinearTagger.fit(data, f"{title}'s linear tagger") if data.scheme.types else None
+
+
+def _neighbours(task: JointTask, data: TaggedSentences) -> Neighbours | None:
+    """None with pretrained vectors, which understand words that no example has."""
+    if not data.label_count or has_vectors(task.examples[0]):
+        return None
+    examples = [
+        dict(novelty_weights(example, subtokens, example.get("entities", ()) if task.finds_entities else ()))
+        for example, subtokens in zip(task.examples, data.subtokens, strict=True)
+    ]
+    answers = (
+        (label, subtokens)
+        for label, subtokens, spans in zip(data.labels.tolist(), data.subtokens, data.spans, strict=True)
+        if label != NO_TARGET and spans and spans[0].stop - spans[0].first == len(subtokens)
+    )
+    return Neighbours.of(examples, answers)

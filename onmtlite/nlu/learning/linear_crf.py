@@ -158,7 +158,7 @@ class LinearTagger:
         return cls(columns, LinearCrf.fit(examples, data.scheme, 0, L2_PENALTY, ITERATIONS, title))
 
     def scores(self, batch: Sentences, labels: np.ndarray) -> np.ndarray:
-        return self.crf.scores(self.columns.count(_described(batch, labels)))
+        return self.columns.matmul(_described(batch, labels), self.crf.weights)
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         return {"columns": self.columns.names}, self.crf.arrays()

@@ -131,7 +131,7 @@ def own_features(subtokens: Sequence[Subtoken]) -> Iterator[list[str]]:
         joins = [bool(side) and side[0].token == subtoken.token for side in (before, after)]
         names = [
             f"word {word(subtoken)}",
-            f"shape {_shape(subtoken.text)}",
+            f"shape {shape(subtoken.text)}",
             f"joins {joins[0]:d}{joins[1]:d}",
         ]
         if kind_of(subtoken.text[:1] or " ") == "unspaced":  # one character says too little
@@ -155,7 +155,7 @@ def context_features(subtokens: Sequence[Subtoken], intent: int) -> Iterator[lis
 
 
 @lru_cache(maxsize=1 << 14)
-def _shape(text: str) -> str:
+def shape(text: str) -> str:
     if text.isdecimal():
         return f"digits {min(len(text), 8)}"
     kinds = dict.fromkeys("upper" if character.isupper() else kind_of(character) for character in text[:20])

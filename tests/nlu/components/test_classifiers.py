@@ -8,6 +8,7 @@ import sys
 import tracemalloc
 import unicodedata
 from contextlib import chdir
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -298,6 +299,28 @@ def test_training_never_holds_the_features_densely():
         assert tracemalloc.get_traced_memory()[1] < len(words) ** 2 * 4 / 3
     finally:
         tracemalloc.stop()
+
+
+def test_bare_names_and_codes_are_in_scope_if_the_examples_have_such():
+    answers = {
+        "name": [f"[{name}](name)" for name in ("Maria", "Tom", "Yusuf", "Chloe", "Ingrid", "Ravi")],
+        "code": [f"[{code}](code)" for code in ("AB1234", "CD5678", "EF9012", "GH3456")],
+    }
+    intents = {"greet": TRAVEL["greet"], "weather": TRAVEL["weather"], **answers}
+    interpreter = trainer_of(default_pipeline("en")).train(data_of(intents))
+    parses = interpreter.parse_many(["Zbigniew", "QX4471", "qwrtzx"])
+    assert [own["intent"]["name"] for own in parses] == ["name", "code", "nlu_fallback"]
+
+
+def test_known_words_in_a_text_far_from_every_example_lower_the_confidence(default):
+    model = next(one.model for one in default.pipeline if one.name == "DIETClassifier")
+    messages = list(
+        default.process(["will it be a problem to cancel my order", "will it rain in Lima today"])
+    )
+    near, without = (
+        own.predict(messages, ())[0].max(axis=1) for own in (model, replace(model, neighbours=None))
+    )
+    assert near[0] < 0.3 < without[0] and near[1] >= without[1] > 0.9
 
 
 def test_what_a_pattern_matches_counts_as_known():

@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from scipy import sparse
-from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -17,6 +17,7 @@ from onmtlite.nlu.learning.features import FeatureIndex, sentence_blocks, stack,
 from onmtlite.nlu.learning.inputs import FeatureBlock, InputFeatures
 from onmtlite.nlu.learning.kernel_svm import KERNELS, KernelSvm
 from onmtlite.nlu.learning.linear_svm import BIAS, FeatureScaler, fit_svm
+from onmtlite.nlu.learning.neighbours import Neighbours
 from onmtlite.nlu.learning.network import Network
 from onmtlite.nlu.learning.numerics import one_blas_thread
 from onmtlite.nlu.learning.subtokens import SubtokenSplitter
@@ -154,6 +155,18 @@ def test_sparse_adam_is_adamw_and_its_lazy_rows_are_those_of_a_plain_loop():
     np.testing.assert_allclose(weights["sparse"], table, atol=1e-3)
 
 
+def test_nearness_is_the_cosine_to_the_nearest_other_example():
+    texts = ["a b c d", "a b e f", "c d e f", "a c e g h"]
+    vectorizer = TfidfVectorizer(binary=True, token_pattern=r"\w")
+    vectors, words = vectorizer.fit_transform(texts), [dict.fromkeys(text.split(), 1) for text in texts]
+    neighbours = Neighbours.of(words, [])
+    cosines = (vectorizer.transform(["a d f g"]) @ vectors.T).max()
+    excess = neighbours.excess([dict.fromkeys(text, 1) for text in ("adfg", "wxyz", "z")])
+    np.testing.assert_allclose(excess, [cosines - neighbours.usual, -0.5 - neighbours.usual, 0], atol=1e-6)
+    others = ((vectors @ vectors.T).toarray() - np.eye(4)).max(axis=1)
+    np.testing.assert_allclose(neighbours._nearness(words[:3], np.arange(3)), others[:3], atol=1e-6)
+
+
 def test_a_batchs_features_are_its_messages_own_in_any_selection():
     interpreter = trained(
         [*WORDS, "LexicalSyntacticFeaturizer", "RegexFeaturizer"], lookup={"city": ["Lima"]}
@@ -198,6 +211,13 @@ def test_a_stored_svc_decides_as_scikit_learn_s(kernel, label_count, form):
         else pairwise_margins[:, *np.triu_indices(label_count, 1)]
     )
     np.testing.assert_allclose(ours, svc.decision_function(features), atol=1e-8)
+
+
+@pytest.mark.parametrize("rows", [["ab", "", "x", "ccda", ""], [""], ["x"]])
+def test_a_matmul_by_names_is_that_of_their_counts(rows):
+    columns, weights = FeatureIndex("abcd"), random_counts(4, 7)
+    for own in (weights, weights.toarray()):
+        np.testing.assert_allclose(columns.matmul(rows, own), (columns.count(rows) @ weights).toarray())
 
 
 def test_parsing_gives_the_callers_threads_back():

@@ -40,3 +40,4 @@ def test_a_set_is_trained_and_scored(tool, monkeypatch):
     row = dict(zip(tool.COLUMNS, tool.measure(Path(), "toy/train", None), strict=True))
     assert (row["Accuracy"], row["Span F1"], row["False fallbacks"]) == ("50.0", "100.0", "0.0")
     assert float(row["Gibberish falls back"]) > 90
+    assert tool.swaps_found(Path(), "toy/train") == 1
