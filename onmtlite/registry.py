@@ -100,9 +100,11 @@ formats = Registry("format", "onmtlite.documents.formats")
 nlu_components = Registry("pipeline", "onmtlite.nlu.components")
 
 
-def has_components_from(module: str) -> bool:
+def outside_modules() -> set[str]:
+    """Those that have registered components, other than onmtlite's own."""
     registries = (value for value in globals().values() if isinstance(value, Registry))
-    return any(each.__module__ == module for registry in registries for each in registry._classes.values())
+    modules = {each.__module__ for registry in registries for each in registry._classes.values()}
+    return {module for module in modules if not module.startswith(f"{__package__}.")}
 
 
 def load_plugins(names: Iterable[str]) -> bool:

@@ -1,7 +1,6 @@
 """One command with its flags. Each is a module of this package with OPTIONS and run()."""
 
 import logging
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
@@ -15,6 +14,7 @@ from onmtlite.options.config_file import write_config
 from onmtlite.options.flags import read_flags
 from onmtlite.options.reference import help_text
 from onmtlite.options.schema import Entry, Schema
+from onmtlite.registry import outside_modules
 
 logger = logging.getLogger(__name__)
 
@@ -33,8 +33,8 @@ def schema_of(command: str) -> Schema:
 
 
 def _quickest_schema(command: str, has_plugins: bool) -> Schema:
-    # A program that has torch already gains no time from the catalog, and may have registered components.
-    return schema_of(command) if has_plugins or "torch" in sys.modules else catalogued_schema(command)
+    """The catalog lacks only the components that a plug-in or the calling program has registered."""
+    return schema_of(command) if has_plugins or outside_modules() else catalogued_schema(command)
 
 
 def _as_server_config(entry: Entry) -> Entry:

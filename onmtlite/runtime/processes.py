@@ -9,7 +9,7 @@ from threading import Lock
 from typing import Any
 
 from onmtlite.io.storage import scratch_folder
-from onmtlite.registry import has_components_from
+from onmtlite.registry import outside_modules
 
 _starting = Lock()
 
@@ -24,7 +24,7 @@ def spawn(target: Callable[..., object], *arguments: Any) -> BaseProcess:
     )
     with _starting:
         script = vars(sys.modules["__main__"])
-        names = () if has_components_from("__main__") else ("__spec__", "__file__")
+        names = () if "__main__" in outside_modules() else ("__spec__", "__file__")
         hidden = {name: script[name] for name in names if name in script}
         script.update(dict.fromkeys(hidden))
         try:
