@@ -1,4 +1,4 @@
-"""Modules of earlier releases that now live elsewhere. Importing the old path gives the same names."""
+"""Modules of earlier releases that now live elsewhere. Importing the old path gives the new module."""
 
 import sys
 from importlib import import_module
@@ -10,8 +10,18 @@ from types import ModuleType
 MODULES = {
     "aligned": "data.aligned",
     "api.results": "api.translation",
+    "cli.serve_translation": "cli.serve",
     "container": "io.container",
+    "data.alignments": "data.corpora.chunks",
+    "data.corpora.opening": "data.corpora.sources",
+    "data.corpora.sampling": "data.corpora.vocab_builder",
+    "data.encoding": "data.corpora.chunks",
+    "data.lexicon_builder": "data.corpora.vocabularies",
     "data.media.base": "data.media.source",
+    "data.prepared_pools": "data.corpora.mixture",
+    "data.preprocessor": "data.preprocessing",
+    "data.tally": "data.corpora.stats",
+    "data.vocab_sizes": "data.corpora.vocabularies",
     "devices": "runtime.devices",
     "files": "io.files",
     "inference.phrase_table": "inference.sentences",
@@ -40,21 +50,31 @@ MODULES = {
     "nlu.config.classes": "nlu.config.building",
     "nlu.evaluation.scores": "nlu.evaluation.outcomes",
     "nlu.formats.yaml_tree": "options.yaml_nodes",
+    "nlu.learning.blocks": "nlu.learning.features",
+    "nlu.learning.fitting": "nlu.learning.training",
+    "nlu.learning.pieces": "nlu.learning.subtokens",
+    "nlu.learning.probabilities": "nlu.learning.numerics",
+    "nlu.learning.sparse": "nlu.learning.features",
+    "nlu.learning.svm": "nlu.learning.linear_svm",
     "nlu.parse_result": "nlu.interpreter",
     "nlu.payloads": "nlu.interpreter",
     "nlu.store.remote": "nlu.store.locations",
     "processes": "runtime.processes",
     "search.top_k": "search.choosing",
+    "serving.bodies": "serving.app",
+    "serving.meters": "serving.guard",
+    "serving.refusal": "serving.guard",
+    "serving.translation_routes": "serving.translation_app",
     "storage": "io.storage",
     "streams": "runtime.streams",
     "training.parallel.replica": "training.parallel.gradient_sync",
+    "training.parallel.team": "training.parallel.process_group",
     "training.plan": "training.spec",
     "training.precision": "training.step",
     "training.pretrained": "training.weights",
     "training.side_by_side": "training.step",
     "training.stopping": "training.validation",
     "training.trainer": "training.loop",
-    "training.parallel.team": "training.parallel.process_group",
 }
 
 
