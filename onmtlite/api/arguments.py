@@ -24,7 +24,7 @@ COMMANDS = {
     "preprocess": "Turn aligned text files into vocabularies and shards.",
     "build_vocab": "Count the tokens of a `data:` block's corpora into vocabulary files.",
     "clean": "Drop duplicate, copied, misaligned and other noisy pairs from parallel text.",
-    "train": "Train a model on prepared data, or on a `data:` block's corpora.",
+    "train": "Train or fine-tune a model, on raw files, prepared data or a `data:` block.",
     "distill": "Train a small student on a teacher's translations of source text.",
     "translate": "Translate raw text with a checkpoint.",
     "serve": "Answer HTTP requests with one or more checkpoints.",

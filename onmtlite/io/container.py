@@ -68,7 +68,7 @@ def intact(path: str | Path) -> Iterator[None]:
     """Blame the file for anything missing or malformed in what is being read from it."""
     try:
         yield
-    except (KeyError, TypeError, ValueError, RecursionError, SafetensorError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError, RecursionError, SafetensorError) as error:
         raise Damaged(f"{path} is cut short, damaged or not an onmtlite file ({error}).") from None
 
 

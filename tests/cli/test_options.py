@@ -64,7 +64,7 @@ def test_old_keys_give_way_to_new_ones_and_to_their_own_command():
             {"save_model": "2024", "hidden_size": 8},
         ),
         ("# nothing\n", {}),
-        ("train_src: a\nbeam_size: 2\nseed: 3", {"seed": 3}),
+        ("n_best: 2\nbeam_size: 2\nseed: 3", {"seed": 3}),
         ("batch_size: 1\ntrain: {batch_size: 2}\ntranslate: {batch_size: 3}", {"batch_size": 2}),
     ],
 )
@@ -157,7 +157,8 @@ def test_options_that_others_override_are_reported(toy, flags, idle):
 
 
 def test_missing_options_are_listed():
-    assert "Missing -train_src, -save_data." in refused("preprocess")
+    assert "Missing -model, -src." in refused("translate")
+    assert "-train_src" in refused("preprocess -save_data d")
 
 
 def test_two_components_cannot_declare_the_same_key():

@@ -9,6 +9,7 @@ import termios
 from contextlib import suppress
 from pathlib import Path
 
+from onmtlite.api.arguments import COMMANDS
 from onmtlite.cli.demo import SHOWN_WORDS
 from tests.helpers import ROOT, read_lines, write_reversal
 
@@ -67,24 +68,7 @@ def test_a_terminal_gets_a_bar_and_the_log_file_gets_the_lines(toy):
 
 def test_the_onmtlite_command_lists_its_commands():
     shown = subprocess.check_output([sys.executable, "-m", "onmtlite", "-h"], env=ENVIRONMENT, text=True)
-    assert re.findall(r"^  (\w+)", shown, re.MULTILINE) == [
-        "preprocess",
-        "build_vocab",
-        "train",
-        "distill",
-        "translate",
-        "serve",
-        "score",
-        "inspect",
-        "shortlist",
-        "export",
-        "average_models",
-        "release_model",
-        "import",
-        "examples",
-        "nlu",
-        "demo",
-    ]
+    assert re.findall(r"^  (\w+)", shown, re.MULTILINE) == [*COMMANDS, "nlu", "demo"]
 
 
 def test_the_documented_plug_ins_learn_translate_and_are_needed_to_load(toy):

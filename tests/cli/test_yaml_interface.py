@@ -331,7 +331,7 @@ def test_a_saved_config_reads_back():
         ("path_tgt: train.txt", "weight: 2", "train.txt:1: there is no tab"),
         ("path_tgt: train.txt", "weight: 0.5", "c.yaml:8: weight 0.5"),
         ("path_tgt: train.txt", "path_txt: a", "c.yaml:8: path_txt is not supported"),
-        ("    valid:\n", "", "c.yaml:9: path_src is given twice"),
+        ("    valid:\n", "", "c.yaml:9: path_src was already set to another value at c.yaml:7"),
         ("seed: 1", "transforms: [bart]", "c.yaml:13: transforms bart: bart is not supported"),
         ("seed: 1", "transforms: [sentence_piece]", "There is no -transforms sentence_piece"),
         ("seed: 1", "hiden_size: 8", "Did you mean hidden_size?"),
@@ -349,7 +349,7 @@ def test_mistakes_in_the_file_are_named(old, new, problem):
 
 def test_build_vocab_never_writes_over_a_corpus():
     config(base=CONFIG.replace("run/vocab.src", "train.txt"))
-    assert "train.txt is named twice" in refused("build_vocab -config c.yaml -overwrite")
+    assert "train.txt would overwrite the -data file" in refused("build_vocab -config c.yaml -overwrite")
 
 
 def test_named_prepared_corpora_are_mixed_by_weight():
