@@ -13,6 +13,7 @@ from onmtlite.cli.command import Command
 from onmtlite.options.flags import read_flags
 from tests.helpers import ROOT, made_up_sentences, read_lines, run, write_lines
 from tests.media import picture, sound
+from tests.pretrained_models import tiny_folder
 from tests.servers import serving
 
 TUTORIALS = [ROOT / "README.md", *sorted((ROOT / "docs/tutorials").glob("*.md"))]
@@ -20,6 +21,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").r
 OURS = re.compile(
     r"(?:^|'\|' |=1 )(?:onmtlite (?=\w)|onmt_|python (?=(?:preprocess|build_vocab|train|translate)\.py))(.*)"
 )
+T5 = "hf://google-t5/t5-small"
 SHORTER = {"train": "-train_steps 2 -train_minutes 0", "translate": "-min_length 2 -max_length 3"}
 
 
@@ -71,6 +73,8 @@ def test_a_tutorials_commands_run(page, monkeypatch, capsys):
     client = None
     with ExitStack() as servers:
         for line in lines_of(page):
+            if T5 in line:
+                line = line.replace(T5, str(tiny_folder("t5")))
             program, *words = shlex.split(line)
             if program == "cd":
                 monkeypatch.chdir(words[0])
