@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-VOCABULARY = Format("vocabulary", 1)
+VOCABULARY = Format("vocabulary", 2)
 _WORDS_SHOWN = 10
 _PART_OF_A_LETTER = re.compile(r"[\u0300-\u036f\u1161-\u11c2\u3099\u309a]")  # accents, jamo, voicing marks
 

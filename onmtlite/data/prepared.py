@@ -17,7 +17,7 @@ from onmtlite.io.container import Damaged, Format, Header, checksum, intact
 from onmtlite.io.storage import is_file, local_path, paths_starting, read_all, redacted
 from onmtlite.options import Config
 
-PREPARED_DATA = Format("prepared data", 1)
+PREPARED_DATA = Format("prepared data", 2)
 MANIFEST = "manifest.json"
 
 

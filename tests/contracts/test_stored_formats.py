@@ -14,20 +14,29 @@ from onmtlite.io import container
 from onmtlite.nlu import Interpreter, train
 from tests.helpers import ROOT, read_lines, refused, run
 
-STORED, STORED_NLU = (
+STORED, STORED_PRETRAINED, STORED_NLU = (
     sorted(file.parent for file in (ROOT / "tests" / "fixtures").glob(f"format_*/{name}.pt"))
-    for name in ("rnn", "nlu")
+    for name in ("rnn", "pretrained", "nlu")
 )
 TRANSLATE = "translate -src /dev/null -model"
+
+
+def assert_translates_as_it_did(folder, model):
+    run(f"translate -model {folder}/{model}.pt -src {folder}/test.src -with_score")
+    for line, expected in zip(read_lines("pred.txt"), read_lines(folder / f"{model}.expected"), strict=True):
+        (text, score), (expected_text, expected_score) = line.split("\t"), expected.split("\t")
+        assert (text, float(score)) == (expected_text, pytest.approx(float(expected_score), abs=2e-4))
+
+
+@pytest.mark.parametrize("folder", STORED_PRETRAINED, ids=lambda folder: folder.name)
+def test_a_stored_fine_tuned_model_translates_as_it_did(folder):
+    assert_translates_as_it_did(folder, "pretrained")
 
 
 @pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
 @pytest.mark.parametrize("model", ["transformer", "rnn"])
 def test_stored_checkpoints_translate_as_they_did_and_resume_on_stored_data(folder, model):
-    run(f"translate -model {folder}/{model}.pt -src {folder}/test.src -with_score")
-    for line, expected in zip(read_lines("pred.txt"), read_lines(folder / f"{model}.expected"), strict=True):
-        (text, score), (expected_text, expected_score) = line.split("\t"), expected.split("\t")
-        assert (text, float(score)) == (expected_text, pytest.approx(float(expected_score), abs=2e-4))
+    assert_translates_as_it_did(folder, model)
     log = run(f"train -data {folder}/data -train_from {folder}/{model}.pt -train_steps 301")
     assert "Step 301/" in log
     assert "afresh" not in log

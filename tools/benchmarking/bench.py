@@ -58,7 +58,10 @@ class Bench:
             options = {"share_vocab": True, "src_seq_length": 200, "tgt_seq_length": 200, "overwrite": True}
             if name == "raw":
                 files = {"train_src": "raw.en", "train_tgt": "raw.de", "preset": "tiny"}
-            self.ours.run("preprocess", f"preprocess-{name}", files | options | {"save_data": prefix})
+            oldest = self._toolkit(
+                "earlier" if self._installs.get("earlier") else "onmtlite"
+            )  # all read its data
+            oldest.run("preprocess", f"preprocess-{name}", files | options | {"save_data": prefix})
             done.touch()
         return prefix
 
