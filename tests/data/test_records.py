@@ -122,6 +122,8 @@ def test_unclear_columns_are_listed():
     with pytest.raises(UserError, match=r"id, translation\.de, translation\.en"):
         read("hf.jsonl")
     assert read("hf.jsonl", src_column="en") == [("a", "b")]
+    write_lines("tabs.csv", ["source\ttarget", "a\tb"])
+    assert read("tabs.csv") == [("a", "b")]
     write_lines("t.tsv", ["n\ten\tde", '1\t"a\tb'])
     assert read("t.tsv", src_column="en", tgt_column="de") == [('"a', "b")]
 
@@ -153,6 +155,9 @@ def test_fuzzy_and_untranslated_entries_are_counted_and_left_out(data):
     [
         ("t.csv", 'src,tgt\n"a\nb",c\nd,"e\n', "t.csv:4: not valid CSV"),
         ("t.csv", "src,tgt\na,b\nc,d,e\n", "t.csv:3: there are 3 columns, but the first row has 2"),
+        ("t.csv", "Title\nsrc,tgt\n", "Remove any title above"),
+        ("t.tsv", "path\tsentence\na.wav\tb\tc\n", "t.tsv:2: there are 3 columns, but the first row has 2"),
+        ("t.json", '{"audio_filepath": "a.wav", "duration": 1}', "Choose with -tgt_column"),
         ("t.csv", "src,src\na,b\n", "t.csv:1: two columns are called src"),
         ("t.csv", "src,tgt\n", "t.csv holds no examples"),
         ("t.csv", "Hello,Hallo\nYes,Ja\n", "If its first row is an example, give -tsv_columns 1 2"),

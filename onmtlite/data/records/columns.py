@@ -18,6 +18,7 @@ _USUAL_PAIRS = (
     ("text", "summary"),
 )
 _LANGUAGE = re.compile(r"([a-z]{2,3}|[A-Z]{2})([-_][A-Za-z]{2,4})*")
+_METADATA = re.compile(r"(.*[_.])?(id|speaker|duration|offset|folder)", re.IGNORECASE)
 _MOST_LISTED = 40
 
 
@@ -66,9 +67,9 @@ class Columns:
 
     def other_than(self, name: str) -> str | None:
         """The only one left, or the only other language."""
-        rest = [other for other in self.names if other != name]
+        rest = [other for other in self.names if other != name and not _METADATA.fullmatch(other)]
         if len(rest) > 1 and is_language(name.rpartition(".")[2]):
-            rest = [other for other in rest if is_language(other.rpartition(".")[2]) and other != "id"]
+            rest = [other for other in rest if is_language(other.rpartition(".")[2])]
         return rest[0] if len(rest) == 1 else None
 
     def unclear(self, flags: Sequence[str]) -> UserError:

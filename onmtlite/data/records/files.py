@@ -186,9 +186,14 @@ def _reader(path: str, options: ColumnOptions, encoding: str, holds_pairs: bool)
             names = [str(number) for number in range(1, width + 1)]
             return replace(table, names=names, skips_first_row=options.tsv_header)
         if separator == "\t":
-            holds_pairs = False  # they are read by the number of their column
-            if options.tsv_columns or (options.tsv_header and not is_named and _has_two_columns(table)):
+            header = Columns(path, next(replace(table, is_quoted=False).rows(), (0, []))[1])
+            if options.tsv_columns or (options.tsv_header and not is_named and len(header.names) <= 2):
                 return None
+            # Otherwise they are read by the number of their column, and the first row is a pair.
+            is_named |= bool(
+                header.first_of(media.PATH_COLUMNS) and header.first_of(media.TRANSCRIPT_COLUMNS)
+            )
+            holds_pairs &= bool(header.usual_pair()) and (suffix == ".csv" or len(header.names) > 2)
     if is_named or holds_pairs:
         return read
     with suppress(UserError, StopIteration):
@@ -200,10 +205,6 @@ def _reader(path: str, options: ColumnOptions, encoding: str, holds_pairs: bool)
 def _as_records(file_format: FileFormat, path: str) -> Iterator[Record]:
     for line, source, target, left_out in file_format.pairs(path):
         yield Record(line, {"source": source, "target": target}, left_out)
-
-
-def _has_two_columns(table: Table) -> bool:
-    return len(next(replace(table, is_quoted=False).rows(), (0, []))[1]) <= 2
 
 
 def _is_manifest(path: str, read: Reader) -> bool:

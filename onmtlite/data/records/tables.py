@@ -56,6 +56,7 @@ class Table:
             if len(row) < len(names) or any(map(str.strip, row[len(names) :])):
                 raise UserError(
                     f"{self.path}:{line}: there are {len(row)} columns, but the first row has {len(names)}."
+                    + " Remove any title above the columns' names." * (len(names) == 1)
                 )
             yield Record(line, {name: value for name, value in zip(names, row, strict=False) if name})
 
