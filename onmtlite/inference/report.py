@@ -20,6 +20,11 @@ from onmtlite.search.base import SearchOptions
 logger = logging.getLogger(__name__)
 
 _MANY_UNKNOWN = 0.1
+_UNKNOWN_WORD = "hold <unk>", "Set -replace_unk or -ban_unk_token, or preprocess with -subword bpe."
+_LOST_CHARACTER = (
+    "lack a character that the tokenizer does not have",
+    "Fine-tuning adds the characters of its training data.",
+)
 
 
 class TranslationReportOptions(Options):
@@ -85,6 +90,7 @@ class TranslationReport:
             require_extra("matplotlib", "plot")
             local_only(options.plot_attention, "-plot_attention").mkdir(parents=True, exist_ok=True)
         self._is_audio, self._unknown = lexicon.src.data_type == "audio", lexicon.tgt.vocab.unknown_token
+        self._is_pretrained = lexicon.is_pretrained
         self._sources: list[tuple[str, ...]] = []
         self._options, self._scoring, self._search = options, scoring, search
         self._lines = self._source_tokens = self._unknown_source_tokens = self._output_tokens = 0
@@ -155,11 +161,7 @@ class TranslationReport:
                 "Set -ctc_weight 0, or train with less -subsample.",
             ),
             (self._empty, "are empty", "Train longer, or set -min_length 1."),
-            (
-                self._with_unknown,
-                "hold <unk>",
-                "Set -replace_unk or -ban_unk_token, or preprocess with -subword bpe.",
-            ),
+            (self._with_unknown, *(_LOST_CHARACTER if self._is_pretrained else _UNKNOWN_WORD)),
         ):
             if lines:
                 logger.warning(
