@@ -46,7 +46,7 @@ def application(config: Config) -> tuple["FastAPI", HttpOptions]:
         from onmtlite.serving.nlu_routes import nlu_app
 
         http = config.read(HttpOptions, token | {"port": _RASAS_PORT})
-        config.note_unread(["model_id", "max_lines", "max_line_cost", "max_cost", "url_root"])
+        config.note_unread(["model_id", "languages", "max_lines", "max_line_cost", "max_cost", "url_root"])
         return nlu_app(Interpreter.load(nlu_model, served.allow), http, served.allow), http
     from onmtlite.runtime.devices import tune_process
     from onmtlite.serving.translation_app import translation_app
@@ -78,4 +78,5 @@ def _entries(served: ServedOptions, config: Config) -> list[ModelEntry]:
     if served.model_config_file:
         return read_model_config(served.model_config_file, options)
     shown = [os.path.basename(without_secrets(name).rstrip("/")) for name in served.model]
-    return [ModelEntry(served.model_id, served.model, options, listed={"opt": options, "models": shown})]
+    listed = {"opt": options, "models": shown}
+    return [ModelEntry(served.model_id, served.model, options, listed=listed, languages=(*served.languages,))]

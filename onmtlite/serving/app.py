@@ -3,9 +3,11 @@
 import codecs
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
+from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import TypeAdapter, ValidationError
@@ -30,14 +32,25 @@ class JsonBody(Generic[Content]):
         content = {"application/json": {"schema": schema, "example": example}}
         self.openapi = {"requestBody": {"required": True, "content": content}}
 
-    async def read(self, request: Request) -> Content:
+    async def read(self, request: Request, or_form: bool = False) -> Content:
         try:
+            if or_form and not (await request.body()).lstrip().startswith(b"{"):
+                return self._adapter.validate_python({**request.query_params, **await request.form()})
             return self._adapter.validate_json((await request.body()).removeprefix(codecs.BOM_UTF8))
         except ValidationError as error:
             problems = error.errors(include_input=False)
         if problems[0]["type"] == "too_long":
             raise Refusal(413, f"There are more than {problems[0]['ctx']['max_length']} inputs.")
         raise Refusal(400, _explain(problems, "body"))
+
+
+def attachment(content: bytes, name: str) -> Response:
+    """For saving only: a browser must not show a client's HTML as one of this server's pages."""
+    headers = {
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
+        "X-Content-Type-Options": "nosniff",
+    }
+    return Response(content, media_type="application/octet-stream", headers=headers)
 
 
 def guarded_app(
@@ -54,6 +67,14 @@ def guarded_app(
     app.add_middleware(
         Guard, options=options, open_paths={*health_paths, *open_paths}, metrics=metrics, failure=failure
     )
+    if options.cors_origins:  # outside the guard, as a browser sends no token with its preflight request
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=options.cors_origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["Content-Disposition"],
+        )
     # Only for the OpenAPI page's Authorize button; the guard does the checking.
     described = [Depends(HTTPBearer(auto_error=False))] if options.token else []
     for router in (*routers, openapi_page()):

@@ -54,6 +54,14 @@ class ServerMetrics:
         self.models_loaded = Gauge("onmtlite_models_loaded", "Models in memory.", registry=registry)
 
 
+def check_token(request: Request, token: str | None, from_body: str | None = None) -> None:
+    scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+    offered = bearer.strip() if scheme.lower() == "bearer" else request.query_params.get("token", from_body)
+    # In a query, a + that was not escaped arrives as a space.
+    if token and not compare_digest(*(each.replace(" ", "+").encode() for each in (offered or "", token))):
+        raise Refusal(401, "Give the server's token as `Authorization: Bearer TOKEN` or ?token=TOKEN.")
+
+
 class Guard:
     """ASGI middleware. It also turns errors into replies, and counts them all."""
 
@@ -108,7 +116,7 @@ class Guard:
 
     async def _serve(self, request: Request, send: Send) -> None:
         if request.scope["path"] not in self._open_paths:
-            self._check_token(request)
+            check_token(request, self._options.token)
         if request.method in ("GET", "HEAD"):
             await self._app(request.scope, request.receive, send)
             return
@@ -120,16 +128,6 @@ class Guard:
             await self._answer_unless_left(request, await self._body(request), send)
         finally:
             self._depth -= 1
-
-    def _check_token(self, request: Request) -> None:
-        if token := self._options.token:
-            scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-            offered = bearer.strip() if scheme.lower() == "bearer" else request.query_params.get("token", "")
-            # In a query, a + that was not escaped arrives as a space.
-            if not compare_digest(offered.replace(" ", "+").encode(), token.replace(" ", "+").encode()):
-                raise Refusal(
-                    401, "Give the server's token as `Authorization: Bearer TOKEN` or ?token=TOKEN."
-                )
 
     def _check_size(self, size: int) -> None:
         if size > self._options.max_body:

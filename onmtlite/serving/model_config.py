@@ -38,6 +38,7 @@ class ModelEntry:
     on_timeout: str = "to_cpu"
     search_changes: dict[str, Any] = field(default_factory=dict)  # a clone's, on top of `options`
     listed: dict[str, Any] = field(default_factory=dict)  # how GET /models shows it
+    languages: tuple[str, ...] = ()  # the source's and the target's, for LibreTranslate's routes
 
 
 class _Strict(BaseModel):
@@ -63,6 +64,7 @@ class _ListedModel(_Strict):
     tokenizer: dict[str, Any] | None = None
     features: dict[str, Any] = {}
     ct2_model: str | None = None
+    languages: tuple[str, str] | None = None
     name: Any = None  # people label their models
 
 
@@ -134,6 +136,7 @@ def _entry(raw: dict[str, Any], root: str, free_id: int, defaults: Mapping[str, 
         model.on_timeout,
         listed={"opt": opt, "models": names}
         | {key: raw[key] for key in ("name", "tokenizer") if raw.get(key)},
+        languages=model.languages or (),
     )
 
 

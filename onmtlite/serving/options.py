@@ -1,8 +1,9 @@
 """The server's own options, and the limits of what a client may ask."""
 
+import re
 from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from onmtlite.options import Options
 
@@ -14,6 +15,7 @@ BODY_SECONDS = 30  # that a client may be silent while it sends a body
 MOST_OUTPUT_CHARACTERS = 10_000  # in an output whose attention is asked for
 MOST_CLONE_BYTES = 10_000
 MOST_ATTENTION_WEIGHTS = 500_000  # in one reply
+DOWNLOAD_SECONDS, MOST_DOWNLOAD_BYTES = 1800, 64 << 20  # for the translated files that wait to be fetched
 MOST_FROM_CLIENTS = {"beam_size": 32, "n_best": 32, "mbr": 128, "max_length": 1024, "batch_size": 8192}
 
 
@@ -29,16 +31,21 @@ class ServedOptions(Options):
     model_config_file: str | None = Field(
         None, description="Instead, a JSON file that lists models, as for OpenNMT-py's server."
     )
+    languages: list[str] = Field(
+        [], description="The codes of its source and target language, which turn on LibreTranslate's routes."
+    )
 
     allow: list[str] = Field([], description="Modules or packages whose components an NLU model may run.")
 
     def idle(self) -> set[str]:
-        return set() if self.model else {"model_id"}
+        return set() if self.model else {"model_id", "languages"}
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if bool(self.model) == bool(self.model_config_file):
             raise ValueError("Give either a checkpoint as -model, or a list of models as -config conf.json")
+        if len(self.languages) not in (0, 2):
+            raise ValueError("-languages takes a source and a target language, such as en de")
         return self
 
 
@@ -56,6 +63,9 @@ class HttpOptions(Options):
         None,
         min_length=1,
         description=f"Every route but health and the page needs it. By default, ${TOKEN_VARIABLE}.",
+    )
+    cors_origins: list[str] = Field(
+        [], description="Origins such as https://example.org whose pages may call the server; * is all."
     )
     debug: bool = Field(False, description="Log each request's path, status and time.")
     workers: int = Field(
@@ -75,6 +85,14 @@ class HttpOptions(Options):
         le=86400,
         description="Seconds that requests have to finish after SIGTERM; then they get 503.",
     )
+
+    @field_validator("cors_origins")
+    @classmethod
+    def _as_browsers_send_them(cls, origins: list[str]) -> list[str]:
+        origins = [origin.rstrip("/").lower() for origin in origins]
+        if not all(re.fullmatch(r"\*|[a-z-]+://[^/*\s]+", origin) for origin in origins):
+            raise ValueError("an origin is a scheme, a host and any port, such as https://example.org")
+        return origins
 
     @property
     def root(self) -> str:

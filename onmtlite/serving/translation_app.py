@@ -1,10 +1,10 @@
-"""The application for translation models: OpenNMT's routes, and one for uploads."""
+"""The application for translation models: OpenNMT's routes, and those for uploads."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import replace
+from pathlib import PurePath
 from typing import Annotated, Any
 
 from fastapi import APIRouter, FastAPI, Query, Request, UploadFile
@@ -12,11 +12,14 @@ from fastapi.responses import JSONResponse, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from onmtlite.api.decoding import LoadedModel
-from onmtlite.inference.job import Line, TranslationJob
+from onmtlite.documents.formats.base import document_suffixes
+from onmtlite.errors import UserError
+from onmtlite.inference.job import Line
 from onmtlite.inference.results import Result
-from onmtlite.serving.app import JsonBody, guarded_app
-from onmtlite.serving.batcher import Batcher, Order
-from onmtlite.serving.costs import costs_of
+from onmtlite.serving import libretranslate
+from onmtlite.serving.answering import Answerer
+from onmtlite.serving.app import JsonBody, attachment, guarded_app
+from onmtlite.serving.batcher import Batcher
 from onmtlite.serving.guard import Refusal, ServerMetrics
 from onmtlite.serving.messages import (
     Answer,
@@ -69,19 +72,22 @@ def translation_app(entries: Iterable[ModelEntry], options: HttpOptions) -> Fast
         tidying.cancel()
         await asyncio.to_thread(batcher.close)
 
-    routers = [
-        _translating_routes(pool, batcher, options),
-        _model_routes(pool, options),
-        trial_page(options.root),
-    ]
-    return guarded_app(routers, options, metrics, _failure, lifespan, open_paths=["/"])
+    answerer, open_paths = Answerer(pool, batcher, options), ["/"]
+    routers = [_translating_routes(answerer), _model_routes(pool, options), trial_page(options.root)]
+    if any(model.entry.languages for model in pool.models.values()):
+        if not options.root:
+            raise UserError("LibreTranslate's /translate needs OpenNMT's routes under a -url_root.")
+        routers.append(libretranslate.libretranslate_routes(answerer))
+        open_paths += libretranslate.OPEN_PATHS
+    return guarded_app(routers, options, metrics, _failure, lifespan, open_paths)
 
 
 def _failure(status: int, message: str) -> Response:
     return JSONResponse(Failed(error=message).model_dump(), status)
 
 
-def _translating_routes(pool: ModelPool, batcher: Batcher, options: HttpOptions) -> APIRouter:
+def _translating_routes(answerer: Answerer) -> APIRouter:
+    pool, options = answerer.pool, answerer.options
     router = APIRouter(prefix=options.root, responses=_FAILURES)
     # With the limit in the type, validation stops there, and does not go through a million tiny items.
     body = JsonBody[list[Input]](
@@ -90,25 +96,18 @@ def _translating_routes(pool: ModelPool, batcher: Batcher, options: HttpOptions)
     )
 
     async def answer(served: ServedModel, lines: Sequence[Line], query: SearchQuery) -> Response:
-        _check_lines(lines, query, options)
-        with served.in_use():
-            model = await served.load()
-            job = _job(served, model, lines[0], query)
+        _check_lines(lines, query)
+        changes = query.model_dump(include={"n_best", "beam_size", "max_length"}, exclude_none=True)
+        changes |= {"report_align": True} if query.attention else {}
 
-            def render(number: int, result: Result) -> list[dict[str, Any]]:
-                if not result.fits:
-                    raise Refusal(413, f"input:{number}: too large for {model.lines.size_limit}.")
-                weights = sum(
-                    output.attention.size for output in outputs_of(result) if output.attention is not None
-                )
-                if query.attention and weights > MOST_ATTENTION_WEIGHTS:
-                    raise Refusal(413, f"The attention has more than {MOST_ATTENTION_WEIGHTS:,} weights.")
-                aligns = served.entry.search_changes.get("report_align", model.job.attention)
-                source = lines[number - 1].source
-                return answers(source, result, model.lines.lexicon, aligns, query.attention)
+        def render(model: LoadedModel, line: Line, result: Result) -> list[dict[str, Any]]:
+            weights = sum(each.attention.size for each in outputs_of(result) if each.attention is not None)
+            if query.attention and weights > MOST_ATTENTION_WEIGHTS:
+                raise Refusal(413, f"The attention has more than {MOST_ATTENTION_WEIGHTS:,} weights.")
+            aligns = served.entry.search_changes.get("report_align", model.job.attention)
+            return answers(line.source, result, model.lines.lexicon, aligns, query.attention)
 
-            costs = costs_of(lines, job, model, options)
-            by_input = await batcher.translate(Order(model.segments, job, lines, costs, render))
+        by_input = await answerer.translate(served, lines, changes, render)
         return JSONResponse(list(zip(*by_input, strict=True)))
 
     @router.post("/translate", response_model=list[list[Answer]], openapi_extra=body.openapi)
@@ -129,38 +128,26 @@ def _translating_routes(pool: ModelPool, batcher: Batcher, options: HttpOptions)
         line = Line((file.filename or "").strip() or "the file", query.output, content=await file.read())
         return await answer(pool[query.id], [line], query)
 
+    @router.post("/translate_document", response_class=Response)
+    async def translate_document(file: UploadFile, id: int = 0) -> Response:
+        """The same file with its text translated. Its name gives the format."""
+        name = PurePath(file.filename or "").name
+        return attachment(await answerer.translate_document(pool[id], await file.read(), name), name)
+
     @router.get("/limits")
-    async def limits() -> dict[str, int]:
-        """The most that one request may hold, cost or ask for."""
-        return options.model_dump(include=_LIMITS) | MOST_FROM_CLIENTS
+    async def limits() -> dict[str, Any]:
+        """The most that one request may hold, cost or ask for, and the suffixes of documents."""
+        return options.model_dump(include=_LIMITS) | MOST_FROM_CLIENTS | {"documents": document_suffixes()}
 
     return router
 
 
-def _check_lines(lines: Sequence[Line], query: SearchQuery, options: HttpOptions) -> None:
+def _check_lines(lines: Sequence[Line], query: SearchQuery) -> None:
     if query.attention and len(lines) > 1:
         raise Refusal(413, "`attention` is for one input at a time.")
     for number, line in enumerate(lines, 1):
-        if max(len(line.source), len(line.prefix)) > options.max_line_length:
-            raise Refusal(413, f"input:{number}: longer than {options.max_line_length} characters.")
         if line.reference is not None and not query.attention:
             raise Refusal(400, f"input:{number}: `output` needs attention=true.")
-
-
-def _job(served: ServedModel, model: LoadedModel, first: Line, query: SearchQuery) -> TranslationJob:
-    name, reads_files = f"Model {served.entry.id}", not model.lines.lexicon.src.is_text
-    if reads_files and first.content is None:  # a path would name the server's files
-        raise Refusal(415, f"{name} reads files; upload one to translate_file.")
-    if not reads_files and first.content is not None:
-        raise Refusal(415, f"{name} reads text; send it as JSON to translate.")
-    if query.attention and not model.has_attention:
-        raise Refusal(400, f"{name} has no attention.")
-    changes = query.model_dump(include={"n_best", "beam_size", "max_length"}, exclude_none=True)
-    changes |= {"report_align": True} if query.attention else {}
-    job = model.job_with(served.entry.search_changes | changes)
-    if query.beam_size and job.mbr:
-        raise Refusal(400, f"{name} chooses among samples, so it has no beam_size.")
-    return job if first.reference is None else replace(job, searches=False)
 
 
 def _model_routes(pool: ModelPool, options: HttpOptions) -> APIRouter:

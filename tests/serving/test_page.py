@@ -300,3 +300,16 @@ def test_the_nlu_page_ranks_intents_and_highlights_entities(page):
         rows = page.locator(".output").all_inner_texts()
         assert (rows[0], len(rows), rows[-1]) == ("book", 4, 'city = "New York"')
         expect(page.get_by_role("heading", name="Intents, by m.pt")).to_be_visible()
+
+
+def test_a_document_comes_back_translated(page, client):
+    visit(page, client)
+    subtitles = "1\n00:00:01,000 --> 00:00:02,000\n{}\n\n"
+    with page.expect_download() as download:
+        page.evaluate(DROP, ["talk.SRT", list(subtitles.format("a b").encode())])
+    assert download.value.suggested_filename == "talk.translated.SRT"
+    assert Path(download.value.path()).read_text() == subtitles.format(
+        *texts(post(client, ["a b"], REVERSING))
+    )
+    page.evaluate(DROP, ["bad.xlf", list(b"<xliff>")])
+    expect(page.get_by_role("alert")).to_contain_text("bad.xlf:1:")

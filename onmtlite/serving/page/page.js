@@ -2,7 +2,7 @@
 const LINES_AT_ONCE = 50;  // few enough to show progress
 const MOST_LINES = 2000;
 const MOST_CELLS = 100000;
-const FILE_LABELS = {text: "Or choose or drop a text file", img: "Choose or drop an image", audio: "Choose or drop a recording"};
+const FILE_LABELS = {text: "Or choose or drop a text file or a document", img: "Choose or drop an image", audio: "Choose or drop a recording"};
 
 const byId = id => document.getElementById(id);
 const [form, model, nBest, text, file, status, error, results] =
@@ -32,10 +32,10 @@ function reporting(action) {
 
 // Talking to the server
 
-async function ask(route, query = {}, options = {}) {
+async function ask(route, query = {}, {isFile, ...options} = {}) {
   const address = `.${document.body.dataset.root}/${route}?${new URLSearchParams(token ? {...query, token} : query)}`;
   const reply = await fetch(address, options).catch(() => null);
-  const content = await reply?.json().catch(() => null);
+  const content = await (isFile && reply?.ok ? reply.blob() : reply?.json())?.catch(() => null);
   options.signal?.throwIfAborted();
   if (!reply) throw new Error("The server cannot be reached. Check that it is running, and try again.");
   if (reply.ok && content) return content;
@@ -251,10 +251,29 @@ const chosenText = () => shown.items.map(item => `${item.chosen?.tgt.replace(/[\
 
 // Events
 
+function save(content, download) {
+  const href = URL.createObjectURL(content);
+  element("a", {href, download}).click();
+  URL.revokeObjectURL(href);
+}
+
+async function translateDocument(chosen, about) {
+  const body = new FormData();
+  body.append("file", chosen);
+  file.value = "";
+  status.textContent = `Translating ${chosen.name}…`;
+  const name = chosen.name.replace(/\.[^.]*$/, ".translated$&");
+  save(await ask("translate_document", {id: about.model_id}, {method: "POST", body, isFile: true}), name);
+  status.textContent = `Saved ${name}, translated by model ${nameOf(about)}.`;
+}
+
 async function takeFile() {
   const [chosen] = file.files;
   if (!chosen) return;
-  if ((await chosenModel()).data_type === "text") {
+  const [about, {documents}] = await Promise.all([chosenModel(), ask("limits")]);
+  if (about.data_type === "text") {
+    const suffix = chosen.name.toLowerCase().match(/\.[^.]*$/)?.[0];
+    if (suffix !== ".txt" && documents.includes(suffix)) return translateDocument(chosen, about);
     const bytes = await chosen.arrayBuffer();
     file.value = "";
     try {
@@ -288,11 +307,7 @@ byId("copy").onclick = reporting(async () => {
   await navigator.clipboard.writeText(chosenText());
   status.textContent = "Copied.";
 });
-byId("download").onclick = () => {
-  const href = URL.createObjectURL(new Blob([chosenText()], {type: "text/plain"}));
-  element("a", {href, download: "translation.txt"}).click();
-  URL.revokeObjectURL(href);
-};
+byId("download").onclick = () => save(new Blob([chosenText()], {type: "text/plain"}), "translation.txt");
 document.ondragover = event => {
   if (!event.dataTransfer.types.includes("Files")) return;
   event.preventDefault();
