@@ -22,7 +22,7 @@ TRANSLATE = "translate -src /dev/null -model"
 
 
 def assert_translates_as_it_did(folder, model):
-    run(f"translate -model {folder}/{model}.pt -src {folder}/test.src -with_score")
+    run(f"translate -model {folder}/{model}.pt -src {folder}/test.src -with_score -max_length 20")
     for line, expected in zip(read_lines("pred.txt"), read_lines(folder / f"{model}.expected"), strict=True):
         (text, score), (expected_text, expected_score) = line.split("\t"), expected.split("\t")
         assert (text, float(score)) == (expected_text, pytest.approx(float(expected_score), abs=2e-4))
