@@ -1,7 +1,9 @@
 """Terms and the translations that they must get, from a TSV, CSV or TBX file."""
 
 import csv
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import PurePath
 
 from onmtlite.documents.formats.xml_reading import XML_LANG, Element, local_name, stream_elements
@@ -14,6 +16,8 @@ MAX_TERM_WORDS = 20
 _SOURCE_HEADINGS = {"source", "src", "term", "source term", "source_term"}
 _NOT_TO_USE = ("deprecated", "superseded", "forbidden", "notRecommended")
 
+_composed = partial(unicodedata.normalize, "NFC")
+
 
 class Glossary:
     """A term matches whole words in any case, unless it is written in capitals. The longest match wins."""
@@ -21,8 +25,8 @@ class Glossary:
     def __init__(self, entries: Iterable[tuple[str, str]]) -> None:
         self._targets: dict[tuple[str, ...], tuple[str, ...]] = {}
         for source, target in entries:
-            words = tuple(WORD.findall(source if source.isupper() else source.lower()))
-            self._targets[words] = tuple(dict.fromkeys([*self._targets.get(words, ()), target]))
+            words = tuple(map(_composed, WORD.findall(source if source.isupper() else source.lower())))
+            self._targets[words] = tuple(dict.fromkeys([*self._targets.get(words, ()), _composed(target)]))
         self._longest = max(map(len, self._targets), default=0)
 
     def __len__(self) -> int:
@@ -31,7 +35,7 @@ class Glossary:
     def find(self, text: str) -> Iterator[tuple[Range, tuple[str, ...]]]:
         """Each term's place, and its translations, of which any will do."""
         matches = list(WORD.finditer(text))
-        written = tuple(match[0] for match in matches)
+        written = tuple(_composed(match[0]) for match in matches)
         lower, first = tuple(map(str.lower, written)), 0
         while first < len(matches):
             for last in range(min(first + self._longest, len(matches)), first, -1):

@@ -60,7 +60,7 @@ class Required(NamedTuple):
     place: Range
     kind: Literal["placeholder", "number", "term"]
     expected: tuple[str, ...]  # the model is to write one of these
-    original: str = ""  # of a placeholder: it replaces what the model writes
+    original: str = ""  # if the model is shown a stand-in: it replaces what the model writes
 
 
 class Mark(NamedTuple):
@@ -113,7 +113,8 @@ def mask(sentence: str, spelling: Spelling | None, glossary: Glossary | None = N
     if glossary:
         parts += [_Part(*place, "term", targets) for place, targets in glossary.find(recased)]
     for number in find_numbers(_blanked(recased, parts)):
-        parts.append(_Part(*number.span(), "placeholder" if spelling.lacking(number[0]) else "number"))
+        is_legible = any(own.isdigit() and not spelling.lacking(own) for own in number[0])
+        parts.append(_Part(*number.span(), "number" if is_legible else "placeholder"))
     unknown = list(_unknown_parts(_blanked(recased, parts), spelling))
     masked.has_unknown_characters = bool(unknown)
     parts += unknown
@@ -200,6 +201,10 @@ def _fill(masked: MaskedSentence, text: str, parts: Sequence[_Part], spelling: S
             stand_in = stand_ins.setdefault(own, _stand_in(own, text, len(stand_ins), spelling))
             masked.required.append(Required((len(shown), len(shown + stand_in)), kind, (stand_in,), own))
             shown += stand_in
+        elif kind == "number" and (lacking := spelling.lacking(own)):
+            digits = "".join(digit for digit in own if digit.isdigit() and digit not in lacking)
+            masked.required.append(Required((len(shown), len(shown + digits)), kind, (digits,), own))
+            shown += digits
         else:
             masked.required.append(Required((len(shown), len(shown + own)), kind, targets or (own,)))
             shown += own

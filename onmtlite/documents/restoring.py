@@ -160,9 +160,10 @@ class Draft:
         for item in self.sentence.required:
             if item not in self._places and item.kind != "term":
                 numbers = [number.span() for number in find_numbers(self._bare)]
-                taken = [*garbled.values(), *self._strays * (not item.original)]
+                is_number = item.kind == "number"
+                taken = [*garbled.values(), *self._strays * is_number]
                 spare = [
-                    own for own in (self._strays if item.original else numbers) if self._is_free(own, *taken)
+                    own for own in (numbers if is_number else self._strays) if self._is_free(own, *taken)
                 ]
                 if spare:
                     garbled[item] = min(spare, key=lambda own: self._distance(item.place, own))

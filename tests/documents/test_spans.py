@@ -165,3 +165,8 @@ def test_any_output_with_any_alignment_ends_with_every_span_and_well_nested(spel
         assert text.count(kept) >= source.count(kept)
     assert text.count("Köter") == source.count("dog")
     ElementTree.fromstring(f"<root>{text}</root>")
+
+
+def test_a_term_matches_with_its_accents_composed_or_not():
+    for term, text in (("cafe\u0301", "café"), ("café", "cafe\u0301")):
+        assert list(Glossary([(term, "Lokal")]).find(text)) == [((0, len(text)), ("Lokal",))]
