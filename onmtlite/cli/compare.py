@@ -119,7 +119,9 @@ def _open_run(name: str) -> Candidate:
             facts["minutes"] = f"{training['seconds'] / 60:.1f}"
         facts |= {f"{split} pairs": str(size) for split, size in training.get("data_sizes", {}).items()}
         history = list(newest.training.get("history", []))
-        scores = training.get("scores") or next((h for h in history if h["step"] == checkpoint.step), {})
+        scores: dict[str, Any] = training.get("scores") or next(
+            (h for h in history if h["step"] == checkpoint.step), {}
+        )
         facts |= {f"valid {key}": f"{value:.2f}" for key, value in scores.items() if _is_shown(key)}
         # What was given comes first, so that the values that were in force replace it.
         groups = (training.get(group, {}) for group in ("given", "optimizer", "options"))

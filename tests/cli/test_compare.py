@@ -59,7 +59,6 @@ def test_runs_are_compared_by_options_curves_and_translations(capsys):
     table = capsys.readouterr().out
     assert row(table, "-learning_rate") == ["1", "0.5", "-"]
     assert not re.search("-(seed|save_model|hidden_size)", table)
-    assert row(table, "WER")[1] == row(table, "WER")[2]
     perplexity = float(re.findall("Validation perplexity: (.*)", log)[-1])
     assert float(row(table, "valid ppl")[1]) == pytest.approx(perplexity, abs=0.006)
     curves = html.parse("r.html").xpath("//figure[1]//polyline/@points")
@@ -68,6 +67,15 @@ def test_runs_are_compared_by_options_curves_and_translations(capsys):
     assert "to score it as a file of outputs, give -ref" in refused("compare one pred.txt")
     assert "There is no file three" in refused("compare one three")
     assert "would overwrite" in refused("compare pred.txt -ref a.tgt -output pred.txt")
+
+
+def test_a_run_is_scored_on_what_translate_writes(toy, half_trained, capsys):
+    run(f"translate -model {half_trained} -src {toy}/test.src")
+    capsys.readouterr()
+    run(f"compare pred.txt {half_trained} -src {toy}/test.src -ref {toy}/test.tgt -metrics chrF")
+    written, translated = row(capsys.readouterr().out, "chrF")
+    assert float(written) > 10
+    assert translated == f"{written} (p = 1.000)"
 
 
 def test_the_normalised_wer_ignores_case_and_punctuation_alone(capsys):
