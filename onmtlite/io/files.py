@@ -2,6 +2,7 @@
 
 import bz2
 import codecs
+import csv
 import gzip
 import logging
 import lzma
@@ -10,7 +11,7 @@ import re
 import shutil
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from io import TextIOWrapper
@@ -183,6 +184,21 @@ def undecodable(place: str, encoding: str | None) -> UserError:
 
 def _remedy(encoding: str | None) -> str:
     return "save the file as UTF-8" + (", or name its -encoding" if encoding else "")
+
+
+def csv_rows(lines: Iterable[str], name: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row's cells, with the line on which it starts. The lines come without their ends."""
+    ended = (f"{line}\n" for line in lines)
+    reader, start = csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True), 1
+    try:
+        for cells in reader:
+            yield start, cells
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(
+            f'{name}:{start}: not valid CSV ({error}). A cell that starts with " ends with it, '
+            'and has "" for each one inside.'
+        ) from None
 
 
 def read_document(path: str) -> str:

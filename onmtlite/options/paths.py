@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from glob import escape, glob
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,9 @@ def check_outputs(command: str, schema: Schema, given: Mapping[str, Any]) -> Non
         for name, option in schema.items()
         if not option.choices and name not in _NOT_READ
     }
+    if "save_model" in schema:  # a run resumes from these
+        prefix = given.get("save_model", schema["save_model"].field.default)
+        values["save_model"] = glob(f"{escape(plain_path(str(prefix)))}_step_*.pt")
     names = (*_WRITTEN, *_ALSO_WRITTEN.get(command, ()))
     written = {name: path for name in names for path in values.pop(name, ()) if not is_stream(path)}
     for name, path in written.items():

@@ -69,6 +69,7 @@ def test_a_pipe_gets_each_line_at_once():
         ("translate -model m.pt -src x -src_feats '{pos: text}' -output text", "text"),
         ("train -data '{c: {path_src: text}}' -log_file text", "text"),
         ("train -data d -log_file d.shards/manifest.json", "d.shards/manifest.json"),
+        ("train -data d -save_model run -resume -log_file run_step_5.pt", "run_step_5.pt"),
         ("build_vocab -data '{c: {path_src: text}}' -src_vocab text -overwrite", "text"),
         ("average_models -models m.pt run_step_5.pt -output m.pt", "m.pt"),
         ("score text -ref other -log_file text", "text"),
