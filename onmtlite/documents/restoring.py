@@ -23,7 +23,7 @@ from onmtlite.documents.spans import (
     with_ascii_digits,
 )
 
-# Falls in a word's log-probability, chosen on development data.
+# Falls in a word's log-probability.
 _REPLACED_ABOVE = 1.0  # with less, no word answers the part, and it is inserted
 _INSIDE_ABOVE = 1.0  # the word belongs between a pair of tags
 _DISTANCE_COST = 2.0  # for lying at the other end of the sentence
