@@ -127,6 +127,7 @@ class Comparison:
         options = {"model": model, "src": str(source), "output": str(output), "report_time": True}
         options |= {"beam_size": beams, "batch_size": self.arguments.batch_size}
         options |= {"max_length": self.arguments.max_length}
+        options |= {"split_sentences": False, "protect": False}  # transformers has neither
         log, peak = self._toolkit(name).run("translate", label, options | self.prompt | ENGINES[name])
         return output, Run(decoding_speed(log), peak)
 
