@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from onmtlite.api.decoding import LoadedModel
@@ -17,12 +18,15 @@ from onmtlite.serving.guard import Refusal
 from onmtlite.serving.options import HttpOptions
 from onmtlite.serving.pool import ModelPool, ServedModel
 
+_SHORT_DOCUMENT = 10_000  # bytes
+
 
 @dataclass(frozen=True)
 class Answerer:
     pool: ModelPool
     batcher: Batcher
     options: HttpOptions
+    _long_parses: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
 
     async def translate(
         self,
@@ -50,8 +54,17 @@ class Answerer:
             return await self.batcher.translate(Order(model.segments, job, lines, costs, rendered))
 
     async def translate_document(self, served: ServedModel, content: bytes, name: str) -> bytes:
-        document = await asyncio.to_thread(parse_document, content, name)
-        return (await self.versions(served, [document]))[0][0]
+        return (await self.versions(served, await self.parse([content], name)))[0][0]
+
+    async def parse(self, contents: Sequence[bytes], name: str) -> list[Document]:
+        """A parser holds the GIL and cannot be stopped, so its input is bounded, and long ones queue."""
+        size, limit = sum(map(len, contents)), self.options.max_document
+        if size > limit:
+            raise Refusal(413, f"The document is larger than {limit} bytes, the server's -max_document.")
+        return await asyncio.get_running_loop().run_in_executor(
+            self._long_parses if size > _SHORT_DOCUMENT else None,
+            lambda: [parse_document(content, name) for content in contents],
+        )
 
     async def versions(
         self, served: ServedModel, documents: Sequence[Document], n_best: int = 1

@@ -1,6 +1,5 @@
 """LibreTranslate's routes, so that its clients and the plug-ins of translation editors work."""
 
-import asyncio
 import secrets
 import time
 from collections import defaultdict
@@ -10,7 +9,6 @@ from typing import Annotated, Any, Literal, NamedTuple
 from fastapi import APIRouter, Form, Request, Response, UploadFile
 from pydantic import BaseModel, Field
 
-from onmtlite.documents.formats.base import parse_document
 from onmtlite.serving.answering import Answerer
 from onmtlite.serving.app import JsonBody, attachment
 from onmtlite.serving.guard import Refusal, check_token
@@ -75,7 +73,7 @@ def libretranslate_routes(answerer: Answerer) -> APIRouter:
         if len(texts) > options.max_lines:
             raise Refusal(413, f"There are more than {options.max_lines} inputs.")
         name = "q.html" if asked.format == "html" else "q.txt"
-        documents = await asyncio.to_thread(lambda: [parse_document(text.encode(), name) for text in texts])
+        documents = await answerer.parse([text.encode() for text in texts], name)
         versions = await answerer.versions(served, documents, 1 + asked.alternatives)
         reply: dict[str, list[Any]] = {"translatedText": [own[0].decode() for own in versions]}
         if asked.alternatives:

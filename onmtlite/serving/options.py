@@ -72,6 +72,9 @@ class HttpOptions(Options):
         0, ge=0, le=256, description="Batches of similar cost decoded at once; 0 suits the cores."
     )
     max_body: int = Field(8 << 20, gt=0, description="Bytes in a request; more get 413.")
+    max_document: int = Field(
+        256 << 10, gt=0, description="Bytes in a document, or in LibreTranslate's `q`; more get 413."
+    )
     max_lines: int = Field(1000, gt=0, description="Inputs in a request; more get 413.")
     max_line_length: int = Field(10000, gt=0, description="Characters in an input; more get 413.")
     max_line_cost: int = Field(

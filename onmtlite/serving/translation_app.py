@@ -37,7 +37,7 @@ from onmtlite.serving.pages import trial_page
 from onmtlite.serving.pool import ModelPool, ServedModel
 
 _FAILURES: dict[int | str, dict[str, Any]] = {"4XX": {"model": Failed}, "5XX": {"model": Failed}}
-_LIMITS = {"max_body", "max_lines", "max_line_length", "max_line_cost", "max_cost"}
+_LIMITS = {"max_body", "max_document", "max_lines", "max_line_length", "max_line_cost", "max_cost"}
 
 
 class SearchQuery(BaseModel):

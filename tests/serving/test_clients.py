@@ -1,10 +1,13 @@
 """Documents, LibreTranslate's clients, and other sites' pages."""
 
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event, Semaphore
 from urllib.error import HTTPError
 
 import pytest
 from libretranslatepy import LibreTranslateAPI
 
+from onmtlite.serving import answering
 from tests.helpers import refused
 from tests.servers import serving
 from tests.serving.requests import assert_fails, post, texts
@@ -64,6 +67,39 @@ def test_a_document_comes_back_as_a_file(client, expected, monkeypatch):
     assert [client.get(address).status_code for address in (first, second)] == [404, 200]
     reply = client.post("/translate_file", files={"file": ("a.xlf", b"<xliff>\n<a></xliff>")}, data=KEYED)
     assert_fails(reply, 400, "a.xlf:2:")
+
+
+def test_a_large_document_is_refused_before_it_is_parsed(client, monkeypatch):
+    monkeypatch.setattr(answering, "parse_document", None)
+    text = "a *b*\n\n" * 40_000
+    for reply in (
+        client.post("/translator/translate_document?token=k", files={"file": ("a.md", text.encode())}),
+        client.post("/translate", json=KEYED | {"q": [text[:200_000]] * 2, "format": "html"}),
+    ):
+        assert_fails(reply, 413, "larger than 262144 bytes")
+
+
+def test_a_short_text_does_not_queue_behind_long_documents(client, expected, monkeypatch):
+    parse, started, release = answering.parse_document, Semaphore(0), Event()
+
+    def stalling(content, name):
+        if name == "long.txt":
+            started.release()
+            release.wait()
+        return parse(content, name)
+
+    monkeypatch.setattr(answering, "parse_document", stalling)
+    upload = {"files": {"file": ("long.txt", b"\n" * 20_000)}, "data": KEYED}
+    with ThreadPoolExecutor(2) as pool:
+        uploads = [pool.submit(client.post, "/translate_file", **upload) for _ in range(2)]
+        try:
+            assert started.acquire(timeout=60)
+            reply = client.post("/translate", json=KEYED | {"q": "a b"})
+            assert not started.acquire(blocking=False)
+        finally:
+            release.set()
+    assert reply.json() == {"translatedText": expected["a b"]}
+    assert [own.result().status_code for own in uploads] == [200, 200]
 
 
 @pytest.mark.parametrize(
