@@ -1,6 +1,5 @@
 """Terms and the translations that they must get, from a TSV, CSV or TBX file."""
 
-import csv
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -9,7 +8,7 @@ from pathlib import PurePath
 from onmtlite.documents.formats.xml_reading import XML_LANG, Element, local_name, stream_elements
 from onmtlite.documents.sentences import WORD, Range
 from onmtlite.errors import UserError
-from onmtlite.io.files import read_lines
+from onmtlite.io.files import csv_rows, read_lines
 from onmtlite.io.storage import file_name
 
 MAX_TERM_WORDS = 20
@@ -66,15 +65,7 @@ def _table(path: str, languages: Sequence[str]) -> Iterator[tuple[int, str, str]
     lines = list(read_lines(path))
     filled = [line for line in lines if line.strip()][:100]
     separator = max("\t;,", key=lambda own: sum(own in line for line in filled))
-    reader = csv.reader(
-        (line + "\n" for line in lines), delimiter=separator, skipinitialspace=True, strict=True
-    )
-    try:
-        rows = [(reader.line_num, [" ".join(cell.split()) for cell in row]) for row in reader]
-    except csv.Error as error:
-        raise UserError(
-            f"{path}:{reader.line_num}: {error}; put a cell with quotes in quotes, and double them."
-        ) from None
+    rows = [(line, [" ".join(cell.split()) for cell in row]) for line, row in csv_rows(lines, path, separator)]
     rows = [(line, row) for line, row in rows if any(row)]
     headings = [cell.lower() for cell in rows[0][1]] if rows else []
     columns = [0, 1]

@@ -1,13 +1,12 @@
 """Rows of comma- or tab-separated values, one at a time."""
 
-import csv
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from onmtlite.documents.formats import Record
 from onmtlite.errors import UserError
-from onmtlite.io.files import read_lines
+from onmtlite.io.files import csv_rows, read_lines
 
 QUOTED = re.compile(r'"[^"]*(""[^"]*)*"')
 _SEPARATORS = ",;\t|"
@@ -71,14 +70,7 @@ class Table:
                 place = f"{self.path}:{number}"
                 yield number, [unquoted(field, self.is_quoted, place) for field in text.split(self.separator)]
             return
-        ended = (f"{text}\n" for text in lines)
-        reader, start = csv.reader(ended, delimiter=self.separator, skipinitialspace=True, strict=True), 1
-        try:
-            for row in reader:
-                yield start, row
-                start = reader.line_num + 1
-        except csv.Error as error:
-            raise UserError(f"{self.path}:{start}: not valid CSV ({error}); check its quotes.") from None
+        yield from csv_rows(lines, self.path, self.separator)
 
 
 def _is_hint(row: list[str]) -> bool:

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any
 
 from onmtlite.errors import UserError, require_extra
+from onmtlite.io.files import csv_rows
 from onmtlite.nlu.formats import annotations
 from onmtlite.nlu.formats.collector import Collector
 from onmtlite.nlu.formats.text import open_zip
@@ -42,16 +43,8 @@ def read(text: str, file: str, collector: Collector) -> None:
 
 
 def _csv_rows(text: str, file: str, separator: str) -> Iterator[Row]:
-    reader, line = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True), 1
-    try:
-        for cells in reader:
-            yield f"{file}:{line}", [cell[1:] if _is_protected(cell) else cell for cell in cells]
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise UserError(
-            f'{file}:{line}: not valid CSV ({error}). A cell that starts with " ends with it, '
-            'and has "" for each one inside.'
-        ) from None
+    for line, cells in csv_rows(text.removesuffix("\n").split("\n"), file, separator):
+        yield f"{file}:{line}", [cell[1:] if _is_protected(cell) else cell for cell in cells]
 
 
 def _is_protected(cell: str) -> bool:
