@@ -180,7 +180,7 @@ def write_samples(config: Config) -> bool:
         return False
     options, seed = config.read(DumpOptions), config.values().get("seed", -1) + 1
     corpora = with_new_tokenizers(corpora, config, config.read(VocabFileOptions).share_vocab)
-    deque(dumped(first_chunks(corpora, options.n_sample, seed), options.folder), maxlen=0)
+    deque(dumped(first_chunks(corpora, options.n_sample, seed), corpora, options.folder), maxlen=0)
     logger.warning("Nothing was trained, as -n_sample is set; give -n_sample 0 to train.")
     return True
 

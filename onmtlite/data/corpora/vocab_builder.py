@@ -25,6 +25,7 @@ from onmtlite.io.files import is_stream
 from onmtlite.io.storage import is_file, local_only
 from onmtlite.options import Config, Options
 from onmtlite.options.corpora import are_corpora
+from onmtlite.options.paths import refuse_overwriting
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +69,7 @@ def build_vocab(config: Config, plugins: Sequence[str]) -> None:
     folder = config.read(SampleFolderOptions).folder
     config.note_unread(idle_text_options(corpora.texts))
 
-    stats = counted(dumped(chunks, folder) if options.dump_samples else chunks)
+    stats = counted(dumped(chunks, corpora, folder) if options.dump_samples else chunks)
     log_notes([*stats.pair_notes(), *stats.leak_notes()])
     words, features = field_counts(stats.token_counts(), corpora.train[0].src.features, files.share_vocab)
     for path, counts in zip(paths, [*words.values(), *features], strict=True):
@@ -88,14 +89,19 @@ def first_chunks(
     return read_in_order(corpora.train, workers, plugins, lines, seed)
 
 
-def dumped(chunks: Chunks, folder: Path) -> Chunks:
+def dumped(chunks: Chunks, corpora: Corpora, folder: Path) -> Chunks:
     """The same chunks, each written to NAME.src and NAME.tgt as it passes."""
+    paths = {
+        own.name: {side: folder / f"{quote(own.name, safe=' ')}.{side}" for side in SIDES}
+        for own in corpora.train
+    }
+    for path in (path for sides in paths.values() for path in sides.values()):
+        refuse_overwriting("save_data", str(path), {"data": [text.path for text in corpora.texts]})
     folder.mkdir(parents=True, exist_ok=True)
     for name, own in groupby(chunks, key=lambda pair: pair[0].name):
         with ExitStack() as stack:
-            paths = {side: folder / f"{quote(name, safe=' ')}.{side}" for side in SIDES}
             files = {
-                side: stack.enter_context(path.open("w", encoding="utf-8")) for side, path in paths.items()
+                side: stack.enter_context(path.open("w", encoding="utf-8")) for side, path in paths[name].items()
             }
             for pipeline, chunk in own:
                 for side, sequences in chunk.sides.items():
