@@ -85,7 +85,7 @@ class _IndexedFile:
 
     def check_unchanged(self) -> None:
         if self._current_stamp() != self._stamp:
-            raise UserError(f"{self.path} was changed during training. Go on with -train_from auto.")
+            raise UserError(f"{self.path} was changed during training. Go on with -resume.")
 
     def _current_stamp(self) -> tuple[int, int]:
         status = os.fstat(self._file.fileno())
