@@ -10,7 +10,7 @@ from onmtlite import Translator, errors
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.collation import collate
 from onmtlite.data.lexicon import Lexicon
-from onmtlite.inference.ctranslate2_engine import strategy
+from onmtlite.inference.ctranslate2_engine import CTranslate2Engine, strategy
 from onmtlite.search.base import SearchOptions
 from tests.helpers import BART_LIKE, CPU, MODERN, T5_LIKE, TRANSFORMER, read_lines, refused, run, write_lines
 from tests.inference.checkpoints import SOURCES, TARGETS, random_checkpoint, translate
@@ -201,6 +201,19 @@ def test_top_k_fits_the_choices_and_a_gpus_shared_memory():
     assert (top_k(100, "cpu", random_sampling_topk=40), top_k(30, "cpu", random_sampling_topk=40)) == (40, 0)
     assert top_k(32000, "cpu", random_sampling_topp=0.9) == 0
     assert 0 < 8 * top_k(32000, "cuda", random_sampling_topp=0.9) <= 48 * 1024
+
+
+def test_the_torch_model_stays_off_the_gpu_that_ctranslate2_uses(half_trained, monkeypatch):
+    """The meta device stands in for a GPU: a model that is moved there has no weights left to score with."""
+    expected = Translator.load(half_trained).score(SOURCES, TARGETS)
+
+    def on_the_cpu(checkpoint, members, device, *rest):
+        assert device.type == "meta"
+        return CTranslate2Engine(checkpoint, members, CPU, *rest)
+
+    monkeypatch.setattr("onmtlite.api.decoding.pick_device", lambda *_: torch.device("meta"))
+    monkeypatch.setattr("onmtlite.inference.loading.CTranslate2Engine", on_the_cpu)
+    assert Translator.load(half_trained, engine="ctranslate2").score(SOURCES, TARGETS) == expected
 
 
 def test_a_missing_cublas_is_found_as_the_model_loads(half_trained, monkeypatch):
