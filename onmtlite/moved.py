@@ -22,6 +22,7 @@ MODULES = {
     "data.preprocessor": "data.preprocessing",
     "data.tally": "data.corpora.stats",
     "data.vocab_sizes": "data.corpora.vocabularies",
+    "data.piece_sampling": "data.subword_sampling",
     "devices": "runtime.devices",
     "files": "io.files",
     "inference.phrase_table": "inference.sentences",

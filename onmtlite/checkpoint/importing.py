@@ -20,7 +20,7 @@ from onmtlite.options import Config
 logger = logging.getLogger(__name__)
 
 # Half of a vocabulary's words may be fillers, tags and characters that the subword model never saw.
-_LEAST_SHARE_OF_PIECES = 0.5
+_LEAST_KNOWN_SHARE = 0.5
 
 
 def import_file(path: str, output: str, subword_models: Mapping[str, str | None]) -> None:
@@ -61,10 +61,10 @@ def _write(checkpoint: Checkpoint, output: str) -> None:
 def _embed(side: Header, path: str, flag: str) -> None:
     model, processor = read_subword_model(path), SentencePieceProcessor()
     processor.load_from_serialized_proto(model)
-    pieces = sum(not processor.is_unknown(processor.piece_to_id(word)) for word in side["words"])
-    if pieces < _LEAST_SHARE_OF_PIECES * min(len(side["words"]), processor.get_piece_size()):
+    known = sum(not processor.is_unknown(processor.piece_to_id(word)) for word in side["words"])
+    if known < _LEAST_KNOWN_SHARE * min(len(side["words"]), processor.get_piece_size()):
         logger.warning(
-            f"Only {pieces} of the vocabulary's {len(side['words'])} tokens are pieces of {flag} {path}. "
+            f"Only {known} of the vocabulary's {len(side['words'])} tokens are subwords of {flag} {path}. "
             "Is it the one that the model was trained with?"
         )
     side["sentencepiece"] = b64encode(model).decode()

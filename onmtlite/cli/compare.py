@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from onmtlite.api.translation import Translator
 from onmtlite.checkpoint.format import Checkpoint
-from onmtlite.cli.compare_page import Candidate, Row, ScoredSet, notes_of, page
+from onmtlite.cli.compare_page import System, Row, ScoredSet, notes_of, page
 from onmtlite.cli.score import SIGNIFICANT, references_in
 from onmtlite.data.aligned import TextOptions, idle_text_options, read_aligned
 from onmtlite.errors import UserError
@@ -72,7 +72,7 @@ def run(config: Config) -> None:
         raise UserError(f"{outputs[0]} is no checkpoint; to score it as a file of outputs, give -ref.")
     if runs and options.ref and not options.src:
         raise UserError(f"{next(iter(runs))} is a run, so it needs the sources to translate as -src.")
-    candidates, test = [runs.get(name) or Candidate(without_secrets(name)) for name in options.systems], None
+    systems, test = [runs.get(name) or System(without_secrets(name)) for name in options.systems], None
     if options.ref:
         columns = list(zip(*read_aligned(*files, *outputs), strict=True))
         if not columns:
@@ -81,22 +81,22 @@ def run(config: Config) -> None:
         references = [each for file, lines in named for each in references_in(file, lines)]
         test = ScoredSet(columns[len(files) - 1] if options.src else (), references)
         given = iter(columns[len(files) :])
-        candidates = [
+        systems = [
             replace(
                 own, outputs=_translated(own.path, test.sources, options.gpu) if own.path else next(given)
             )
-            for own in candidates
+            for own in systems
         ]
     sections = {
-        "Test scores": list(_scores(candidates, test, scoring, options.bootstrap_samples)) if test else [],
-        "Training": _rows([own.facts for own in candidates]),
-        "Options that differ": _differences(candidates),
+        "Test scores": list(_scores(systems, test, scoring, options.bootstrap_samples)) if test else [],
+        "Training": _rows([own.facts for own in systems]),
+        "Options that differ": _differences(systems),
     }
     sections = {title: rows for title, rows in sections.items() if rows}
-    print(_as_text([own.name for own in candidates], sections))
+    print(_as_text([own.name for own in systems], sections))
     if options.output:
         with open_output(options.output) as file:
-            file.write(page(candidates, sections, test, options.worst).encode())
+            file.write(page(systems, sections, test, options.worst).encode())
 
 
 def _is_run(name: str) -> bool:
@@ -107,7 +107,7 @@ def _is_run(name: str) -> bool:
     return not is_file(name) and bool(saved_steps(name.removesuffix(BEST)))
 
 
-def _open_run(name: str) -> Candidate:
+def _open_run(name: str) -> System:
     """A prefix's curves are its newest checkpoint's, even where it stands for an earlier one."""
     checkpoint = Checkpoint.open(find_checkpoint(name))
     training, prefix = checkpoint.training, name.removesuffix(BEST)
@@ -132,7 +132,7 @@ def _open_run(name: str) -> Candidate:
         for record in history:
             for key in filter(_is_shown, record):
                 curves.setdefault(key, []).append((record["step"], record[key]))
-    return Candidate(without_secrets(name), checkpoint.path, facts, options, curves)
+    return System(without_secrets(name), checkpoint.path, facts, options, curves)
 
 
 def _is_shown(score: str) -> bool:
@@ -144,17 +144,17 @@ def _translated(path: str, sources: Sequence[str], gpu: int) -> list[str]:
 
 
 def _scores(
-    candidates: Sequence[Candidate], test: ScoredSet, scoring: Scoring, samples: int
+    systems: Sequence[System], test: ScoredSet, scoring: Scoring, samples: int
 ) -> Iterator[Row]:
     scoring = replace(scoring, bleu=scoring.tokenizing(test.references))
-    for scores in zip(*(scoring.scores(own.outputs, test.references) for own in candidates), strict=True):
+    for scores in zip(*(scoring.scores(own.outputs, test.references) for own in systems), strict=True):
         name, cells = scores[0].name, [f"{score.value:.2f}" for score in scores]
         if name in get_args(MetricName):
-            for place, own in enumerate(candidates[1:], 1):
+            for place, own in enumerate(systems[1:], 1):
                 p_value = paired_bootstrap(
                     cast(MetricName, name),
                     own.outputs,
-                    candidates[0].outputs,
+                    systems[0].outputs,
                     test.references,
                     scoring.bleu,
                     samples,
@@ -170,13 +170,13 @@ def _rows(values: Sequence[dict[str, str]]) -> list[Row]:
     return [Row(name, [own.get(name, _ABSENT) for own in values]) for name in names]
 
 
-def _differences(candidates: Sequence[Candidate]) -> list[Row]:
-    rows = _rows([{key: _written(own.options[key]) for key in sorted(own.options)} for own in candidates])
+def _differences(systems: Sequence[System]) -> list[Row]:
+    rows = _rows([{key: _written(own.options[key]) for key in sorted(own.options)} for own in systems])
     return [
         row._replace(name=f"-{row.name}")
         for row in rows
         if row.name not in _NOT_COMPARED
-        and len({cell for cell, own in zip(row.cells, candidates, strict=True) if own.path}) > 1
+        and len({cell for cell, own in zip(row.cells, systems, strict=True) if own.path}) > 1
     ]
 
 

@@ -31,7 +31,7 @@ small { display: block; color: GrayText; }
 
 
 @dataclass(frozen=True)
-class Candidate:
+class System:
     """A run, or a file of outputs."""
 
     name: str
@@ -49,7 +49,7 @@ class ScoredSet(NamedTuple):
 
 class Row(NamedTuple):
     name: str
-    cells: list[str]  # one for each candidate
+    cells: list[str]  # one for each system
     note: str = ""
 
 
@@ -58,7 +58,7 @@ def notes_of(sections: Mapping[str, Sequence[Row]]) -> list[str]:
 
 
 def page(
-    candidates: Sequence[Candidate], sections: Mapping[str, Sequence[Row]], test: ScoredSet | None, worst: int
+    systems: Sequence[System], sections: Mapping[str, Sequence[Row]], test: ScoredSet | None, worst: int
 ) -> str:
     html = Element("html", lang="en")
     head, body = _add(html, "head"), _add(html, "body")
@@ -70,18 +70,18 @@ def page(
         content="default-src 'none'; style-src 'unsafe-inline'",
     )
     _add(head, "meta", name="viewport", content="width=device-width, initial-scale=1")
-    _add(head, "title", ", ".join(own.name for own in candidates))
+    _add(head, "title", ", ".join(own.name for own in systems))
     _add(head, "style", _STYLE)
     _add(body, "h1", "Comparison")
-    _add_table(body, candidates, sections)
-    if scores := dict.fromkeys(score for own in candidates for score in own.curves):
+    _add_table(body, systems, sections)
+    if scores := dict.fromkeys(score for own in systems for score in own.curves):
         _add(body, "h2", "Validation")
-        _add_names(_add(body, "p"), "span", candidates, runs_only=True)
+        _add_names(_add(body, "p"), "span", systems, runs_only=True)
         for score in scores:
-            _add_chart(body, score, [own.curves.get(score, ()) for own in candidates])
+            _add_chart(body, score, [own.curves.get(score, ()) for own in systems])
     if test and worst:
         _add(body, "h2", "The worst lines, by chrF")
-        _add_worst_lines(body, candidates, test, worst)
+        _add_worst_lines(body, systems, test, worst)
     return f"<!doctype html>\n{tostring(html, 'unicode', method='html')}\n"
 
 
@@ -95,16 +95,16 @@ def _colour(place: int) -> str:
     return _COLOURS[place % len(_COLOURS)]
 
 
-def _add_names(parent: Element, tag: str, candidates: Sequence[Candidate], runs_only: bool = False) -> None:
-    for place, own in enumerate(candidates):
+def _add_names(parent: Element, tag: str, systems: Sequence[System], runs_only: bool = False) -> None:
+    for place, own in enumerate(systems):
         if own.curves or not runs_only:
             _add(_add(parent, tag), "span", "● ", style=f"color: {_colour(place)}").tail = f"{own.name} "
 
 
-def _add_table(body: Element, candidates: Sequence[Candidate], sections: Mapping[str, Sequence[Row]]) -> None:
+def _add_table(body: Element, systems: Sequence[System], sections: Mapping[str, Sequence[Row]]) -> None:
     table = _add(body, "table")
     _add(names := _add(_add(table, "thead"), "tr"), "td")
-    _add_names(names, "th", candidates)
+    _add_names(names, "th", systems)
     for title, rows in sections.items():
         _add_section(table, title, rows)
     for note in notes_of(sections):
@@ -152,10 +152,10 @@ def _add_chart(body: Element, score: str, curves: Sequence[Curve]) -> None:
             _add(dot, "title", f"{value:.2f} at step {step}")
 
 
-def _add_worst_lines(body: Element, candidates: Sequence[Candidate], test: ScoredSet, count: int) -> None:
-    """Each candidate's, with what the others made of the same lines."""
-    scores = [line_scores(own.outputs, test.references) for own in candidates]
-    for place, own in enumerate(candidates):
+def _add_worst_lines(body: Element, systems: Sequence[System], test: ScoredSet, count: int) -> None:
+    """Each system's, with what the others made of the same lines."""
+    scores = [line_scores(own.outputs, test.references) for own in systems]
+    for place, own in enumerate(systems):
         details = _add(body, "details", **({} if place else {"open": ""}))
         _add(details, "summary", own.name)
         table = _add(details, "table")
@@ -164,6 +164,6 @@ def _add_worst_lines(body: Element, candidates: Sequence[Candidate], test: Score
             rows += [Row("reference", [line, ""]) for lines in test.references if (line := lines[index])]
             rows += [
                 Row(other.name, [other.outputs[index], f"{theirs[index]:.0f}" if index in theirs else ""])
-                for other, theirs in zip(candidates, scores, strict=True)
+                for other, theirs in zip(systems, scores, strict=True)
             ]
             _add_section(table, f"Line {index + 1}", rows)

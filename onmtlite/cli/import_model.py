@@ -23,7 +23,7 @@ class ImportOptions(Options):
         None, description="The SentencePiece model that split its sources; translate then takes raw text."
     )
     tgt_subword_model: str | None = Field(
-        None, description="The one that split its targets; translate then joins the pieces."
+        None, description="The one that split its targets; translate then joins the subwords."
     )
 
     def idle(self) -> set[str]:

@@ -95,9 +95,9 @@ class Tokenizer:
             text = " ".join(split_keeping(line, OTHER_SPACES))
         return unicodedata.normalize("NFC", text.lower() if self.lower else text)
 
-    def pieces(self) -> list[str]:
+    def subwords(self) -> list[str]:
         """Every token that its SentencePiece model can produce from text that it covers."""
-        return SentencePiece(self.sentencepiece).pieces() if self.sentencepiece else []
+        return SentencePiece(self.sentencepiece).subwords() if self.sentencepiece else []
 
     def to_header(self) -> Header:
         header: Header = {

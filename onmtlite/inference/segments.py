@@ -34,7 +34,7 @@ _Run = Callable[[Sequence[tuple[int, Line]], TranslationJob], Iterator[Result]]
 
 
 @dataclass
-class _Piece:
+class _Sentence:
     """A sentence of a line, on its way through the model."""
 
     number: int
@@ -48,7 +48,7 @@ class _Piece:
 
 @dataclass
 class _Attempt:
-    piece: _Piece
+    sentence: _Sentence
     rank: int
     draft: Draft
 
@@ -170,14 +170,14 @@ class SegmentTranslator:
             )
             return
         plans = [self._plan(number, line, job) for number, line in window]
-        pieces = [own for plan in plans for own in plan or () if isinstance(own, _Piece)]
+        sentences = [own for plan in plans for own in plan or () if isinstance(own, _Sentence)]
         # A batch has references for all of its lines or for none, so they are scored apart.
         whole = [
             (number, line._replace(reference=None))
             for (number, line), plan in zip(window, plans, strict=True)
             if not plan
         ]
-        sources = [*whole, *(piece.line() for piece in pieces)]
+        sources = [*whole, *(sentence.line() for sentence in sentences)]
         results = iter(
             list(
                 self._lines.translate_numbered(
@@ -186,9 +186,9 @@ class SegmentTranslator:
             )
         )
         unplanned = iter(list(islice(results, len(whole))))
-        for piece, result in zip(pieces, results, strict=True):
-            piece.result = result
-        self._restore([piece for piece in pieces if piece.result.fits], job, run, protects)
+        for sentence, result in zip(sentences, results, strict=True):
+            sentence.result = result
+        self._restore([sentence for sentence in sentences if sentence.result.fits], job, run, protects)
         golds = run([own for own in window if own[1].reference is not None], replace(job, searches=False))
         for (_, line), plan in zip(window, plans, strict=True):
             result = _joined(plan, job) if plan else next(unplanned)
@@ -196,7 +196,7 @@ class SegmentTranslator:
                 result.gold = next(golds).gold
             yield self._noted(line, result, job)
 
-    def _plan(self, number: int, line: Line, job: TranslationJob) -> list[str | _Piece] | None:
+    def _plan(self, number: int, line: Line, job: TranslationJob) -> list[str | _Sentence] | None:
         """Its sentences, and what lies between them. None for a line that the model is to get as it is."""
         source, (splits, protects) = self._lines.lexicon.src, self._resolved(job.segments)
         if (
@@ -208,36 +208,36 @@ class SegmentTranslator:
             return None
         tag = next((own for own in source.tags if line.source.lstrip().startswith(own)), "")
         text = line.source.lstrip().removeprefix(tag).lstrip() if tag else line.source
-        plan: list[str | _Piece] = []
+        plan: list[str | _Sentence] = []
         done = 0
         for start, end in sentence_ranges(text, job.segments.sentence_lang, splits):
             masked = mask(text[start:end], self._spelling if protects else None, job.glossary)
             plan += [
                 text[done:start],
-                _Piece(number, tag and f"{tag} ", masked) if masked.has_words else masked.original,
+                _Sentence(number, tag and f"{tag} ", masked) if masked.has_words else masked.original,
             ]
             done = end
         return [*plan, text[done:]]
 
-    def _restore(self, pieces: Sequence[_Piece], job: TranslationJob, run: _Run, protects: bool) -> None:
+    def _restore(self, sentences: Sequence[_Sentence], job: TranslationJob, run: _Run, protects: bool) -> None:
         attempts = []
-        for piece in pieces:
-            masked = piece.masked
-            for rank, output in enumerate(piece.result.outputs):
+        for sentence in sentences:
+            masked = sentence.masked
+            for rank, output in enumerate(sentence.result.outputs):
                 has_strays = protects and not self._is_untouched and find_spans(output.text)
                 if masked.required or masked.marks or masked.in_capitals or has_strays:
-                    attempts.append(_Attempt(piece, rank, Draft(masked, output.text)))
+                    attempts.append(_Attempt(sentence, rank, Draft(masked, output.text)))
         single = replace(job, mbr=0, search=job.search.model_copy(update={"n_best": 1}))
         failing = [own for own in attempts if own.draft.missing and own.draft.words]
         for _ in range(_RETRIES):
             self._align(failing, single, run, of_marks=False)
-            retried = run([own.piece.line(prefix=own.draft.forced_start()) for own in failing], single)
+            retried = run([own.sentence.line(prefix=own.draft.forced_start()) for own in failing], single)
             failing = [
                 own for own, result in zip(failing, retried, strict=True) if _improves(own, result.outputs[0])
             ]
         self._align(attempts, single, run, of_marks=True)
         for attempt in attempts:
-            result = attempt.piece.result
+            result = attempt.sentence.result
             result.outputs[attempt.rank] = replace(
                 result.outputs[attempt.rank], text=attempt.draft.finished()
             )
@@ -250,9 +250,9 @@ class SegmentTranslator:
             (own, places) for own in attempts if 0 < len(places := own.draft.doubts(of_marks)) <= _MOST_PARTS
         ]
         lines = [
-            own.piece.line(source, reference=own.draft.text)
+            own.sentence.line(source, reference=own.draft.text)
             for own, places in doubts
-            for source in [None, *map(own.piece.masked.without, places)]
+            for source in [None, *map(own.sentence.masked.without, places)]
         ]
         scored = (
             result.gold.token_log_probs if result.gold else None
@@ -321,17 +321,17 @@ def translated(result: Result) -> Translated:
 
 def _improves(attempt: _Attempt, output: Output) -> bool:
     """Takes the new output if it lacks less. True if another try is then worth it."""
-    draft = Draft(attempt.piece.masked, output.text)
+    draft = Draft(attempt.sentence.masked, output.text)
     is_sound = not output.was_cut and 2 * len(output.text) > len(attempt.draft.text)
     if not is_sound or len(draft.missing) >= len(attempt.draft.missing):
         return False
-    attempt.draft, attempt.piece.result.outputs[attempt.rank] = draft, output
+    attempt.draft, attempt.sentence.result.outputs[attempt.rank] = draft, output
     return bool(draft.missing)
 
 
-def _joined(plan: Sequence[str | _Piece], job: TranslationJob) -> Result:
-    pieces = [own for own in plan if isinstance(own, _Piece)]
-    results = [piece.result for piece in pieces]
+def _joined(plan: Sequence[str | _Sentence], job: TranslationJob) -> Result:
+    sentences = [own for own in plan if isinstance(own, _Sentence)]
+    results = [sentence.result for sentence in sentences]
     joined = Result(
         [token for result in results for token in result.source],
         [_joined_output(plan, rank, job) for rank in range(job.search.n_best)],
@@ -340,15 +340,15 @@ def _joined(plan: Sequence[str | _Piece], job: TranslationJob) -> Result:
         is_far_too_long=any(result.is_far_too_long for result in results),
         remarks={remark for result in results for remark in result.remarks},
     )
-    if any(piece.masked.has_unknown_characters for piece in pieces):
+    if any(sentence.masked.has_unknown_characters for sentence in sentences):
         joined.remarks.add(Remark.CARRIED_OVER)
     return joined if joined.fits else replace(joined, outputs=[Output()] * job.search.n_best)
 
 
-def _joined_output(plan: Sequence[str | _Piece], rank: int, job: TranslationJob) -> Output:
+def _joined_output(plan: Sequence[str | _Sentence], rank: int, job: TranslationJob) -> Output:
     text, outputs = "", []
     for before, own in zip(["-", *plan], plan, strict=False):
-        if isinstance(own, _Piece):
+        if isinstance(own, _Sentence):
             outputs.append(own.result.outputs[rank])
             lacks_space = not before and text[-1:].isascii() and text[-1:].strip()  # as Chinese does
             text += " " * bool(lacks_space) + outputs[-1].text

@@ -22,7 +22,7 @@ from onmtlite.inference.results import LineNumbers, Output, Result
 from onmtlite.inference.scorer import EnsembleScorer, ModelScorer
 from onmtlite.inference.sentences import Sentence, SentenceCodec
 from onmtlite.models.seq2seq import Seq2Seq
-from onmtlite.runtime.memory import in_pieces
+from onmtlite.runtime.memory import retry_in_halves
 from onmtlite.search.base import BetweenSteps
 
 logger = logging.getLogger(__name__)
@@ -107,7 +107,7 @@ class LineTranslator:
     def _translate_what_fits(
         self, sentences: Sequence[Sentence], job: TranslationJob, between_steps: BetweenSteps | None
     ) -> int:
-        for unfit in in_pieces(
+        for unfit in retry_in_halves(
             partial(self._translate_batch, job=job, between_steps=between_steps), sentences
         ):
             unfit.result.outputs, unfit.result.fits = [Output()] * job.search.n_best, False

@@ -49,7 +49,7 @@ _NO_EFFECT_BY_REASON = {
     "rotary positions always turn adjacent pairs, which learns the same": "rotary_interleave",
     "the checkpoint or the prepared data settles it": """
         share_vocab n_src_feats self_attn_type""",
-    "every piece of a word gets the word's features": "reversible_tokenization prior_tokenization",
+    "every subword of a word gets the word's features": "reversible_tokenization prior_tokenization",
     "checkpoints hold the vocabularies and transforms": "dump_fields dump_transforms",
     "train never replaces another run's checkpoints": "overwrite",
     "given options always override the checkpoint's where they can": "override_opts",

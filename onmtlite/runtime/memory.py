@@ -32,7 +32,7 @@ def runs_out_of_memory(work: Callable[[Item], object], argument: Item) -> bool:
     return False
 
 
-def in_pieces(work: Callable[[Sequence[Item]], object], items: Sequence[Item]) -> list[Item]:
+def retry_in_halves(work: Callable[[Sequence[Item]], object], items: Sequence[Item]) -> list[Item]:
     """Do the work on all items, in halves wherever memory runs out. Returns those that do not fit alone.
 
     `work` must change nothing that lasts before its last allocation.
@@ -40,4 +40,4 @@ def in_pieces(work: Callable[[Sequence[Item]], object], items: Sequence[Item]) -
     if not runs_out_of_memory(work, items):
         return []
     half = len(items) // 2
-    return [*in_pieces(work, items[:half]), *in_pieces(work, items[half:])] if half else list(items)
+    return [*retry_in_halves(work, items[:half]), *retry_in_halves(work, items[half:])] if half else list(items)

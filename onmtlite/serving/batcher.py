@@ -37,7 +37,7 @@ class Order:
 
 
 @dataclass(eq=False)
-class _Part:
+class _OrderPart:
     """The lines of an order that go into one batch."""
 
     order: Order
@@ -49,17 +49,17 @@ class _Part:
 @dataclass(eq=False)
 class _Lane:
     workers: int
-    waiting: list[_Part] = field(default_factory=list)  # in order of arrival
+    waiting: list[_OrderPart] = field(default_factory=list)  # in order of arrival
     running: int = 0
 
 
-def _parts(order: Order) -> Iterator[_Part]:
+def _parts(order: Order) -> Iterator[_OrderPart]:
     """Of lines of similar costs."""
-    part = _Part(order)
+    part = _OrderPart(order)
     for cost, number in sorted((cost, number) for number, cost in enumerate(order.costs, 1)):
         if part.numbers and part.cost + cost > BATCH_COST:
             yield part
-            part = _Part(order)
+            part = _OrderPart(order)
         part.numbers.append(number)
         part.cost += cost
     yield part
@@ -113,7 +113,7 @@ class Batcher:
                 turn.cancel()
         return [replies[number] for number in sorted(replies)]
 
-    def _queue(self, part: _Part, lane: _Lane) -> None:
+    def _queue(self, part: _OrderPart, lane: _Lane) -> None:
         with self._changed:
             lane.waiting = [*(each for each in lane.waiting if not each.answer.cancelled()), part]
             self._changed.notify_all()
@@ -127,7 +127,7 @@ class Batcher:
                 lane.running -= 1
                 self._changed.notify_all()
 
-    def _take(self, lane: _Lane) -> list[_Part]:
+    def _take(self, lane: _Lane) -> list[_OrderPart]:
         """The oldest part, and those that can share its batch; none once the batcher is closed."""
         with self._changed:
             self._changed.wait_for(lambda: lane.waiting or self._is_closed)
@@ -146,7 +146,7 @@ class Batcher:
             lane.running += 1
             return taken
 
-    def _answer(self, parts: Sequence[_Part], lane: _Lane) -> None:
+    def _answer(self, parts: Sequence[_OrderPart], lane: _Lane) -> None:
         if not (parts := [part for part in parts if not part.answer.cancelled()]):
             return
         order, between_steps = parts[0].order, self._step_hook(parts, lane)
@@ -174,7 +174,7 @@ class Batcher:
         self._answer(parts[:half], lane)
         self._answer(parts[half:], lane)
 
-    def _step_hook(self, parts: Sequence[_Part], lane: _Lane) -> Callable[[], None]:
+    def _step_hook(self, parts: Sequence[_OrderPart], lane: _Lane) -> Callable[[], None]:
         """Between steps, a batch pauses for the lighter lanes, and ends if nobody waits for it."""
         lighter, resumed = self._lanes[: self._lanes.index(lane)], time.monotonic()
 

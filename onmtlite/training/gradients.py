@@ -1,4 +1,4 @@
-"""The gradient of one update: this rank's share of the batches, in pieces that fit in memory."""
+"""The gradient of one update: this rank's share of the batches, in parts that fit in memory."""
 
 import logging
 from dataclasses import dataclass
@@ -81,8 +81,8 @@ class GradientAccumulator:
         if len(examples) > 1:
             level = logging.WARNING if self.group.leads else logging.ERROR  # other ranks log only errors
             logger.log(level, "A batch of %d examples does not fit, so it is split.", len(examples))
-            pieces = (self.loader.halves(own) if own.padded_size >= size else [own] for own in batches)
-            return [piece for own in pieces for piece in own]
+            parts = (self.loader.halves(own) if own.padded_size >= size else [own] for own in batches)
+            return [part for own in parts for part in own]
         logger.error("%s does not fit in memory even alone, so it is left out.", examples.place(0))
         self._unfit_in_a_row += 1
         if self._unfit_in_a_row == MOST_UNFIT_IN_A_ROW:

@@ -16,7 +16,7 @@ from onmtlite.data.prepared import Dataset, Examples
 from onmtlite.io.container import Header
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Options
-from onmtlite.runtime.memory import in_pieces, runs_out_of_memory
+from onmtlite.runtime.memory import retry_in_halves, runs_out_of_memory
 from onmtlite.scoring.metrics import MetricName, corpus_score
 from onmtlite.scoring.tokenizers import BleuOptions
 from onmtlite.training.duration import Clock
@@ -173,7 +173,7 @@ class Validator:
                 own[n] = Sample(data.place(n), data.text("src", n), data.text("tgt", n), output)
 
         for batch in self._own_batches(count):
-            for unfit in in_pieces(translate, batch.numbers.tolist()):
+            for unfit in retry_in_halves(translate, batch.numbers.tolist()):
                 self._leave_out(unfit)
         samples = {n: sample for part in self.group.gather(own) for n, sample in part.items()}
         return [samples[n] for n in sorted(samples)]

@@ -7,7 +7,7 @@ import pytest
 import sentencepiece
 
 from onmtlite.data.lexicon import Side
-from onmtlite.data.piece_sampling import PieceSampler
+from onmtlite.data.subword_sampling import SubwordSampler
 from onmtlite.data.subword import SubwordLearningOptions, learn_subword_model
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.transforms.base import Dropped, Noise
@@ -107,7 +107,7 @@ def test_samples_have_the_distribution_of_the_librarys_own(algorithm, nbest):
         made_up_sentences(300), algorithm, SubwordLearningOptions(subword_vocab_size=60)
     )
     library, text, draws = sentencepiece.SentencePieceProcessor(model_proto=model), "kaster lo", 6000
-    sampler, random = PieceSampler(library, nbest, 0.2), Random(0)
+    sampler, random = SubwordSampler(library, nbest, 0.2), Random(0)
     ours = Counter(tuple(sampler.sample(text, random)) for _ in range(draws))
     sampled = library.encode([text] * draws, out_type=str, enable_sampling=True, nbest_size=nbest, alpha=0.2)
     theirs = Counter(map(tuple, sampled))

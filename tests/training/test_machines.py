@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 
 from onmtlite.errors import UserError
 from onmtlite.runtime import devices
-from onmtlite.runtime.memory import in_pieces
+from onmtlite.runtime.memory import retry_in_halves
 from onmtlite.training.parallel import error_handler, launch, rendezvous
 from onmtlite.training.parallel.process_group import ProcessGroup
 from onmtlite.training.step import PrecisionOptions, choose_dtype
@@ -88,5 +88,5 @@ def test_a_batch_is_split_when_cublas_finds_no_memory():
             raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")
         done.append(items)
 
-    assert in_pieces(work, [1, 2, 3, 4]) == []
+    assert retry_in_halves(work, [1, 2, 3, 4]) == []
     assert done == [[1, 2], [3, 4]]

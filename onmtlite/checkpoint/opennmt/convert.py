@@ -48,7 +48,7 @@ def _convert(path: str, stored: dict[str, Any]) -> tuple[Header, dict[str, Tenso
     converter = WeightConverter(old_weights, options, vocabs, not old.get("rotary_interleave", True))
     weights = converter.convert()
     _refuse(path, converter.obstacles())
-    # A tied tensor is stored once. Some releases accepted these flags and left the tables apart.
+    # A tied tensor is stored once. Some releases accepted these flags and left the embeddings untied.
     for flag, first, second in (
         ("share_decoder_embeddings", _TARGET_TABLE, _PROJECTION),
         ("share_embeddings", _SOURCE_TABLE, _TARGET_TABLE),

@@ -42,7 +42,7 @@ def load_pickle(path: str) -> Any:
     file = local_path(path)
     try:
         with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings(action="ignore"):
-            # Mapped, the optimiser's moments are never read. Files from before torch 1.6 cannot be mapped.
+            # Mapped, the optimizer state is never read. Files from before torch 1.6 cannot be mapped.
             return torch.load(file, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
     except Exception as error:  # a malformed pickle can raise nearly anything
         if stranger := re.search(r"GLOBAL (\S+)", str(error)):

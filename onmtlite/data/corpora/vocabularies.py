@@ -154,10 +154,10 @@ class LexiconBuilder:
             words = [*kept, *added_tokens(corpora, SIDES if is_shared else [side])]
             return pruned_vocab(words, len(words), self._sizes.vocab_size_multiple)
 
-        target = vocab("src", src.pieces() + tgt.pieces()) if is_shared else vocab("tgt", tgt.pieces())
+        target = vocab("src", src.subwords() + tgt.subwords()) if is_shared else vocab("tgt", tgt.subwords())
         if media:
             return Lexicon(media, Side(tgt, target))
-        source = target if is_shared else vocab("src", src.pieces())
+        source = target if is_shared else vocab("src", src.subwords())
         return Lexicon(Side(src, source, tuple(map(Vocab, features))), Side(tgt, target))
 
     def _refuse_target_options(self) -> None:

@@ -26,7 +26,7 @@ def read_codes(path: str) -> str:
             continue
         if not (_VERSION.fullmatch(line) if number == 1 and line.startswith("#v") else line.count(" ") == 1):
             raise UserError(
-                f"{path}:{number}: expected BPE codes, with the two pieces of a merge on each line."
+                f"{path}:{number}: expected BPE codes, with the two subwords of a merge on each line."
             )
         merges.append(line)
     if all(map(_VERSION.fullmatch, merges)):
@@ -43,12 +43,12 @@ class BytePairs(Transform):
     splits_words = True
 
     codes: str = field(repr=False)
-    allowed: str = field(default="", repr=False)  # pieces, a line each
+    allowed: str = field(default="", repr=False)  # subwords, a line each
     dropout: float = 0.0
 
     @classmethod
     def build(cls, options: Options, side: str) -> Self:
-        allowed = "\n".join(options.allowed_pieces(side))
+        allowed = "\n".join(options.allowed_subwords(side))
         return cls(read_codes(options.model_path(side)), allowed, options.of(side, "subword_alpha"))
 
     @cached_property

@@ -56,7 +56,7 @@ class FilterTooLong(Transform):
 
 @transforms.register("inferfeats")
 class InferFeatures(Transform):
-    """Needs no step of its own, as `Tokenizer` gives every piece its word's features."""
+    """Needs no step of its own, as `Tokenizer` gives every subword its word's features."""
 
     @classmethod
     def build(cls, options: Transform.Options, side: str) -> None:

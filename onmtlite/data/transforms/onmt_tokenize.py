@@ -1,4 +1,4 @@
-"""OpenNMT's tokeniser, from the `onmttok` extra."""
+"""OpenNMT's tokenizer, from the `onmttok` extra."""
 
 import json
 from dataclasses import dataclass, field, replace
@@ -47,7 +47,7 @@ class OnmtTokenize(Transform):
     arguments: str  # JSON
     subword_type: str = "none"
     model: bytes = field(default=b"", repr=False)
-    allowed: str = field(default="", repr=False)  # pieces, a line each
+    allowed: str = field(default="", repr=False)  # subwords, a line each
     nbest: int = 1
     alpha: float = 0.0
 
@@ -61,7 +61,7 @@ class OnmtTokenize(Transform):
             cls.without_subwords(options, side).arguments,
             kind,
             model,
-            "\n".join(options.allowed_pieces(side)),
+            "\n".join(options.allowed_subwords(side)),
             options.of(side, "subword_nbest"),
             options.of(side, "subword_alpha"),
         )

@@ -7,7 +7,7 @@ from typing import Self
 
 from sentencepiece import SentencePieceProcessor
 
-from onmtlite.data.piece_sampling import PieceSampler
+from onmtlite.data.subword_sampling import SubwordSampler
 from onmtlite.data.subword import (
     OTHER_SPACES,
     WORD_MARK,
@@ -36,7 +36,7 @@ class SentencePiece(Transform):
     @classmethod
     def build(cls, options: Options, side: str) -> Self:
         model = read_subword_model(options.model_path(side))
-        if allowed := options.allowed_pieces(side):
+        if allowed := options.allowed_subwords(side):
             model = restricted(parse_model(model), set(allowed))
         return cls(model, options.of(side, "subword_nbest"), options.of(side, "subword_alpha"))
 
@@ -45,8 +45,8 @@ class SentencePiece(Transform):
         return SentencePieceProcessor(model_proto=self.model)
 
     @cached_property
-    def _sampler(self) -> PieceSampler:
-        return PieceSampler(self._processor, self.nbest, self.alpha)
+    def _sampler(self) -> SubwordSampler:
+        return SubwordSampler(self._processor, self.nbest, self.alpha)
 
     @cached_property
     def _kept_spaces(self) -> str:
@@ -74,7 +74,7 @@ class SentencePiece(Transform):
     def has_split(self, line: str) -> bool:
         return f" {WORD_MARK}" in f" {line}"
 
-    def pieces(self) -> list[str]:
+    def subwords(self) -> list[str]:
         """Every token that it can produce from text that it covers."""
         model = self._processor
         ids = (i for i in range(model.get_piece_size()) if not (model.is_control(i) or model.is_unknown(i)))

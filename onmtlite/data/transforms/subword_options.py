@@ -32,7 +32,7 @@ class SubwordOptions(SubwordModelOptions):
     src_subword_vocab: str = Field("", description="Tokens and their counts, for -src_vocab_threshold.")
     tgt_subword_vocab: str = Field("", description="The same for the target.")
     src_vocab_threshold: int = Field(
-        0, ge=0, description="Split pieces further that are rarer than this there."
+        0, ge=0, description="Split subwords further that are rarer than this there."
     )
     tgt_vocab_threshold: int = Field(0, ge=0, description="The same for the target.")
 
@@ -44,7 +44,7 @@ class SubwordOptions(SubwordModelOptions):
             return path
         raise UserError("A subword transform needs its model as -src_subword_model.")
 
-    def allowed_pieces(self, side: str) -> list[str]:
+    def allowed_subwords(self, side: str) -> list[str]:
         """Empty if all are."""
         path, threshold = self.of(side, "subword_vocab"), self.of(side, "vocab_threshold")
         return read_word_list(path, threshold) if path and threshold else []

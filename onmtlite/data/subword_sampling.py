@@ -1,4 +1,4 @@
-"""Random splits under a SentencePiece model (Kudo 2018; Provilkov et al. 2020).
+"""Subword regularisation (Kudo 2018) and BPE dropout (Provilkov et al. 2020) for SentencePiece models.
 
 The library's own sampler salts its seed in each process, so a resumed run would not repeat.
 """
@@ -17,17 +17,18 @@ from onmtlite.data.subword import WORD_MARK, parse_model
 
 _CACHED_WORDS = 50_000
 
-Arrivals = tuple[list[int], list[float]]  # where the pieces that end at a position start; their summed shares
+# Of the subwords that end at one position: where each starts, and their cumulative weights.
+Arrivals = tuple[list[int], list[float]]
 
 
-class PieceSampler:
+class SubwordSampler:
     def __init__(self, processor: SentencePieceProcessor, nbest: int, alpha: float) -> None:
         proto = parse_model(processor.serialized_model_proto())
         self._processor, self._nbest, self._alpha = processor, nbest, alpha
         self._is_bpe = proto.trainer_spec.model_type == proto.trainer_spec.BPE
         self._is_unigram = proto.trainer_spec.model_type == proto.trainer_spec.UNIGRAM
-        self._scores = {piece.piece: piece.score for piece in proto.pieces if piece.type == piece.NORMAL}
-        self._score_of_id = np.array([piece.score for piece in proto.pieces])
+        self._scores = {subword.piece: subword.score for subword in proto.pieces if subword.type == subword.NORMAL}
+        self._score_of_id = np.array([subword.score for subword in proto.pieces])
         self._longest = max(map(len, self._scores))
         self._lattice_of = lru_cache(_CACHED_WORDS)(self._lattice)
 
@@ -40,23 +41,23 @@ class PieceSampler:
         )
         if not (self._is_unigram or self._is_bpe):
             return best
-        pieces = []
+        subwords = []
         for run in self._runs(best):
-            pieces += split(run, random) if isinstance(run, str) else run
-        return pieces
+            subwords += split(run, random) if isinstance(run, str) else run
+        return subwords
 
-    def _runs(self, pieces: list[str]) -> Iterator[str | list[str]]:
-        """Words to split anew, and as lists the pieces that must stay: unknown, user-defined or bytes."""
+    def _runs(self, subwords: list[str]) -> Iterator[str | list[str]]:
+        """Words to split anew, and as lists the subwords that must stay: unknown, user-defined or bytes."""
         word = ""
-        for piece in pieces:
-            is_plain = piece in self._scores
-            if word and (piece[0] == WORD_MARK or not is_plain):
+        for subword in subwords:
+            is_plain = subword in self._scores
+            if word and (subword[0] == WORD_MARK or not is_plain):
                 yield word
                 word = ""
             if is_plain:
-                word += piece
+                word += subword
             else:
-                yield [piece]
+                yield [subword]
         if word:
             yield word
 
@@ -71,30 +72,30 @@ class PieceSampler:
 
     def _merged(self, word: str, random: Random) -> list[str]:
         """BPE, where each merge is passed over with probability alpha."""
-        score, never, pieces = self._scores.get, -math.inf, list(word)
-        merges = [score(left + right, never) for left, right in pairwise(pieces)]
+        score, never, subwords = self._scores.get, -math.inf, list(word)
+        merges = [score(left + right, never) for left, right in pairwise(subwords)]
         while merges and (best := max(merges)) > never:
             place = merges.index(best)
             if random.random() < self._alpha:
                 merges[place] = never
                 continue
-            pieces[place] += pieces.pop(place + 1)
+            subwords[place] += subwords.pop(place + 1)
             del merges[place]
             if place:
-                merges[place - 1] = score(pieces[place - 1] + pieces[place], never)
+                merges[place - 1] = score(subwords[place - 1] + subwords[place], never)
             if place < len(merges):
-                merges[place] = score(pieces[place] + pieces[place + 1], never)
-        return pieces
+                merges[place] = score(subwords[place] + subwords[place + 1], never)
+        return subwords
 
     def _walked(self, word: str, random: Random) -> list[str]:
         """One of all splits, in proportion to its probability to the power alpha."""
-        lattice, end, pieces = self._lattice_of(word), len(word), []
+        lattice, end, subwords = self._lattice_of(word), len(word), []
         while end:
             starts, shares = lattice[end]
             start = starts[bisect(shares, random.random() * shares[-1], hi=len(starts) - 1)]
-            pieces.append(word[start:end])
+            subwords.append(word[start:end])
             end = start
-        return pieces[::-1]
+        return subwords[::-1]
 
     def _lattice(self, word: str) -> dict[int, Arrivals]:
         totals, lattice = {0: 0.0}, {}  # the logarithm of the weight of all splits up to a position
