@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from onmtlite.api.translation import Translator
 from onmtlite.checkpoint.format import Checkpoint
-from onmtlite.cli.compare_page import System, Row, ScoredSet, notes_of, page
+from onmtlite.cli.compare_page import Row, ScoredSet, System, notes_of, page
 from onmtlite.cli.score import SIGNIFICANT, references_in
 from onmtlite.data.aligned import TextOptions, idle_text_options, read_aligned
 from onmtlite.errors import UserError
@@ -143,9 +143,7 @@ def _translated(path: str, sources: Sequence[str], gpu: int) -> list[str]:
     return [own.text for own in Translator.load(path, gpu=gpu).translate(sources)]
 
 
-def _scores(
-    systems: Sequence[System], test: ScoredSet, scoring: Scoring, samples: int
-) -> Iterator[Row]:
+def _scores(systems: Sequence[System], test: ScoredSet, scoring: Scoring, samples: int) -> Iterator[Row]:
     scoring = replace(scoring, bleu=scoring.tokenizing(test.references))
     for scores in zip(*(scoring.scores(own.outputs, test.references) for own in systems), strict=True):
         name, cells = scores[0].name, [f"{score.value:.2f}" for score in scores]

@@ -44,7 +44,10 @@ def _guarded(action: Callable[[Logs], int | None]) -> int:
             logger.critical("%s", explain_os_error(error))
             return 1
         except Stopped as stop:
-            logger.warning("Stopped by %s. To go on, run the same command with -resume.", signal.Signals(stop.args[0]).name)
+            logger.warning(
+                "Stopped by %s. To go on, run the same command with -resume.",
+                signal.Signals(stop.args[0]).name,
+            )
             return 128 + stop.args[0]
         except WorkerCrash as crash:
             logger.critical("%s", crash)

@@ -35,7 +35,7 @@ def check_encoding(name: str) -> str:
 class EncodingOptions(Options):
     """Text files."""
 
-    encoding: str = Field(UTF_8, description="That of the input text, such as cp1252. Output is UTF-8.")
+    encoding: str = Field(UTF_8, description="The input's encoding, such as cp1252. Output is UTF-8.")
 
     _known_encoding = field_validator("encoding")(check_encoding)
 

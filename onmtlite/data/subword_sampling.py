@@ -27,7 +27,9 @@ class SubwordSampler:
         self._processor, self._nbest, self._alpha = processor, nbest, alpha
         self._is_bpe = proto.trainer_spec.model_type == proto.trainer_spec.BPE
         self._is_unigram = proto.trainer_spec.model_type == proto.trainer_spec.UNIGRAM
-        self._scores = {subword.piece: subword.score for subword in proto.pieces if subword.type == subword.NORMAL}
+        self._scores = {
+            subword.piece: subword.score for subword in proto.pieces if subword.type == subword.NORMAL
+        }
         self._score_of_id = np.array([subword.score for subword in proto.pieces])
         self._longest = max(map(len, self._scores))
         self._lattice_of = lru_cache(_CACHED_WORDS)(self._lattice)

@@ -65,7 +65,9 @@ def _table(path: str, languages: Sequence[str]) -> Iterator[tuple[int, str, str]
     lines = list(read_lines(path))
     filled = [line for line in lines if line.strip()][:100]
     separator = max("\t;,", key=lambda own: sum(own in line for line in filled))
-    rows = [(line, [" ".join(cell.split()) for cell in row]) for line, row in csv_rows(lines, path, separator)]
+    rows = [
+        (line, [" ".join(cell.split()) for cell in row]) for line, row in csv_rows(lines, path, separator)
+    ]
     rows = [(line, row) for line, row in rows if any(row)]
     headings = [cell.lower() for cell in rows[0][1]] if rows else []
     columns = [0, 1]

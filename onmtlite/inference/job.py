@@ -33,7 +33,7 @@ class SegmentOptions(Options):
         "capitals as ordinary text. Unless set, it is on for the same kinds of model.",
     )
     sentence_lang: str = Field(
-        "en", pattern=r"^[a-z]{2,3}$", description="The language whose abbreviations end no sentence."
+        "en", pattern=r"^[a-z]{2,3}$", description="The source's language, for its abbreviations."
     )
 
 

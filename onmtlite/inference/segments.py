@@ -219,7 +219,9 @@ class SegmentTranslator:
             done = end
         return [*plan, text[done:]]
 
-    def _restore(self, sentences: Sequence[_Sentence], job: TranslationJob, run: _Run, protects: bool) -> None:
+    def _restore(
+        self, sentences: Sequence[_Sentence], job: TranslationJob, run: _Run, protects: bool
+    ) -> None:
         attempts = []
         for sentence in sentences:
             masked = sentence.masked

@@ -40,4 +40,6 @@ def retry_in_halves(work: Callable[[Sequence[Item]], object], items: Sequence[It
     if not runs_out_of_memory(work, items):
         return []
     half = len(items) // 2
-    return [*retry_in_halves(work, items[:half]), *retry_in_halves(work, items[half:])] if half else list(items)
+    return (
+        [*retry_in_halves(work, items[:half]), *retry_in_halves(work, items[half:])] if half else list(items)
+    )

@@ -26,7 +26,7 @@ class SamplingOptions(Options):
     random_sampling_epsilon: float = Field(
         0.0, ge=0, lt=1, description="Sample among the tokens of at least this probability, or the likeliest."
     )
-    random_sampling_temp: float = Field(1.0, gt=0, description="Divide log-probabilities by this first.")
+    random_sampling_temp: float = Field(1.0, gt=0, description="The sampling temperature.")
     seed: int = Field(-1, ge=-1, description="Seed of the samples; -1 draws one.")
 
     @property
@@ -58,14 +58,14 @@ class SearchOptions(SamplingOptions):
         "avg", description="Divide the log-probability by 1, ((5 + L) / 6)^alpha or L^alpha; L is the length."
     )
     alpha: float | None = Field(
-        None, ge=0, le=10, description="That exponent; by default 1 for avg and 0 for wu."
+        None, ge=0, le=10, description="The length penalty's exponent; by default 1 for avg and 0 for wu."
     )
     coverage_penalty: Literal["none", "wu", "summary"] = Field(
         "none", description="Charge for source positions attended to less than once (wu) or more (summary)."
     )
-    beta: float = Field(0.0, ge=0, description="The weight of that charge.")
+    beta: float = Field(0.0, ge=0, description="The weight of the coverage penalty.")
     stepwise_penalty: bool = Field(
-        False, description="Let it steer each step, and not only the final ranking."
+        False, description="Apply the coverage penalty at each step, not only at the end."
     )
     ban_unk_token: bool = Field(False, description="Never output <unk>.")
     block_ngram_repeat: int = Field(

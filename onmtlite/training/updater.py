@@ -23,7 +23,7 @@ class OptimizerOptions(Options):
     """Optimizer."""
 
     optim: str = Field("sgd", description="The optimizer.")
-    max_grad_norm: float = Field(5.0, ge=0, description="Scale down a larger gradient; 0 is off.")
+    max_grad_norm: float = Field(5.0, ge=0, description="Clip the gradient to this norm; 0 is off.")
 
 
 class RateOptions(OptimizerOptions):

@@ -43,7 +43,7 @@ class ValidationOptions(Options):
         1.0,
         gt=0,
         le=1,
-        description="With -train_minutes: put validations off so that they take about this share at most.",
+        description="With -train_minutes: postpone validations so that they take about this share at most.",
     )
     valid_batch_size: int = Field(32, gt=0, description="Sentences or tokens in a validation batch.")
     valid_batch_type: BatchType = Field(

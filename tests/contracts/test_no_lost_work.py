@@ -71,7 +71,10 @@ def test_a_pipe_gets_each_line_at_once():
         ("train -data d -log_file d.shards/manifest.json", "d.shards/manifest.json"),
         ("train -data d -save_model run -resume -log_file run_step_5.pt", "run_step_5.pt"),
         ("build_vocab -data '{c: {path_src: text}}' -src_vocab text -overwrite", "text"),
-        ("train -data '{c: {path_src: samples/c.src, path_tgt: samples/c.src}}' -n_sample 1", "samples/c.src"),
+        (
+            "train -data '{c: {path_src: samples/c.src, path_tgt: samples/c.src}}' -n_sample 1",
+            "samples/c.src",
+        ),
         ("average_models -models m.pt run_step_5.pt -output m.pt", "m.pt"),
         ("score text -ref other -log_file text", "text"),
     ],

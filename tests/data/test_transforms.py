@@ -7,8 +7,8 @@ import pytest
 import sentencepiece
 
 from onmtlite.data.lexicon import Side
-from onmtlite.data.subword_sampling import SubwordSampler
 from onmtlite.data.subword import SubwordLearningOptions, learn_subword_model
+from onmtlite.data.subword_sampling import SubwordSampler
 from onmtlite.data.tokenizer import Tokenizer
 from onmtlite.data.transforms.base import Dropped, Noise
 from onmtlite.data.transforms.chain import build_steps

@@ -32,7 +32,7 @@ class PipelineOptions(TransformOptions):
     """Corpora."""
 
     skip_empty_level: Literal["silent", "warning", "error"] = Field(
-        "warning", description="What a pair with an empty side gives."
+        "warning", description="How to report a pair with an empty side, which is dropped."
     )
     src_seq_length_trunc: int = Field(0, ge=0, description="Cut sources to this many tokens; 0 is off.")
     tgt_seq_length_trunc: int = Field(0, ge=0, description="Cut targets to this many tokens; 0 is off.")

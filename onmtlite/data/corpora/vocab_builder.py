@@ -101,7 +101,8 @@ def dumped(chunks: Chunks, corpora: Corpora, folder: Path) -> Chunks:
     for name, own in groupby(chunks, key=lambda pair: pair[0].name):
         with ExitStack() as stack:
             files = {
-                side: stack.enter_context(path.open("w", encoding="utf-8")) for side, path in paths[name].items()
+                side: stack.enter_context(path.open("w", encoding="utf-8"))
+                for side, path in paths[name].items()
             }
             for pipeline, chunk in own:
                 for side, sequences in chunk.sides.items():

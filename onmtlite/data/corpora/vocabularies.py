@@ -69,8 +69,12 @@ class VocabFileOptions(GivenVocabOptions):
 class VocabSizeOptions(Options):
     """Vocabulary."""
 
-    src_vocab_size: int = Field(50000, gt=0, description="Most source tokens, besides the four special ones.")
-    tgt_vocab_size: int = Field(50000, gt=0, description="Most target tokens, besides the four special ones.")
+    src_vocab_size: int = Field(
+        50000, gt=0, description="Largest source vocabulary, besides the special tokens."
+    )
+    tgt_vocab_size: int = Field(
+        50000, gt=0, description="Largest target vocabulary, besides the special tokens."
+    )
     src_words_min_frequency: int = Field(0, ge=0, description="Leave out rarer source tokens.")
     tgt_words_min_frequency: int = Field(0, ge=0, description="Leave out rarer target tokens.")
     vocab_size_multiple: int = Field(

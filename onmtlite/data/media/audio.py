@@ -27,7 +27,7 @@ class AudioOptions(Options):
     window_size: float = Field(0.02, ge=0.002, le=1, description="Seconds in a frame.")
     window_stride: float = Field(0.01, ge=0.001, le=1, description="Seconds from one frame to the next.")
     window: Literal["hamming", "hann", "blackman", "bartlett"] = Field(
-        "hamming", description="A frame's taper."
+        "hamming", description="The window function of each frame."
     )
     mel_bins: int = Field(
         0, ge=0, description="Use this many log-mel bands; 0 is log(1 + magnitude) per bin."

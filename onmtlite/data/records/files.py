@@ -34,11 +34,11 @@ class ColumnOptions(Options):
     src_column: str | None = Field(
         None, description="The name of the source's column or language, in a table, manifest or TMX file."
     )
-    tgt_column: str | None = Field(None, description="That of the target's.")
+    tgt_column: str | None = Field(None, description="The same for the target.")
     tsv_columns: list[Annotated[int, Field(gt=0)]] = Field(
         [], description="Instead, their numbers from 1, in a tab- or comma-separated file."
     )
-    tsv_header: bool = Field(False, description="Its first row is no example, but names the columns.")
+    tsv_header: bool = Field(False, description="The first row names the columns.")
     tsv_quoted: bool | None = Field(
         None, description="Tab-separated fields may be in double quotes, as spreadsheets write them."
     )

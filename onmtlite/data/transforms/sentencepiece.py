@@ -7,7 +7,6 @@ from typing import Self
 
 from sentencepiece import SentencePieceProcessor
 
-from onmtlite.data.subword_sampling import SubwordSampler
 from onmtlite.data.subword import (
     OTHER_SPACES,
     WORD_MARK,
@@ -16,6 +15,7 @@ from onmtlite.data.subword import (
     restricted,
     split_keeping,
 )
+from onmtlite.data.subword_sampling import SubwordSampler
 from onmtlite.data.transforms.base import Noise, Transform
 from onmtlite.data.transforms.subword_options import SubwordOptions
 from onmtlite.registry import transforms

@@ -32,7 +32,7 @@ class SubwordOptions(SubwordModelOptions):
     src_subword_vocab: str = Field("", description="Tokens and their counts, for -src_vocab_threshold.")
     tgt_subword_vocab: str = Field("", description="The same for the target.")
     src_vocab_threshold: int = Field(
-        0, ge=0, description="Split subwords further that are rarer than this there."
+        0, ge=0, description="Split subwords that are rarer than this in -src_subword_vocab."
     )
     tgt_vocab_threshold: int = Field(0, ge=0, description="The same for the target.")
 

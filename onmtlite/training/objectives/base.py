@@ -25,7 +25,7 @@ class Objective:
         """Objective."""
 
         lambda_coverage: float = Field(
-            0.0, ge=0, description="Weight of the loss for attending to a place again."
+            0.0, ge=0, description="Weight of the coverage loss, for attending to a position again."
         )
         lambda_align: float = Field(
             0.0,

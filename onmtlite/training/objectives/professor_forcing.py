@@ -43,11 +43,11 @@ class ProfessorForcing(Objective):
         """Objective."""
 
         lambda_professor: float = Field(
-            1.0, gt=0, description="For professor forcing: weight of the loss for being told apart when free."
+            1.0, gt=0, description="For professor forcing: weight of the adversarial loss."
         )
         discriminator_size: int = Field(64, gt=0, description="Width of each direction of its discriminator.")
         discriminator_learning_rate: float = Field(
-            0.001, gt=0, description="Of the discriminator's own Adam."
+            0.001, gt=0, description="The discriminator's learning rate, with Adam."
         )
 
     options: Options

@@ -37,7 +37,7 @@ class DeviceOptions(Options):
     """Devices."""
 
     world_size: int = Field(
-        1, gt=0, le=65536, description="Processes on all machines; CPU ones without ranks."
+        1, gt=0, le=65536, description="Processes on all machines; without -gpu_ranks, on the CPU."
     )
     gpu_ranks: list[NonNegativeInt] = Field(
         [],
