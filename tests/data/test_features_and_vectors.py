@@ -131,7 +131,10 @@ def test_average_models(toy, half_trained):
         Checkpoint.open(f"{name}.pt").tensors("model.") for name in ("model_step_1", "model_step_2", "mean")
     )
     assert_close(mean, {name: (first[name] + second[name]) / 2 for name in first})
-    assert "another -output" in tool("average_models.py -m mean.pt model_step_1.pt -o mean.pt").stderr
+    assert (
+        "would overwrite the -models file"
+        in tool("average_models.py -m mean.pt model_step_1.pt -o mean.pt").stderr
+    )
     assert "-reset_optim all" in refused(f"train -data {toy}/data -train_from mean.pt")
     assert "Step  1/" in run(
         f"train -data {toy}/data -train_from mean.pt -reset_optim all -train_steps 1 -save_model more"
