@@ -11,7 +11,7 @@ from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.checkpoint.huggingface.writing import write_peft, write_transformers
 from onmtlite.checkpoint.shortlist import Shortlist
 from onmtlite.data.lexicon import Side
-from onmtlite.data.pretrained_tokenizers import write_tokenizer
+from onmtlite.data.pretrained_tokenizers.writing import write_tokenizer
 from onmtlite.errors import UserError, require_extra
 from onmtlite.io.storage import local_only
 from onmtlite.models.seq2seq import Seq2Seq

@@ -8,7 +8,8 @@ import pytest
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.lexicon import Lexicon
 from onmtlite.data.opening import open_training_data
-from onmtlite.data.pretrained_tokenizers import load_lexicon, write_tokenizer
+from onmtlite.data.pretrained_tokenizers.reading import load_lexicon
+from onmtlite.data.pretrained_tokenizers.writing import write_tokenizer
 from onmtlite.errors import UserError
 from onmtlite.options import Config
 from tests.helpers import made_up_sentences, refused, run, write_lines

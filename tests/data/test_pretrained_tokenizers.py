@@ -8,7 +8,8 @@ import pytest
 
 from onmtlite.data.adaptation import refit_lexicon, row_sources
 from onmtlite.data.lexicon import Lexicon
-from onmtlite.data.pretrained_tokenizers import load_lexicon, write_tokenizer
+from onmtlite.data.pretrained_tokenizers.reading import load_lexicon
+from onmtlite.data.pretrained_tokenizers.writing import write_tokenizer
 from onmtlite.errors import UserError
 from tests.pretrained_models import (
     ENGLISH,

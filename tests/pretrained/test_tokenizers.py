@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from onmtlite.data.opening import open_training_data
-from onmtlite.data.pretrained_tokenizers import load_lexicon, write_tokenizer
+from onmtlite.data.pretrained_tokenizers.reading import load_lexicon
+from onmtlite.data.pretrained_tokenizers.writing import write_tokenizer
 from onmtlite.errors import UserError
 from onmtlite.io.files import read_lines
 from onmtlite.options import Config

@@ -20,7 +20,7 @@ from onmtlite.checkpoint.huggingface.weights import (
     with_embeddings,
 )
 from onmtlite.data.lexicon import Lexicon
-from onmtlite.data.pretrained_tokenizers import TOKENIZER_FILES, read_tokenizer
+from onmtlite.data.pretrained_tokenizers.reading import TOKENIZER_FILES, read_tokenizer
 from onmtlite.errors import UserError
 from onmtlite.io.container import Header
 from onmtlite.io.hub import CONFIG, Repository

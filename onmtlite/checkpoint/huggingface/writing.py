@@ -26,7 +26,7 @@ from onmtlite.checkpoint.huggingface.model_card import model_card
 from onmtlite.checkpoint.huggingface.reading import GENERATION_CONFIG, GENERATION_KEYS, WEIGHTS
 from onmtlite.checkpoint.huggingface.tokenizer_json import tokenizer_obstacles, write_tokenizer_json
 from onmtlite.checkpoint.huggingface.weights import OUR_EMBEDDINGS, embeddings_to_theirs, to_theirs
-from onmtlite.data.pretrained_tokenizers import write_tokenizer
+from onmtlite.data.pretrained_tokenizers.writing import write_tokenizer
 from onmtlite.errors import UserError
 from onmtlite.io.hub import ADAPTER_CONFIG, CONFIG
 from onmtlite.models.builder import ModelSpec

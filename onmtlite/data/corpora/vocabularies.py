@@ -16,7 +16,7 @@ from onmtlite.data.corpora.tokenizers import lasting_tokenizer, with_new_tokeniz
 from onmtlite.data.features import count_fields
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.data.media import source_of
-from onmtlite.data.pretrained_tokenizers import load_lexicon
+from onmtlite.data.pretrained_tokenizers.reading import load_lexicon
 from onmtlite.data.shards import SIDES
 from onmtlite.data.transforms.pretrained import AdaptOptions
 from onmtlite.data.word_lists import read_word_list
