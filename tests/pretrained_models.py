@@ -286,7 +286,8 @@ def assert_same_logits(name, theirs, kind=None, pairs=None):
 def translated(name, kind=None, beams=1, flags="", lines=ENGLISH, longest=12):
     write_lines("src", lines)
     search = f"-beam_size {beams} -max_length {longest} {language_flags(kind)} {flags}"
-    run(f"translate -model {name} -src src -output out {search}")
+    as_transformers = "-split_sentences false -protect false"
+    run(f"translate -model {name} -src src -output out {as_transformers} {search}")
     return read_lines("out")
 
 

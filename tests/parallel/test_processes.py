@@ -124,7 +124,7 @@ def test_one_failure_ends_every_worker_and_is_the_one_reported(toy, kind, status
 def test_a_save_that_fails_after_sigterm_is_not_reported_as_a_clean_stop(toy):
     process = start(f"-data {toy}/data {TINY} -world_size 2 {FAULTY} -save_model out/m")
     wait_until(Path("pid0").exists)
-    os.rmdir("out")
+    os.rename("out", "gone")  # it holds the run's lock
     Path("out").touch()
     process.terminate()
     assert "Rank 0: Cannot write out/m_step_" in finish(process, 1)

@@ -30,10 +30,10 @@ from onmtlite.cli import programs
 from onmtlite.inference.translator import LineTranslator
 from onmtlite.serving import listening
 
-def translate_numbered(translator, lines, job, real=LineTranslator.translate_numbered, **hooks):
-    if lines[0][1].source == "stuck":
+def translate_numbered(translator, lines, job, *others, real=LineTranslator.translate_numbered, **hooks):
+    if lines and lines[0][1].source == "stuck":
         threading.Event().wait()
-    return real(translator, lines, job, **hooks)
+    return real(translator, lines, job, *others, **hooks)
 
 LineTranslator.translate_numbered, listening.EXIT_SECONDS = translate_numbered, 1
 sys.exit(programs.server())
@@ -46,7 +46,7 @@ class Gate:
     def __init__(self, monkeypatch, holds):
         self.opened, self.batches, self.dropped, real = Event(), [], [], LineTranslator.translate_numbered
 
-        def translate_numbered(translator, lines, job, between_steps):
+        def translate_numbered(translator, lines, job, progress, between_steps):
             self.batches.append(sources := [line.source for _, line in lines])
             steps = count()
 
@@ -58,7 +58,7 @@ class Gate:
             if "crash" in sources:
                 raise RuntimeError("the planted fault")
             try:
-                return list(real(translator, lines, job, between_steps=held))
+                return list(real(translator, lines, job, progress, held))
             except CancelledError:
                 self.dropped.append(sources)
                 raise

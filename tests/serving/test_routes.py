@@ -245,7 +245,7 @@ def test_the_token_guards_every_route_but_health_and_the_page(half_trained, monk
         ]
         let_in = {path for method, path in routes if client.request(method, path).status_code != 401}
         assert let_in == {"/", "/health", "/translator/health"}
-        assert len(routes) == 17
+        assert len(routes) == 18
         assert client.get("/translator/models", params={"token": "secret"}).status_code == 401
         assert (
             client.get("/translator/models", headers={"Authorization": b"Bearer secret"}).status_code == 401

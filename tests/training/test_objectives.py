@@ -197,7 +197,7 @@ def test_the_documented_plug_in_command_learns(monkeypatch):
         ["summary", "recap", "sharp"], re.findall(r"```python\n(.*?)```", page, re.DOTALL), strict=False
     ):
         Path(f"{name}.py").write_text(block)
-    flags = re.search(r"python train.py -data data/mine (-plugins.*?)\n```", page, re.DOTALL)[1].replace(
+    flags = re.search(r"python train.py [^`]*?(-plugins.*?)\n```", page, re.DOTALL)[1].replace(
         "\\\n", ""
     )
     write_reversal("a", 300)

@@ -46,10 +46,6 @@ class Objective:
                 "-lambda_coverage" if options.lambda_coverage else "-lambda_align"
             )
 
-    @property
-    def needs_alignments(self) -> bool:
-        return self.options.lambda_align > 0
-
     def loss(self, batch: Batch, step: int) -> Loss:
         raise NotImplementedError
 
