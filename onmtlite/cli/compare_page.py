@@ -147,9 +147,9 @@ def _add_chart(body: Element, score: str, curves: Sequence[Curve]) -> None:
     for place, curve in enumerate(curves):
         path = " ".join(f"{x_of(step)},{y_of(value)}" for step, value in curve)
         _add(svg, "polyline", points=path, fill="none", stroke=_colour(place), stroke_width=2)
-        for step, value in curve:
-            dot = _add(svg, "circle", cx=x_of(step), cy=y_of(value), r=3, fill=_colour(place))
-            _add(dot, "title", f"{value:.2f} at step {step}")
+        for at, value in curve:
+            dot = _add(svg, "circle", cx=x_of(at), cy=y_of(value), r=3, fill=_colour(place))
+            _add(dot, "title", f"{value:.2f} at step {at}")
 
 
 def _add_worst_lines(body: Element, systems: Sequence[System], test: ScoredSet, count: int) -> None:

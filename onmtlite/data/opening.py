@@ -99,7 +99,10 @@ class OpenedData:
             return {}
         sample, prefix = self._sample, self.lexicon.prompt.get("src_prefix", "").strip()
         examples = np.arange(0, len(sample), len(sample) // REPORT_SAMPLE + 1)
-        pairs = [(sample.text("src", own).removeprefix(prefix), sample.text("tgt", own)) for own in examples]
+        pairs = [
+            (sample.text("src", own).removeprefix(prefix), sample.text("tgt", own))
+            for own in examples.tolist()
+        ]
         source, target = (sample.lengths(side, examples).mean() for side in SIDES)
         ratio = target / max(source - len(self.lexicon.src.tokens("a")) + 1, 1)  # less what every line gets
         return asdict(TextTraits.of(pairs, float(ratio), by_default))

@@ -114,7 +114,7 @@ def mask(sentence: str, spelling: Spelling | None, glossary: Glossary | None = N
         parts += [_Part(*place, "term", targets) for place, targets in glossary.find(recased)]
     for number in find_numbers(_blanked(recased, parts)):
         is_legible = any(own.isdigit() and not spelling.lacking(own) for own in number[0])
-        parts.append(_Part(*number.span(), "number" if is_legible else "placeholder"))
+        parts.append(_Part(number.start(), number.end(), "number" if is_legible else "placeholder"))
     unknown = list(_unknown_parts(_blanked(recased, parts), spelling))
     masked.has_unknown_characters = bool(unknown)
     parts += unknown
@@ -179,7 +179,7 @@ def _unknown_parts(text: str, spelling: Spelling) -> Iterator[_Part]:
     if lacking := spelling.lacking(text) - {"\0"}:
         for word in _SPACED_WORD.finditer(text):
             if not lacking.isdisjoint(word[0]):
-                yield _Part(*word.span(), "placeholder" if word[0][0].isalnum() else "mark")
+                yield _Part(word.start(), word.end(), "placeholder" if word[0][0].isalnum() else "mark")
 
 
 def _fill(masked: MaskedSentence, text: str, parts: Sequence[_Part], spelling: Spelling) -> None:

@@ -364,10 +364,10 @@ def _joined_output(plan: Sequence[str | _Sentence], rank: int, job: TranslationJ
         text,
         [token for output in outputs for token in output.tokens],
         [own for output in outputs for own in output.ids],
-        sum(output.log_prob for output in outputs),
-        sum(counts),
-        float(np.average(scores, weights=np.maximum(counts, 1))) if is_mean else sum(scores),
-        any(output.was_cut for output in outputs),
+        log_prob=sum(output.log_prob for output in outputs),
+        scored_tokens=sum(counts),
+        score=float(np.average(scores, weights=np.maximum(counts, 1))) if is_mean else sum(scores),
+        was_cut=any(output.was_cut for output in outputs),
     )
 
 

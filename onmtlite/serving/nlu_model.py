@@ -39,7 +39,8 @@ class ServedNluModel:
         return future
 
     def _work(self) -> None:
-        batch, size = [], 0
+        batch: list[Any] = []
+        size = 0
         with self._taking:
             while self._waiting and (not batch or size + len(self._waiting[0][0]) <= BATCH_CHARACTERS):
                 text, future = self._waiting.popleft()

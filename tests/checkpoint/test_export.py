@@ -163,14 +163,17 @@ def test_the_portable_preset_reaches_transformers(flags):
     write_lines("de", [*GERMAN, "10\xa0km"])
     write_lines("en", [*ENGLISH, "10 km"])
     small = "-layers 1 -hidden_size 16 -transformer_ff 16 -subword_vocab_size 150 -model_dtype fp32"
-    run(f"train -preset portable {FILES} {small} -train_steps 2 -save_model mine {flags}")
+    short = "-train_steps 60 -warmup_steps 5 -seed 1"
+    run(f"train -preset portable {FILES} {small} {short} -save_model mine {flags}")
     run("export -model mine -format transformers -output mine.hf")
     assert_same_logits("mine", reference("mine.hf"))
-    side, theirs = Lexicon.load("mine_step_2.pt").src, reference_tokenizer("mine.hf")
+    side, theirs = Lexicon.load("mine_step_60.pt").src, reference_tokenizer("mine.hf")
     for line in [*LINES, "  The\tlazy \u2009 fox 10\xa0km ", "Die Tu\u0308r", "a 中文 b"]:
         assert theirs(line).input_ids == side.encode(line)
     assert theirs.decode(side.encode("a 中文 b")) == "a 中文 b"  # spelt in bytes
-    assert generated("mine.hf") == translated("mine")
+    # An untrained model would write stray bytes, which the two libraries decode differently.
+    # And only ours drops spaces at the end of a line.
+    assert [line.rstrip(" ") for line in generated("mine.hf")] == translated("mine")
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,8 @@ def test_scores_of_a_split_line_come_from_its_sentences(phrasebook, translator):
         parts = [own.hypotheses[rank] for own in (first, second)]
         assert both.hypotheses[rank].text == " ".join(own.text for own in parts)
         assert both.hypotheses[rank].log_prob == pytest.approx(sum(own.log_prob for own in parts), abs=1e-4)
+        scores = [own.score for own in parts]
+        assert min(scores) - 1e-4 <= both.hypotheses[rank].score <= max(scores) + 1e-4 < 1e-4
     write_lines("in", ["A man sees a book. The dog likes a bike.", "---"])
     write_lines("ref", ["Ein Mann sieht ein Buch. Der Hund mag ein Fahrrad.", "---"])
     log = run(f"translate -model {phrasebook} -src in -tgt ref -output out -report_bleu")

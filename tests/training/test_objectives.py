@@ -197,9 +197,7 @@ def test_the_documented_plug_in_command_learns(monkeypatch):
         ["summary", "recap", "sharp"], re.findall(r"```python\n(.*?)```", page, re.DOTALL), strict=False
     ):
         Path(f"{name}.py").write_text(block)
-    flags = re.search(r"python train.py [^`]*?(-plugins.*?)\n```", page, re.DOTALL)[1].replace(
-        "\\\n", ""
-    )
+    flags = re.search(r"python train.py [^`]*?(-plugins.*?)\n```", page, re.DOTALL)[1].replace("\\\n", "")
     write_reversal("a", 300)
     files = "-train_src a.src -train_tgt a.tgt -valid_src a.src -valid_tgt a.tgt"
     run(f"train {files} {flags} -train_steps 100 -seed 1")
