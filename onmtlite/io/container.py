@@ -1,7 +1,9 @@
 """The file format of checkpoints and vocabularies: safetensors with a versioned JSON header and checksums."""
 
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -80,9 +82,17 @@ def checksum(*buffers: Any) -> str:
     return digest.hexdigest()
 
 
+def _checksums(arrays: Mapping[str, Any], framework: Framework) -> dict[str, str]:
+    """In threads, as hashing releases the GIL."""
+    names = sorted(arrays)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        found = pool.map(checksum, [framework.buffer(arrays[name]) for name in names])
+        return dict(zip(names, found, strict=True))
+
+
 def write(path: str | Path, header: Header, arrays: Mapping[str, Any], framework: Framework = NUMPY) -> None:
     arrays = {name: framework.contiguous(array) for name, array in arrays.items()}
-    checksums = {name: checksum(framework.buffer(arrays[name])) for name in sorted(arrays)}
+    checksums = _checksums(arrays, framework)
     rest = json.dumps({"checksums": checksums, **header}, ensure_ascii=False).removeprefix("{")
     text = f'{{"checksum": "{checksum(rest.encode())}", {rest}'
     if len(json.dumps(text, ensure_ascii=False).encode()) > _ROOM_FOR_OURS:
@@ -120,8 +130,8 @@ def read_arrays(path: str | Path, prefix: str, framework: Framework = NUMPY) -> 
     with intact(path), safe_open(local_path(path), framework.name) as stored:
         names, (_, checksums) = stored.keys(), _checked_header(stored)
         arrays = {name: stored.get_tensor(name) for name in names if name.startswith(prefix)}
-        for name, array in arrays.items():
-            if checksums is not None and checksum(framework.buffer(array)) != checksums[name]:
+        for name, found in _checksums(arrays if checksums else {}, framework).items():
+            if checksums and found != checksums[name]:
                 raise Damaged(f"{path} is damaged: {name} does not match its checksum. Use another copy.")
         return {name.removeprefix(prefix): array for name, array in arrays.items()}
 
