@@ -13,7 +13,7 @@ PROJECTS = ROOT.parent / "shared" / "data" / "nlu" / "projects"
 # Examples, intents, retrieval keys, entities, entity types and synonyms, as Rasa's reader counts them.
 COUNTS = {
     "nora-covid-markdown": (760, 29, 0, 0, 0, 94),
-    "ivr-zh-json": (166, 13, 0, 143, 4, 2),
+    "ivr-zh-json": (166, 13, 0, 143, 4, 3),  # Rasa's JSON reader leaves out the one that an annotation gives
     "faq-zh-retrieval": (344, 17, 27, 66, 7, 15),
     "carbon-bot-roles": (2517, 25, 27, 744, 4, 37),
     "tickets-groups-lookup": (43, 8, 0, 43, 5, 6),
