@@ -1,1 +1,1 @@
-"""Judging outputs against references."""
+"""Judging outputs against references, and reporting the result."""
