@@ -107,9 +107,7 @@ class SegmentTranslator:
         if not (self._reads_text and job.searches) or job.attention:
             yield from self._lines.translate_numbered(lines, job, progress, between_steps)
             return
-        ahead = 1 if job.batches.batch_size == 1 else self._lines.lexicon.src.read_ahead
-        numbered = iter(lines)
-        while window := list(islice(numbered, ahead)):
+        for window in self._lines.windows(lines, job):
             yield from self._translate_window(window, job, progress, between_steps)
 
     def for_documents(self, job: TranslationJob) -> TranslationJob:

@@ -78,9 +78,7 @@ class LineTranslator:
         between_steps: BetweenSteps | None = None,
     ) -> Iterator[Result]:
         """A line's number names it in messages, and with the seed decides its samples."""
-        ahead = 1 if job.batches.batch_size == 1 else self.lexicon.src.read_ahead
-        numbered = iter(lines)
-        while window := list(islice(numbered, ahead)):
+        for window in self.windows(lines, job):
             encoded = [self.codec.encode(number, line, job) for number, line in window]
             sentences = [sentence for _, sentence in encoded if sentence]
             self._warn_of_odd_sources(sentences, job.name)
@@ -89,6 +87,15 @@ class LineTranslator:
                 progress(done)
             progress(len(window) - len(sentences))
             yield from (result for result, _ in encoded)
+
+    def windows(
+        self, lines: Iterable[tuple[int, Line]], job: TranslationJob
+    ) -> Iterator[list[tuple[int, Line]]]:
+        """The lines that are read ahead together, to be sorted by length."""
+        ahead = 1 if job.batches.batch_size == 1 else self.lexicon.src.read_ahead
+        numbered = iter(lines)
+        while window := list(islice(numbered, ahead)):
+            yield window
 
     def _warn_of_odd_sources(self, sentences: Sequence[Sentence], name: str) -> None:
         """Before decoding, which a very long line holds up."""
