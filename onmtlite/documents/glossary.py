@@ -1,8 +1,11 @@
 """Terms and the translations that they must get, from a TSV, CSV or TBX file."""
 
+import logging
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from locale import locale_alias
 from pathlib import PurePath
 
 from onmtlite.documents.formats.xml_reading import XML_LANG, Element, local_name, stream_elements
@@ -11,8 +14,11 @@ from onmtlite.errors import UserError
 from onmtlite.io.files import csv_rows, read_lines
 from onmtlite.io.storage import file_name
 
+logger = logging.getLogger(__name__)
+
 MAX_TERM_WORDS = 20
 _SOURCE_HEADINGS = {"source", "src", "term", "source term", "source_term"}
+_REGION = re.compile(r"[-_]\w{2,4}$| \(.*\)$")
 _NOT_TO_USE = ("deprecated", "superseded", "forbidden", "notRecommended")
 
 _composed = partial(unicodedata.normalize, "NFC")
@@ -52,12 +58,14 @@ def read_glossary(path: str, languages: Sequence[str] = ()) -> Glossary:
         if not (source and target):
             raise UserError(
                 f"{path}:{line}: expected a term and its translation, separated by a tab or a comma."
+                + " Remove any title above the terms." * (not entries)
             )
         if len(WORD.findall(source)) > MAX_TERM_WORDS:
             raise UserError(f"{path}:{line}: a term can have at most {MAX_TERM_WORDS} words.")
         entries.append((source, target))
     if not entries:
         raise UserError(f"{path} holds no terms.")
+    logger.info("%s has %d terms; the first is %r, to be translated as %r.", path, len(entries), *entries[0])
     return Glossary(entries)
 
 
@@ -80,14 +88,18 @@ def _table(path: str, languages: Sequence[str]) -> Iterator[tuple[int, str, str]
             next(at for at, own in enumerate(headings) if own in _SOURCE_HEADINGS),
             headings.index("target"),
         ]
-    has_headings = bool(languages) or (
-        headings[1:]
-        and headings[columns[0]] in _SOURCE_HEADINGS
-        and headings[columns[1]].startswith(("target", "tgt", "translation"))
-    )
+    has_headings = languages or (headings[1:] and _are_headings(*(headings[own] for own in columns)))
     for line, row in rows[1:] if has_headings else rows:
         source, target = (row[column] if column < len(row) else "" for column in columns)
         yield line, source, target
+
+
+def _are_headings(source: str, target: str) -> bool:
+    """As `source, target`, or two languages, as `en, de-AT` and `English, German` are."""
+    if source in _SOURCE_HEADINGS:
+        return target.startswith(("target", "tgt", "translation"))
+    locales = [locale_alias.get(_REGION.sub("", own), "").partition("_")[0] for own in (source, target)]
+    return all(locales) and locales[0] != locales[1]
 
 
 def _tbx(path: str, languages: Sequence[str]) -> Iterator[tuple[int, str, str]]:

@@ -256,6 +256,10 @@ def test_cues_of_one_sentence_are_translated_together_and_keep_their_times():
         SRT.encode(), "a.srt", lambda segments: [Translated("Ja"), Translated("")]
     ).decode()
     assert short == replaced(SRT, ("This sentence goes on,", "Ja"), ("over two cues\nand two lines.", "Ja"))
+    twice = translate_document(
+        SRT.encode(), "a.srt", lambda segments: [Translated("no no no no")] * 2
+    ).decode()
+    assert "X1:1\nno\nno\n" in twice
 
 
 @pytest.mark.parametrize(
@@ -341,6 +345,15 @@ FRENCH = '<langSet xml:lang="fr"><tig><term>nœud</term></tig></langSet>'
 def test_glossaries_as_people_save_them(name, text, languages):
     Path(name).write_bytes(text.encode())
     assert list(read_glossary(name, languages).find("source node")) == [((7, 11), ("Knoten, klein",))]
+
+
+@pytest.mark.parametrize(
+    ("row", "is_term"),
+    [("en-US,de", False), ("English,German", False), ("English,Englisch", True), ("in use,en cours", True)],
+)
+def test_a_first_row_of_two_languages_is_no_term(row, is_term):
+    Path("a.csv").write_text(f"{row}\nnode,Knoten\n")
+    assert len(read_glossary("a.csv")) == 1 + is_term
 
 
 @pytest.mark.parametrize(

@@ -313,3 +313,13 @@ def test_a_document_comes_back_translated(page, client):
     )
     page.evaluate(DROP, ["bad.xlf", list(b"<xliff>")])
     expect(page.get_by_role("alert")).to_contain_text("bad.xlf:1:")
+
+
+def test_a_document_comes_back_as_a_download(page, client):
+    cue = "1\n00:00:01,000 --> 00:00:02,000\n{}\n"
+    Path("talk.srt").write_text(cue.format("a b c"))
+    visit(page, client)
+    with page.expect_download() as download:
+        page.get_by_label("Or choose or drop a text").set_input_files("talk.srt")
+    assert download.value.suggested_filename == "talk.translated.srt"
+    assert Path(download.value.path()).read_text() == cue.format(*texts(post(client, ["a b c"], REVERSING)))

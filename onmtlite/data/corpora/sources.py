@@ -112,7 +112,8 @@ def read_corpora(config: Config, block: str | None) -> Corpora:
     """Those of a `data:` block, or else the raw files. They have no tokenizers yet."""
     train, valid = _named_pipelines(config, block)
     for own in (*train, *valid):
-        if (records := own.sides[0].records) and own.has_record_pairs:
+        records = own.sides[0].records
+        if records and own.has_record_pairs and (records.src, records.tgt) != ("source", "target"):
             logger.info("%s: the source is %s, and the target %s.", records.path, records.src, records.tgt)
     if valid and not any(is_stream(path) for own in valid for path in own.files):
         rows = (row for own in valid for row in own.all_rows())

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from itertools import accumulate
+from itertools import accumulate, chain, repeat
 from typing import NamedTuple
 
 import regex
@@ -45,11 +45,11 @@ class SubRip(FileFormat):
             edits = []
             for group, segment, new in zip(groups, segments, translations, strict=True):
                 if new.text.strip() and new.text != segment.text:  # an empty cue would end at its timestamp
-                    for cue, text in zip(
-                        group, _divided(new.text, [len(cue.text) for cue in group]), strict=True
-                    ):
+                    parts = _divided(new.text, [len(cue.text) for cue in group])
+                    # With too few words, the last part stays on the screen.
+                    for cue, text in zip(group, chain(parts, repeat(parts[-1])), strict=False):
                         if "\n" not in text:
-                            text = "\n".join(dict.fromkeys(_divided(text, [1] * (cue.text.count("\n") + 1))))
+                            text = "\n".join(_divided(text, [1] * (cue.text.count("\n") + 1)))
                         edits.append((cue.start, cue.start + len(cue.text), re.sub(r"\n\s*\n", "\n", text)))
             return file.spliced(edits)
 
@@ -101,7 +101,7 @@ def _continues(before: _Cue, cue: _Cue) -> bool:
 
 
 def _divided(text: str, shares: Sequence[int]) -> list[str]:
-    """Between words, in about these proportions. With too few words, the last part is repeated."""
+    """Between words, in about these proportions. With too few words, there are fewer parts."""
     text = text.strip()
     gaps = [gap.span() for gap in _GAP.finditer(blanked(text, find_spans(text)))]
     parts, done = [], 0
@@ -115,4 +115,4 @@ def _divided(text: str, shares: Sequence[int]) -> list[str]:
             )
             parts.append(text[done : cut[0]])
             done, gaps = cut[1], gaps[gaps.index(cut) + 1 :]
-    return parts + [text[done:]] * (len(shares) - len(parts))
+    return [*parts, text[done:]]
