@@ -2,7 +2,8 @@
 
   parity    the share of lines on which both give the same output, with greedy and beam search
   decode    tokens a second of the native engine, of CTranslate2 in int8, and of `generate`
-  finetune  target tokens a second and peak memory, beside Seq2SeqTrainer with the same pairs and batch size
+  finetune  target tokens a second, beside Seq2SeqTrainer on the same batches of typical lengths
+  memory    peak memory of the same two on an epoch's longest batch, which decides whether a run fits
   quality   test scores after so many minutes of fine-tuning
 
 The data folder holds train, valid and test files, as train.en or train.src.gz. Configs, logs, outputs and
@@ -75,17 +76,23 @@ class Comparison:
         self._alternate(label, setting, self.arguments.engines, run)
 
     def finetune(self) -> None:
-        """Each report covers one epoch of a sample, so that both toolkits are timed on the same tokens."""
+        """Each report covers one pass over the batches, so that both toolkits are timed on the same tokens."""
         steps, size = self.arguments.steps, self.arguments.batch_size
-        source, target = self._sample("train", steps // REPORTS * size)
-        options = {"train_src": str(source), "train_tgt": str(target), "train_steps": steps}
-        options |= {"report_every": steps // REPORTS, "batch_type": "sents", "batch_size": size}
+        count = steps // REPORTS
+        options = self._on_batches([(place + 0.5) / count for place in range(count)])
         self._alternate(
             f"Fine-tuning {self.task}, {self.arguments.precision}",
             f"{steps} steps of {size} pairs",
             self.arguments.toolkits,
-            partial(self._train_for_speed, options=options | {"accum_count": [1], "valid_size": 0}),
+            partial(self._train_for_speed, options=options | {"train_steps": steps, "report_every": count}),
         )
+
+    def memory(self) -> None:
+        """The optimizer's state exists from the second step on."""
+        options = self._on_batches([1.0]) | {"train_steps": 2, "report_every": 1}
+        for name in self.arguments.toolkits:
+            label = f"Fine-tuning {self.task}, longest batch of {self.arguments.batch_size}, {name}: peak MB"
+            self.results.quality[label] = self._train(name, options)[2]
 
     def quality(self) -> None:
         """onmtlite keeps its preset's batches, and its validations count as training time."""
@@ -97,7 +104,8 @@ class Comparison:
                 own = {"batch_size": self.arguments.batch_size, "report_every": 20}
             else:
                 own = dict(zip(("valid_src", "valid_tgt"), map(str, self._sample("valid")), strict=True))
-            model, *_ = self._train(name, options | own)
+            model, _, peak = self._train(name, options | own)
+            self.results.quality[f"{self.task}, {minutes:g} minutes, {name}: peak MB"] = peak
             output, _ = self._translate(name, model, test_source, self.arguments.beam_size)
             self._score(
                 f"{self.task} ({self.arguments.split}), {minutes:g} minutes, {name}", output, references
@@ -155,7 +163,7 @@ class Comparison:
     def _sample(self, split: str, count: int | None = None) -> tuple[Path, Path]:
         """Plain files of the same seeded choice of lines: the sources, and their references."""
         suffixes = list(self.arguments.suffixes)
-        if self.arguments.references and split != "train" and self.arguments.command != "finetune":
+        if self.arguments.references and split != "train":
             suffixes.append(self.arguments.references)
         paths = []
         for suffix in suffixes:
@@ -166,6 +174,27 @@ class Comparison:
             paths.append(path := self.folder / f"{split}-{len(chosen)}.{suffix}")
             path.write_text("".join(f"{lines[number]}\n" for number in chosen), "utf-8")
         return paths[0], paths[1]
+
+    def _on_batches(self, quantiles: Sequence[float]) -> Config:
+        """Options to train on some of the batches that grouping by length makes, chosen by their length.
+
+        Grouping a small sample instead would mix lengths, and make the Trainer pad more than it really does.
+        """
+        from benchmarking.transformers_peer import SORTED_TOGETHER, load_tokenizer  # slow to import
+
+        size = self.arguments.batch_size
+        paths = self._sample("train", SORTED_TOGETHER * size)
+        sources, targets = map(read_lines, paths)
+        lengths = [len(ids) for ids in load_tokenizer(self.model, self.prompt)(sources).input_ids]
+        ranked, batches = sorted(range(len(sources)), key=lengths.__getitem__), len(sources) // size
+        starts = [size * min(int(quantile * batches), batches - 1) for quantile in quantiles]
+        chosen = [number for start in starts for number in ranked[start : start + size]]
+        options: Config = {"batch_type": "sents", "batch_size": size, "accum_count": [1], "valid_size": 0}
+        for name, lines in (("train_src", sources), ("train_tgt", targets)):
+            path = self.folder / f"batches.{name}"
+            path.write_text("".join(f"{lines[number]}\n" for number in chosen), "utf-8")
+            options[name] = str(path)
+        return options
 
     def _score(self, label: str, output: Path, target: Path) -> None:
         if suffix := self.arguments.references:
@@ -186,7 +215,7 @@ def parse_arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     commands = parser.add_subparsers(dest="command", required=True)
-    for name in ("parity", "decode", "finetune", "quality"):
+    for name in ("parity", "decode", "finetune", "memory", "quality"):
         add = commands.add_parser(name, formatter_class=argparse.ArgumentDefaultsHelpFormatter).add_argument
         add("--data", type=Path, required=True, help="the data folder")
         add("--suffixes", nargs=2, default=["en", "de"], help="of its sources and targets")
@@ -203,7 +232,7 @@ def parse_arguments() -> argparse.Namespace:
             help="tuned is faster, and larger",
         )
         add("--batch-size", type=int, default=32 if name == "finetune" else 16, help="in sentences")
-        if name != "finetune":
+        if name not in ("finetune", "memory"):
             add("--lines", type=int, default=None if name == "quality" else 200, help="a sample to decode")
             add("--beam-size", type=int, default=4, help="parity also compares greedy search")
             add("--max-length", type=int, default=250, help="of an output")
@@ -215,7 +244,7 @@ def parse_arguments() -> argparse.Namespace:
             add("--metrics", nargs="+", default=["BLEU", "chrF"], help="as for onmtlite score")
         if name in ("decode", "finetune"):
             add("--rounds", type=int, default=3, help="runs of each")
-        if name in ("finetune", "quality"):
+        if name in ("finetune", "memory", "quality"):
             add(
                 "--toolkits", nargs="+", choices=["onmtlite", PEER], default=["onmtlite", PEER], help="to run"
             )
@@ -224,7 +253,7 @@ def parse_arguments() -> argparse.Namespace:
             add("--peer-rate", type=float, default=5e-4, help="the Trainer's peak learning rate")
             add("--ours", type=yaml.safe_load, default={}, help="more options, as '{lora_rank: 16}'")
         if name == "finetune":
-            add("--steps", type=int, default=40, help=f"a multiple of {REPORTS}; the first quarter warms up")
+            add("--steps", type=int, default=16, help=f"a multiple of {REPORTS}; the first quarter warms up")
         if name == "quality":
             add("--minutes", type=float, default=10, help="of training, for each")
             add("--split", choices=["valid", "test"], default="test", help="choose --peer-rate on valid")

@@ -21,15 +21,18 @@ from transformers.trainer_pt_utils import get_length_grouped_indices
 logger = logging.getLogger("peer")
 
 Config = dict[str, Any]
-_SORTED_TOGETHER = 50  # batches, as the Trainer groups any corpus that is not tiny
+SORTED_TOGETHER = 50  # batches, as the Trainer groups any corpus that is not tiny
 _WARM_UP_SHARE = 0.05
 
 
-def load(name: str, options: Config) -> tuple[Any, Any]:
-    name = name.removeprefix("hf://")
+def load_tokenizer(name: str, options: Config) -> Any:
     languages = {key: options[key] for key in ("src_lang", "tgt_lang") if key in options}
-    model = AutoModelForSeq2SeqLM.from_pretrained(name, dtype=torch.float32)
-    tokenizer = AutoTokenizer.from_pretrained(name, **languages)
+    return AutoTokenizer.from_pretrained(name.removeprefix("hf://"), **languages)
+
+
+def load(name: str, options: Config) -> tuple[Any, Any]:
+    model = AutoModelForSeq2SeqLM.from_pretrained(name.removeprefix("hf://"), dtype=torch.float32)
+    tokenizer = load_tokenizer(name, options)
     if "tgt_lang" in options:
         model.generation_config.forced_bos_token_id = tokenizer(text_target="a").input_ids[0]
     return model, tokenizer
@@ -107,7 +110,7 @@ def train(options: Config) -> None:
             return len(pairs)
 
         def __iter__(self) -> Any:
-            return iter(get_length_grouped_indices(lengths, options["batch_size"], _SORTED_TOGETHER))
+            return iter(get_length_grouped_indices(lengths, options["batch_size"], SORTED_TOGETHER))
 
     class Trainer(Seq2SeqTrainer):
         def _get_train_sampler(self, *_: Any) -> ByLength:
