@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start many processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-pretrained lint check-install reference
 
@@ -7,7 +9,7 @@ demo: .venv/demo.installed
 	$(BIN)/onmtlite demo
 
 test: .venv/dev.installed
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-pretrained: .venv/dev.installed
 	$(BIN)/python -m pytest tests/pretrained

@@ -76,7 +76,7 @@ class Comparison:
         self._alternate(label, setting, self.arguments.engines, run)
 
     def finetune(self) -> None:
-        """Each report covers one pass over the batches, so that both toolkits are timed on the same tokens."""
+        """Each report covers one pass over the batches, so both toolkits are timed on the same tokens."""
         steps, size = self.arguments.steps, self.arguments.batch_size
         count = steps // REPORTS
         options = self._on_batches([(place + 0.5) / count for place in range(count)])

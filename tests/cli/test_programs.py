@@ -12,6 +12,7 @@ from pathlib import Path
 from onmtlite.api.arguments import COMMANDS
 from onmtlite.cli.demo import SHOWN_WORDS
 from tests.helpers import ROOT, read_lines, write_reversal
+from tests.processes import Script
 
 ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
 
@@ -76,13 +77,11 @@ def test_the_documented_plug_ins_learn_translate_and_are_needed_to_load(toy):
     for name, block in zip(["summary", "recap", "sharp"], blocks[:3], strict=True):
         Path(f"{name}.py").write_text(block)
     flags = re.search(r"-plugins summary.*?(?=```)", (ROOT / "docs/extending.md").read_text(), re.DOTALL)[0]
-    log = call(f"train.py -data {toy}/data {flags.replace(chr(92), '')} -train_steps 100 -seed 1").stderr
+    log = Script(f"train.py -data {toy}/data {flags.replace(chr(92), '')} -train_steps 100 -seed 1").finish()
     assert "no effect" not in log
     assert float(re.findall(r"ppl: +([^;]+);", log)[-1]) < 6  # a guess among the letters gets 9
     translate = f"translate.py -model model_step_100.pt -src {toy}/test.src -max_length 3"
-    without = subprocess.run(program(translate), env=ENVIRONMENT, capture_output=True, text=True)
-    assert without.returncode == 1
-    assert "-plugins" in without.stderr
+    assert "-plugins" in Script(translate).finish(1)
 
     Path("summary-1.dist-info").mkdir()
     Path("summary-1.dist-info/METADATA").write_text("Name: summary\nVersion: 1\n")
@@ -101,9 +100,9 @@ def test_the_documented_transform_runs_in_workers_and_travels_in_the_checkpoint(
     Path("c.yaml").write_text(f"{config}plugins: [zeros.py]\ntransforms: [zeros]\n")
     call("build_vocab.py -config c.yaml -n_sample -1 -num_threads 2")
     assert read_lines("v") == ["a\t14000", "00\t12600", "0\t1400"]
-    call("train.py -config c.yaml -hidden_size 8 -word_vec_size 8 -train_steps 1")
+    Script("train.py -config c.yaml -hidden_size 8 -word_vec_size 8 -train_steps 1").finish()
     Path("new").write_text("a 17\n")
-    assert "['a', '00']" in call("translate.py -model model -src new -plugins zeros.py -verbose").stderr
+    assert "['a', '00']" in Script("translate.py -model model -src new -plugins zeros.py -verbose").finish()
 
 
 def test_the_demo_learns_something_visible_even_when_cut_short():

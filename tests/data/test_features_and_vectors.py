@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -11,7 +9,8 @@ from onmtlite.data.prepared import open_prepared
 from onmtlite.data.word_vectors import read_word_vectors
 from onmtlite.errors import UserError
 from onmtlite.vocab import Vocab
-from tests.helpers import QUICK_LEARNING, ROOT, SMALL_TRANSFORMER, read_lines, refused, run, write_lines
+from tests.helpers import QUICK_LEARNING, SMALL_TRANSFORMER, read_lines, refused, run, write_lines
+from tests.processes import Script
 
 PREPROCESS = "preprocess -train_src src -train_tgt tgt -save_data d"
 TWO_SAVED_STEPS = "-rnn_size 8 -word_vec_size 4 -train_steps 2 -save_checkpoint_steps 1"
@@ -85,26 +84,23 @@ def test_a_bad_vector_is_named_with_its_line(line):
         read_word_vectors("v.txt", [Vocab("ab")])
 
 
-def tool(line):
-    script, *arguments = line.split()
-    command = [sys.executable, ROOT / "tools" / script, *arguments]
-    return subprocess.run(command, env={"PYTHONPATH": str(ROOT)}, capture_output=True, text=True)
+def tool(line, status=0):
+    """Its log and what it printed."""
+    script = Script(f"tools/{line}")
+    return script.finish(status) + script.stdout
 
 
 def test_pretrained_vectors_load_freeze_and_come_back_out(toy):
     write_lines("v.txt", ["a 1 2 3 4", "b 5 6 7 8", "z 1 1 1 1"])
-    assert (
-        "2 of 8 tokens (25.0%)"
-        in tool(
-            f"embeddings_to_torch.py -emb_file_both v.txt -dict_file {toy}/data.vocab.pt -output_file v"
-        ).stderr
+    assert "2 of 8 tokens (25.0%)" in tool(
+        f"embeddings_to_torch.py -emb_file_both v.txt -dict_file {toy}/data.vocab.pt -output_file v"
     )
     train = f"train -data {toy}/data -seed 1 -rnn_size 8 -word_vec_size 4 -train_steps 2 -fix_word_vecs_enc"
     run(f"{train} -pre_word_vecs_enc v.enc.pt -pre_word_vecs_dec v.dec.pt -save_model tables")
     assert "2 of 8 tokens (25.0%)" in run(f"{train} -both_embeddings v.txt -embeddings_type GloVe")
     assert_close(*(Checkpoint.open(f"{name}_step_2.pt").tensors("model.") for name in ("tables", "model")))
 
-    assert tool("extract_embeddings.py -model model_step_2.pt -output_dir out").returncode == 0
+    tool("extract_embeddings.py -model model_step_2.pt -output_dir out")
     src, tgt = (
         read_word_vectors(f"out/{side}_embeddings.txt", [Vocab("abc")]).by_word for side in ("src", "tgt")
     )
@@ -126,23 +122,22 @@ def test_a_frozen_part_stays_as_it_is(toy, part):
 
 def test_average_models(toy, half_trained):
     run(f"train -data {toy}/data {TWO_SAVED_STEPS}")
-    assert tool("average_models.py -m model_step_1.pt model_step_2.pt -o mean.pt").returncode == 0
+    tool("average_models.py -m model_step_1.pt model_step_2.pt -o mean.pt")
     first, second, mean = (
         Checkpoint.open(f"{name}.pt").tensors("model.") for name in ("model_step_1", "model_step_2", "mean")
     )
     assert_close(mean, {name: (first[name] + second[name]) / 2 for name in first})
-    assert (
-        "would overwrite the -models file"
-        in tool("average_models.py -m mean.pt model_step_1.pt -o mean.pt").stderr
+    assert "would overwrite the -models file" in tool(
+        "average_models.py -m mean.pt model_step_1.pt -o mean.pt", 1
     )
     assert "-reset_optim all" in refused(f"train -data {toy}/data -train_from mean.pt")
     assert "Step  1/" in run(
         f"train -data {toy}/data -train_from mean.pt -reset_optim all -train_steps 1 -save_model more"
     )
-    assert "has encoder_type rnn, but" in tool(f"average_models.py -m mean.pt {half_trained} -o no.pt").stderr
+    assert "has encoder_type rnn, but" in tool(f"average_models.py -m mean.pt {half_trained} -o no.pt", 1)
 
 
 def test_score_baseline():
     write_lines("src", ["It rains at 3 p.m. today. Bring a coat."])
     write_lines("tgt", ["It rains at 3 p.m. today."])
-    assert "BLEU = 100.00" in tool("score_baseline.py -src src -tgt tgt -first_sentence").stdout
+    assert "BLEU = 100.00" in tool("score_baseline.py -src src -tgt tgt -first_sentence")

@@ -208,5 +208,6 @@ def test_memory_does_not_grow_with_the_corpus(monkeypatch, flags):
         return peak
 
     monkeypatch.setattr(reader, "CHUNK_CHARACTERS", 20_000)
-    peak(10)  # the imports
+    write_reversal("a", 10)
+    run(f"{PREPROCESS} {flags}")  # the imports, which tracing would make slow
     assert peak(30_000) < 1.2 * peak(5000)

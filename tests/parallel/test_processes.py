@@ -2,11 +2,9 @@
 
 import os
 import re
-import shlex
 import signal
 import socket
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -14,23 +12,19 @@ import pytest
 from torch.testing import assert_close
 
 from onmtlite.checkpoint.format import Checkpoint
-from tests.helpers import ROOT, run, write_reversal
+from tests.helpers import run, write_reversal
 from tests.media import write_media
+from tests.processes import Script
 
 FAULTY = f"-plugins {Path(__file__).parent / 'faults.py'} -objective faulty"
 TINY = "-seed 1 -layers 1 -rnn_size 8 -word_vec_size 8"
 
 
-def start(flags, fault="none 0 0", launcher=()):
-    environment = {**os.environ, "PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "FAULT": fault}
-    command = [sys.executable, *launcher, ROOT / "train.py", *shlex.split(flags)]
-    return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
+def start(flags, fault="none 0 0"):
+    return Script(f"train.py {flags}", FAULT=fault)
 
 
-def finish(process, status=0):
-    log = process.communicate(timeout=120)[1]
-    assert process.returncode == status, log
-    return log
+finish = Script.finish
 
 
 def tensors(path, prefix="model."):
@@ -84,7 +78,7 @@ def test_synchronised_batch_norm_equals_one_batch_of_all_examples():
 
 def test_a_stopped_run_with_a_sharded_optimiser_and_professor_forcing_resumes_exactly(toy):
     flags = f"-data {toy}/data {TINY} -world_size 2 -batch_size 8 -objective professor_forcing -optim muon"
-    flags += " -learning_rate 0.01 -average_decay 0.1 -train_steps 60 -train_from auto -report_every 1"
+    flags += " -learning_rate 0.01 -average_decay 0.1 -train_steps 40 -train_from auto -report_every 1"
     finish(start(f"{flags} -save_model whole"))
     flags += " -shard_optimizer -save_model parts -log_file log"
     process = start(flags)
@@ -92,9 +86,9 @@ def test_a_stopped_run_with_a_sharded_optimiser_and_professor_forcing_resumes_ex
     process.terminate()
     assert "Stopped by SIGTERM" in finish(process, 128 + signal.SIGTERM)
     (stopped,) = Path().glob("parts_step_*.pt")
-    assert stopped.name != "parts_step_60.pt"
+    assert stopped.name != "parts_step_40.pt"
     finish(start(flags))
-    assert_close(tensors("parts_step_60.pt", ""), tensors("whole_step_60.pt", ""), atol=0, rtol=0)
+    assert_close(tensors("parts_step_40.pt", ""), tensors("whole_step_40.pt", ""), atol=0, rtol=0)
     log = run(f"train -data {toy}/data -train_from {stopped} -save_model alone")
     assert "from -world_size 2" in log
 

@@ -22,17 +22,24 @@ def search(model, sources=SOURCES, **options):
 
 
 @torch.no_grad()
-def log_prob(model, source, generated):
+def log_probs(model, source, outputs):
     """From the whole-target pass, which shares no cache with search."""
-    batch = batch_of([(source, [token for token in generated if token != EOS])])
-    return model.score(batch)[0][: len(generated)].sum().item()
+    batch = batch_of([(source, [token for token in output if token != EOS]) for output in outputs])
+    padded = batch.tgt_in.layout.pad(model.score(batch)[0][:, None])
+    return [row[: len(output)].sum().item() for row, output in zip(padded, outputs, strict=True)]
+
+
+def ranked(model, source, outputs, divisor=lambda length: 1):
+    """Scores and outputs, best first."""
+    pairs = zip(log_probs(model, source, outputs), outputs, strict=True)
+    return sorted(((total / divisor(len(output) + 1), output) for total, output in pairs), reverse=True)
 
 
 def exhaustive(model, source, cap, divisor):
     ended = [[*words, EOS] for length in range(cap) for words in product(WORDS, repeat=length)]
     outputs = [*ended, *map(list, product(WORDS, repeat=cap))]
-    scored = [(log_prob(model, source, output) / divisor(len(output) + 1), output) for output in outputs]
-    return [(score, [token for token in output if token != EOS]) for score, output in sorted(scored)[::-1]]
+    scored = ranked(model, source, outputs, divisor)
+    return [(score, [token for token in output if token != EOS]) for score, output in scored]
 
 
 @both_kinds
@@ -68,14 +75,14 @@ def plain_beam_search(model, source, beam_size, n_best, cap):
     live, finished, top_has_ended = [[]], [], False
     for length in range(1, cap + 1):
         grown = [[*prefix, token] for prefix in live for token in [*WORDS, EOS]]
-        kept = sorted(grown, key=lambda output: -log_prob(model, source, output))[:beam_size]
+        kept = [output for _, output in ranked(model, source, grown)[:beam_size]]
         finished += [output for output in kept if output[-1] == EOS or length == cap]
         live = [output for output in kept if output[-1] != EOS]
         top_has_ended |= kept[0][-1] == EOS
         if not live or (top_has_ended and len(finished) >= n_best):
             break
-    finished.sort(key=lambda output: -log_prob(model, source, output) / (len(output) + 1))
-    return [[token for token in output if token != EOS] for output in finished[:n_best]]
+    best = ranked(model, source, finished, lambda length: length)[:n_best]
+    return [[token for token in output if token != EOS] for _, output in best]
 
 
 @both_kinds

@@ -13,6 +13,7 @@ from onmtlite.models.lora import merge_adapters
 from onmtlite.training.validation import Validator
 from tests.helpers import read_lines, refused, run, write_lines
 from tests.pretrained_models import ENGLISH, GERMAN, language_flags, tiny_folder
+from tests.processes import Script
 
 WORDS = "src_embeddings.words.weight"
 NEW = "☃"
@@ -110,7 +111,7 @@ def test_two_processes_fine_tune_as_one_does():
         "t5", "-train_steps 2 -batch_size 100 -lora_rank 2 -dropout 0 -attention_dropout 0 -optim sgd"
     )
     run(f"{train} -accum_count 2 -save_model one")
-    run(f"{train} -world_size 2 -save_model two")
+    Script(f"{train.replace('train', 'train.py', 1)} -world_size 2 -save_model two").finish()
     assert_close(*(Checkpoint.open(f"{name}_step_2.pt").tensors("model.") for name in ("one", "two")))
 
 
