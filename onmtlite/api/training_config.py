@@ -5,14 +5,13 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 
 from onmtlite.api.arguments import catalogued_schema
 from onmtlite.api.preprocessing import fit_preset_to_data
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.loader import BatchOptions
-from onmtlite.data.opening import REPORT_SAMPLE, OpenedData
+from onmtlite.data.opening import OpenedData
 from onmtlite.errors import UserError
 from onmtlite.io.container import intact
 from onmtlite.io.hub import is_pretrained
@@ -127,9 +126,7 @@ def _with_finetuning(config: Config, checkpoint: Checkpoint, device: torch.devic
 
 
 def _with_chosen_size(config: Config, data: OpenedData, group: ProcessGroup) -> Config:
-    sample = data.train.sample(REPORT_SAMPLE)
-    lengths = sample.lengths("tgt", np.arange(0, len(sample), len(sample) // REPORT_SAMPLE + 1))
-    tokens = len(data.train) * (lengths.mean() + 1)
+    tokens = len(data.train) * (data.mean_length("tgt") + 1)
     speed = auto.GPU_FLOPS if group.device.type == "cuda" else auto.CPU_THREAD_FLOPS * torch.get_num_threads()
     flops = sum(group.gather(speed)) * 60 * config.read(DurationOptions).train_minutes or math.inf
     size = auto.choose_size(tokens, flops)

@@ -88,24 +88,27 @@ class OpenedData:
     def _sample(self) -> Dataset:
         return self.train.sample(REPORT_SAMPLE)
 
-    @property
-    def longest_source(self) -> int:
-        """In a sample of the training pairs."""
-        return self._sample.longest("src", REPORT_SAMPLE)
+    @cached_property
+    def _sampled(self) -> np.ndarray:
+        """The sample may be all the pairs. These are few enough, and spread over it."""
+        return np.arange(0, len(self._sample), len(self._sample) // REPORT_SAMPLE + 1)
+
+    def mean_length(self, side: str) -> float:
+        """Of a sample of the training pairs."""
+        return float(self._sample.lengths(side, self._sampled).mean())
 
     def traits(self, by_default: bool) -> Header:
         """What a checkpoint records of the pairs; nothing unless both sides are plain text."""
         if not self.lexicon.src.is_text or self.lexicon.has_features:
             return {}
         sample, prefix = self._sample, self.lexicon.prompt.get("src_prefix", "").strip()
-        examples = np.arange(0, len(sample), len(sample) // REPORT_SAMPLE + 1)
         pairs = [
             (sample.text("src", own).removeprefix(prefix), sample.text("tgt", own))
-            for own in examples.tolist()
+            for own in self._sampled.tolist()
         ]
-        source, target = (sample.lengths(side, examples).mean() for side in SIDES)
+        source, target = map(self.mean_length, SIDES)
         ratio = target / max(source - len(self.lexicon.src.tokens("a")) + 1, 1)  # less what every line gets
-        return asdict(TextTraits.of(pairs, float(ratio), by_default))
+        return asdict(TextTraits.of(pairs, ratio, by_default))
 
     def report(self) -> None:
         self.lexicon.log_sizes()

@@ -13,7 +13,15 @@ import numpy as np
 from onmtlite.data.lexicon import Example, Lexicon
 from onmtlite.data.shards import SIDES, Sequences, Shard, count_into, counted_tokens
 from onmtlite.errors import BadLine, UserError
-from onmtlite.io.container import Damaged, Format, Header, checksum, intact
+from onmtlite.io.container import (
+    Damaged,
+    Format,
+    Header,
+    checksum,
+    checksum_differs,
+    intact,
+    json_with_checksum,
+)
 from onmtlite.io.storage import is_file, local_path, paths_starting, read_all, redacted
 from onmtlite.options import Config
 
@@ -32,12 +40,8 @@ def shards_folder(prefix: str) -> str:
 def write_manifest(folder: Path, manifest: Header, tokens: list[str]) -> None:
     """Last, as it holds the other files' checksums. The tokens are text, so URLs stay whole."""
     checksums = {path.name: _file_checksum(path) for path in sorted(folder.iterdir())}
-    text = json.dumps(
-        PREPARED_DATA.stamp(redacted(manifest) | {"checksums": checksums, "tokens": tokens}),
-        ensure_ascii=False,
-    )
-    rest = text.removeprefix("{").encode()
-    (folder / MANIFEST).write_bytes(f'{{"checksum": "{checksum(rest)}", '.encode() + rest)
+    header = PREPARED_DATA.stamp(redacted(manifest) | {"checksums": checksums, "tokens": tokens})
+    (folder / MANIFEST).write_bytes(json_with_checksum(header).encode())
 
 
 def _file_checksum(path: str | Path) -> str:
@@ -62,9 +66,7 @@ def read_manifest(prefix: str) -> Header:
     with intact(path):
         manifest = json.loads(content := read_all(path))
     PREPARED_DATA.check(path, manifest)
-    if {"checksum", "checksums"} & manifest.keys() and manifest.get("checksum") != checksum(
-        content.partition(b", ")[2]
-    ):
+    if checksum_differs(manifest, content):
         raise _damaged(path)
     return manifest
 

@@ -82,6 +82,18 @@ def checksum(*buffers: Any) -> str:
     return digest.hexdigest()
 
 
+def json_with_checksum(header: Header) -> str:
+    """Its first key, `checksum`, covers the text after it."""
+    rest = json.dumps(header, ensure_ascii=False).removeprefix("{")
+    return f'{{"checksum": "{checksum(rest.encode())}", {rest}'
+
+
+def checksum_differs(header: Header, text: bytes) -> bool:
+    """For a header that was parsed from this text. The first release stored no checksums."""
+    has_any = "checksum" in header or "checksums" in header
+    return has_any and header.get("checksum") != checksum(text.partition(b", ")[2])
+
+
 def _checksums(arrays: Mapping[str, Any], framework: Framework) -> dict[str, str]:
     """In threads, as hashing releases the GIL."""
     names = sorted(arrays)
@@ -93,8 +105,7 @@ def _checksums(arrays: Mapping[str, Any], framework: Framework) -> dict[str, str
 def write(path: str | Path, header: Header, arrays: Mapping[str, Any], framework: Framework = NUMPY) -> None:
     arrays = {name: framework.contiguous(array) for name, array in arrays.items()}
     checksums = _checksums(arrays, framework)
-    rest = json.dumps({"checksums": checksums, **header}, ensure_ascii=False).removeprefix("{")
-    text = f'{{"checksum": "{checksum(rest.encode())}", {rest}'
+    text = json_with_checksum({"checksums": checksums, **header})
     if len(json.dumps(text, ensure_ascii=False).encode()) > _ROOM_FOR_OURS:
         raise UserError(
             f"Cannot write {path}: its header would be over {_ROOM_FOR_OURS} bytes. Use a smaller vocabulary."
@@ -140,9 +151,9 @@ def _checked_header(stored: Any) -> tuple[Header, dict[str, str] | None]:
     """With the arrays' checksums, which the first release did not store."""
     text = stored.metadata()[_HEADER_KEY]
     header = dict(json.loads(text))
-    own, checksums = header.pop("checksum", None), header.pop("checksums", None)
-    if (own or checksums) and own != checksum(text.partition(", ")[2].encode()):
+    if checksum_differs(header, text.encode()):
         raise ValueError("its header does not match its checksum")
+    own, checksums = header.pop("checksum", None), header.pop("checksums", None)
     if own and set(checksums) != set(stored.keys()):
         raise ValueError("it does not hold the tensors that its header lists")
     return header, checksums

@@ -1,7 +1,6 @@
 """The server's models, which are loaded when they are asked for and dropped when they are not."""
 
 import asyncio
-import json
 import logging
 import os
 import time
@@ -20,7 +19,7 @@ from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.errors import UserError
 from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.io.hub import is_ctranslate2_folder, is_pretrained
-from onmtlite.io.storage import drop_copies, is_file, without_secrets
+from onmtlite.io.storage import drop_copies, is_file, redacted
 from onmtlite.options import Config
 from onmtlite.runtime.devices import return_memory
 from onmtlite.runtime.streams import use_threads
@@ -100,7 +99,7 @@ class ServedModel:
             self._loader.submit(return_memory)
 
     def describe(self) -> dict[str, Any]:
-        listed = json.loads(without_secrets(json.dumps(self.entry.listed)))
+        listed = redacted(self.entry.listed)
         state = {"loaded": bool(self.loaded), "timeout": self.entry.timeout}
         return {"model_id": self.entry.id, **listed, **state, **self._traits}
 
