@@ -103,8 +103,8 @@ class TrainingLoop:
     def _update(self, update: UpdateBatches) -> float:
         """Returns the learning rate."""
         state = self.state
+        self.spec.stages.set_dropout(state.model, state.step + 1, epochs=state.order["position"][0])
         state.advance(update)
-        self.spec.stages.set_dropout(state.model, state.step)
         self.reporter.window.merge(self.gradients.accumulate(update, state.step))
         if any(weight.grad is not None for weight in state.model.parameters()):  # none, if nothing fitted
             state.objective.update(state.step, state.scaler)

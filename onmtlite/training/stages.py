@@ -24,6 +24,9 @@ class StageOptions(Options):
     dropout_steps: list[int] = Field([0], description="The same for -dropout and -attention_dropout.")
     later_dropout: list[Rate] = Field([], description="The values after the first.")
     later_attention_dropout: list[Rate] = Field([], description="The values after the first.")
+    dropout_after_epochs: int = Field(
+        0, ge=0, description="Train without dropout for so many epochs, in which it only slows learning."
+    )
 
     @model_validator(mode="after")
     def _lists_match(self) -> Self:
@@ -49,18 +52,19 @@ class StageOptions(Options):
     def accum_count(self, first: int, step: int) -> int:
         return _at(step, self.accum_steps, self.later_accum_count) or first
 
-    def set_dropout(self, model: nn.Module, step: int) -> None:
-        """For the update with this number."""
+    def set_dropout(self, model: nn.Module, step: int, epochs: int) -> None:
+        """For the update with this number, which follows so many whole epochs."""
         plain, attention = (
             _at(step, self.dropout_steps, later)
             for later in (self.later_dropout, self.later_attention_dropout)
         )
-        if plain is None and attention is None:
+        if plain is None and attention is None and not self.dropout_after_epochs:
             return
         for name, module in model.named_modules():
             rate = attention if name.endswith("attention_dropout") else plain
-            if isinstance(module, Dropout) and rate is not None:
-                module.rate = rate
+            if isinstance(module, Dropout):
+                module.rate = module.rate if rate is None else rate
+                module.is_paused = epochs < self.dropout_after_epochs
 
 
 def _at(step: int, steps: Sequence[int], later: Sequence[Value]) -> Value | None:

@@ -175,7 +175,7 @@ def test_one_example_that_cannot_fit_is_named_and_the_rest_is_done(little_memory
     assert [bool(line) for line in read_lines("pred.txt")] == [True, False, True]
 
 
-@pytest.mark.parametrize("optim", ["adam", "adafactor"])
+@pytest.mark.parametrize("optim", ["adam", "relative_adam", "adafactor"])
 def test_update_vocab_adds_new_words_and_keeps_what_was_learnt(toy, train, optim):
     run(f"{train} -optim {optim} -learning_rate 0.01 -share_embeddings -average_decay 0.1 -train_steps 2")
     write_lines("new", ["h new h"])

@@ -30,7 +30,7 @@ def rows(checkpoint):
     return dict(zip(checkpoint.lexicon.src.vocab.tokens, checkpoint.tensors("model.")[WORDS], strict=True))
 
 
-@pytest.mark.parametrize(("kind", "rate"), [("t5", 0.001), ("bart", 0.0001), ("nllb", 0.0001)])
+@pytest.mark.parametrize(("kind", "rate"), [("t5", 0.003), ("bart", 0.002), ("nllb", 0.002)])
 def test_a_pretrained_model_is_fine_tuned_by_default_at_its_familys_rate(kind, rate):
     log = run(tuning(kind, "-train_steps 5 -save_model tuned"))
     assert "no effect" not in log
@@ -39,6 +39,16 @@ def test_a_pretrained_model_is_fine_tuned_by_default_at_its_familys_rate(kind, r
     assert tuned.pretrained == Checkpoint.open(str(tiny_folder(kind))).pretrained
     assert tuned.training["data_sizes"] == {"train": len(ENGLISH) + 1, "valid": len(ENGLISH) + 1}
     assert tuned.training["scores"]["ppl"] < tuned.training["history"][0]["ppl"]
+
+
+def test_dropout_starts_after_the_first_epochs_unless_it_is_given():
+    def losses(flags):
+        log = run(tuning("t5", f"-batch_size 9999 -train_steps 4 -report_every 1 -keep_checkpoint 0 {flags}"))
+        return re.findall(r"; ppl: +(\S+);", log)
+
+    late, never = losses(""), losses("-dropout 0 -attention_dropout 0")
+    assert [ours == plain for ours, plain in zip(late, never, strict=True)] == [True, True, True, False]
+    assert losses("-dropout 0.1")[0] != never[0]
 
 
 def test_the_prefix_stands_for_the_best_checkpoint(monkeypatch):

@@ -5,6 +5,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from onmtlite import registry
+from onmtlite.models.layers.linear import Linear
 from onmtlite.options import Config
 from onmtlite.training.average import AverageOptions, MovingAverage
 from onmtlite.training.optimizers.muon import orthogonalize
@@ -32,6 +33,24 @@ def updater(model, **options):
 def test_schedules(options, rates):
     rate = updater(nn.Linear(1, 1), warmup_steps=100, **options).learning_rate
     assert {step: rate(step) for step in rates} == pytest.approx(rates)
+
+
+def test_relative_adam_is_adam_at_a_rate_times_each_projections_scale():
+    layer = Linear(4, 3, parts=2)
+    layer.weight.data[3:] *= 100
+    layer.bias.data.zero_()
+    parts = [nn.Parameter(part.detach().clone()) for part in (*layer.weight.chunk(2), *layer.bias[None])]
+    ours = updater(layer, optim="relative_adam", learning_rate=0.01, max_grad_norm=0)
+    plain = torch.optim.Adam([{"params": [part]} for part in parts], eps=1e-9)
+    for step in range(1, 4):
+        layer.weight.grad, layer.bias.grad = torch.randn(6, 4), torch.randn(6)
+        grads = (*layer.weight.grad.chunk(2), layer.bias.grad)
+        for group, part, grad in zip(plain.param_groups, parts, grads, strict=True):
+            part.grad, group["lr"] = grad.clone(), 0.01 * max(part.square().mean().sqrt().item(), 1e-3)
+        ours.update(step)
+        plain.step()
+    assert_close(layer.weight, torch.cat(parts[:2]))
+    assert_close(layer.bias, parts[2], atol=1e-9, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

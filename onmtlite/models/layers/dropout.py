@@ -82,10 +82,11 @@ class Dropout(nn.Module):
     def __init__(self, rate: float) -> None:
         super().__init__()
         self.rate = rate
+        self.is_paused = False
 
     @property
     def active_rate(self) -> float:
-        return self.rate if self.training else 0.0
+        return self.rate if self.training and not self.is_paused else 0.0
 
     def forward(self, x: Tensor) -> Tensor:
         return dropout(x, self.active_rate)

@@ -12,10 +12,11 @@ train:
   batch_size: 512
   accum_count: 1
   normalization: tokens
-  optim: adam
+  dropout_after_epochs: 3
+  optim: relative_adam
   adam_beta2: 0.98
   adam_eps: 1e-8
-  learning_rate: 0.0001
+  learning_rate: 0.002
   max_grad_norm: 1
   decay_method: wsd
   warmup_steps: 10
@@ -39,15 +40,17 @@ gpu:
   batch_size: 4096
   valid_batch_size: 8192
 
-# T5's weights are far larger than those of the other families.
 t5:
-  learning_rate: 0.001
+  learning_rate: 0.003
 mt5:
-  learning_rate: 0.001
+  learning_rate: 0.003
 
 # A model that onmtlite or OpenNMT-py trained from scratch.
 scratch:
+  dropout_after_epochs: 0
+  optim: adam
   learning_rate: 0.001
 
 lora:
+  optim: adam  # half of an adapter starts at zero, so it has no scale of its own
   learning_rate: 0.002
