@@ -5,6 +5,7 @@
   finetune  target tokens a second, beside Seq2SeqTrainer on the same batches of typical lengths
   memory    peak memory of the same two on an epoch's longest batch, which decides whether a run fits
   quality   test scores after so many minutes of fine-tuning
+  blend     scores in the domain and on general text, of blends of a fine-tuned checkpoint with its base
 
 The data folder holds train, valid and test files, as train.en or train.src.gz. Configs, logs, outputs and
 results.json go to the work folder.
@@ -15,8 +16,9 @@ import json
 import random
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from statistics import fmean
 
@@ -31,6 +33,7 @@ from benchmarking.workloads import REPORTS
 from onmtlite.io import files
 
 PEER = "transformers"
+GENERAL_LINES = 500
 ENGINES: dict[str, Config] = {
     "onmtlite": {},
     "onmtlite-native-int8": {"compute_type": "int8"},
@@ -111,6 +114,35 @@ class Comparison:
                 f"{self.task} ({self.arguments.split}), {minutes:g} minutes, {name}", output, references
             )
 
+    def blend(self) -> None:
+        """The general text has only a test file, so other lines of it stand in for validation."""
+        arguments = self.arguments
+        general = [read_lines(arguments.general / f"test.{suffix}") for suffix in arguments.suffixes]
+        shuffled = random.Random(0).sample(list(zip(*general, strict=True)), len(general[0]))
+        chosen = shuffled[:GENERAL_LINES] if arguments.split == "test" else shuffled[-GENERAL_LINES // 2 :]
+        in_domain = list(zip(*map(read_lines, self._sample(arguments.split)), strict=True))
+        source = self._write("blend.src", (source for source, _ in in_domain + chosen))
+        for weight in arguments.weights:
+            model = _located(arguments.checkpoint) if weight else self.model
+            if 0 < weight < 1:
+                flags = ["-models", model, self.model, "-weights", str(weight), str(1 - weight), "-output"]
+                subprocess.check_call(
+                    [*ONMTLITE, "average_models", *flags, model := f"{self.folder}/blend.pt"]
+                )
+            outputs = iter(
+                read_lines(self._translate(arguments.engine, model, source, arguments.beam_size)[0])
+            )
+            for name, pairs in ((arguments.data.name, in_domain), (arguments.general.name, chosen)):
+                self._score(
+                    f"{weight:g} of the tuned weights, {len(pairs)} lines of {name} ({arguments.split})",
+                    self._write("blend.hyp", islice(outputs, len(pairs))),
+                    self._write("blend.ref", (target for _, target in pairs)),
+                )
+
+    def _write(self, name: str, lines: Iterable[str]) -> Path:
+        (path := self.folder / name).write_text("".join(f"{line}\n" for line in lines), "utf-8")
+        return path
+
     def _alternate(self, label: str, setting: str, names: Sequence[str], run: Callable[[str], Run]) -> None:
         measured = self.results.workloads[label] = Measured(
             f"CPU, {self.arguments.threads} threads, {setting}"
@@ -171,8 +203,7 @@ class Comparison:
                 sys.exit(f"{self.arguments.data} holds no {split}.{suffix}; see --suffixes.")
             lines = list(files.read_lines(str(found[0])))
             chosen = sorted(random.Random(0).sample(range(len(lines)), min(count or len(lines), len(lines))))
-            paths.append(path := self.folder / f"{split}-{len(chosen)}.{suffix}")
-            path.write_text("".join(f"{lines[number]}\n" for number in chosen), "utf-8")
+            paths.append(self._write(f"{split}-{len(chosen)}.{suffix}", (lines[number] for number in chosen)))
         return paths[0], paths[1]
 
     def _on_batches(self, quantiles: Sequence[float]) -> Config:
@@ -191,9 +222,7 @@ class Comparison:
         chosen = [number for start in starts for number in ranked[start : start + size]]
         options: Config = {"batch_type": "sents", "batch_size": size, "accum_count": [1], "valid_size": 0}
         for name, lines in (("train_src", sources), ("train_tgt", targets)):
-            path = self.folder / f"batches.{name}"
-            path.write_text("".join(f"{lines[number]}\n" for number in chosen), "utf-8")
-            options[name] = str(path)
+            options[name] = str(self._write(f"batches.{name}", (lines[number] for number in chosen)))
         return options
 
     def _score(self, label: str, output: Path, target: Path) -> None:
@@ -215,7 +244,7 @@ def parse_arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     commands = parser.add_subparsers(dest="command", required=True)
-    for name in ("parity", "decode", "finetune", "memory", "quality"):
+    for name in ("parity", "decode", "finetune", "memory", "quality", "blend"):
         add = commands.add_parser(name, formatter_class=argparse.ArgumentDefaultsHelpFormatter).add_argument
         add("--data", type=Path, required=True, help="the data folder")
         add("--suffixes", nargs=2, default=["en", "de"], help="of its sources and targets")
@@ -232,15 +261,21 @@ def parse_arguments() -> argparse.Namespace:
             help="tuned is faster, and larger",
         )
         add("--batch-size", type=int, default=32 if name == "finetune" else 16, help="in sentences")
-        if name not in ("finetune", "memory"):
+        if name in ("parity", "decode", "quality"):
             add("--lines", type=int, default=None if name == "quality" else 200, help="a sample to decode")
+        if name not in ("finetune", "memory"):
             add("--beam-size", type=int, default=4, help="parity also compares greedy search")
             add("--max-length", type=int, default=250, help="of an output")
         if name == "parity":
             add("--checkpoint", help="what onmtlite translates with, if --model was exported from it")
         if name == "decode":
             add("--engines", nargs="+", choices=ENGINES, default=_DEFAULT_ENGINES, help="what to time")
-        if name in ("decode", "quality"):
+        if name == "blend":
+            add("--checkpoint", required=True, help="fine-tuned from --model")
+            add("--general", type=Path, required=True, help="a folder with general text, as test.en")
+            add("--weights", type=float, nargs="+", default=[0, 0.5, 0.7, 1], help="of the checkpoint")
+            add("--engine", choices=ENGINES, default="onmtlite", help="to translate with")
+        if name in ("decode", "quality", "blend"):
             add("--metrics", nargs="+", default=["BLEU", "chrF"], help="as for onmtlite score")
         if name in ("decode", "finetune"):
             add("--rounds", type=int, default=3, help="runs of each")
@@ -256,7 +291,8 @@ def parse_arguments() -> argparse.Namespace:
             add("--steps", type=int, default=16, help=f"a multiple of {REPORTS}; the first quarter warms up")
         if name == "quality":
             add("--minutes", type=float, default=10, help="of training, for each")
-            add("--split", choices=["valid", "test"], default="test", help="choose --peer-rate on valid")
+        if name in ("quality", "blend"):
+            add("--split", choices=["valid", "test"], default="test", help="choose settings on valid")
     arguments = parser.parse_args()
     if arguments.command == "finetune" and (arguments.steps < 1 or arguments.steps % REPORTS):
         parser.error(f"--steps must be a positive multiple of {REPORTS}")
