@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from onmtlite.api.preprocessing import preprocess
     from onmtlite.api.training import train
     from onmtlite.api.translation import Hypothesis, Translation, Translator
+    from onmtlite.documents.formats.subtitles import TimedText
 
 __version__ = "0.1.0"
 __all__ = [
     "Hypothesis",
     "Stopped",
+    "TimedText",
     "Translation",
     "Translator",
     "UserError",
@@ -32,6 +34,7 @@ _HOMES = {
     "Translator": "translation",
     "Translation": "results",
     "Hypothesis": "results",
+    "TimedText": "translation",
 }
 
 

@@ -211,6 +211,48 @@ def tiny_folder(kind):
     return folder
 
 
+@cache
+def tiny_whisper():
+    """Its window is 4 seconds. Shared by all tests, so leave it as it is."""
+    import transformers
+    from tokenizers import ByteLevelBPETokenizer
+
+    (folder := _session_folder() / "whisper").mkdir()
+    trained = ByteLevelBPETokenizer()
+    trained.train_from_iterator(LINES, vocab_size=300, show_progress=False)
+    subwords = json.loads(trained.to_str())["model"]
+    names = "endoftext startoftranscript en de fr translate transcribe startoflm startofprev nospeech"
+    specials = [f"<|{name}|>" for name in (*names.split(), "notimestamps")]
+    tokenizer = transformers.WhisperTokenizer(subwords["vocab"], list(map(tuple, subwords["merges"])))
+    tokenizer.add_tokens(specials, special_tokens=True)
+    tokenizer.add_tokens([f"<|{step / 50:.2f}|>" for step in range(201)])
+    extractor = transformers.WhisperFeatureExtractor(feature_size=40, chunk_length=4)
+    tokenizer.save_pretrained(folder), extractor.save_pretrained(folder)
+    ids = tokenizer.get_vocab()
+    end, start, *_, no_timestamps = map(ids.get, specials)
+    tokens = {"bos_token_id": end, "eos_token_id": end, "pad_token_id": end, "decoder_start_token_id": start}
+    sizes = {name: size for name, size in _BART.items() if name != "max_position_embeddings"}
+    sizes |= {"num_mel_bins": 40, "max_source_positions": 200, "max_target_positions": 64}
+    config = transformers.WhisperConfig(vocab_size=len(ids), begin_suppress_tokens=None, **sizes, **tokens)
+    with torch.random.fork_rng([]), torch.no_grad():
+        torch.manual_seed(0)
+        _randomize(model := transformers.WhisperForConditionalGeneration(config))
+    model.generation_config = transformers.GenerationConfig(
+        **tokens,
+        max_length=64,
+        is_multilingual=True,
+        lang_to_id={tag: ids[tag] for tag in specials[2:5]},
+        task_to_id={task: ids[f"<|{task}|>"] for task in ("translate", "transcribe")},
+        no_timestamps_token_id=no_timestamps,
+        prev_sot_token_id=ids["<|startofprev|>"],
+        max_initial_timestamp_index=50,
+        suppress_tokens=[ids["("], ids['"'], start, *range(ids["<|translate|>"], no_timestamps)],
+        begin_suppress_tokens=[ids["Ġ"], end],
+    )
+    model.save_pretrained(folder)
+    return folder
+
+
 @torch.no_grad()
 def _randomize(model):
     """Biases and norms too, so that a mistake in any weight shows, and large enough for outputs to vary."""

@@ -24,6 +24,8 @@ from onmtlite.inference.mbr import MbrOptions, read_mbr_search
 from onmtlite.inference.scorer import CtcOptions, EnsembleOptions
 from onmtlite.inference.segments import SegmentTranslator, traits_of
 from onmtlite.inference.sentences import read_phrase_table
+from onmtlite.inference.transcriber import Transcriber
+from onmtlite.inference.whisper_engines import SilenceOptions
 from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.options import Config, Options, Origin
 from onmtlite.runtime.devices import pick_device
@@ -75,6 +77,7 @@ OPTIONS: tuple[type[Options] | registry.Registry, ...] = (
     registry.transforms,
     PromptOptions,
     *MEDIA_OPTIONS,
+    SilenceOptions,
 )
 
 
@@ -164,6 +167,11 @@ class LoadedModel:
     @property
     def has_attention(self) -> bool:
         return all(model.decoder.has_attention for model in self.lines.models)
+
+    def transcriber(self, purpose: str) -> Transcriber:
+        if not isinstance(self.lines, Transcriber):
+            raise UserError(f"{purpose} needs a Whisper model, as no other gives timestamps.")
+        return self.lines
 
     def require_attention(self, flag: str) -> None:
         for model in self.lines.models:

@@ -14,6 +14,7 @@ from tqdm import tqdm
 from onmtlite import registry
 from onmtlite.api.arguments import CommonOptions
 from onmtlite.api.calls import PathLike, config_of, our_errors
+from onmtlite.api.speech import with_language
 from onmtlite.api.training_config import with_checkpoint, with_data, with_preset
 from onmtlite.checkpoint.saver import SaverOptions
 from onmtlite.data import opening
@@ -151,6 +152,7 @@ def _train_in_process(
 def _train(config: Config, group: ProcessGroup, plugins: list[str]) -> None:
     resume = find_resume(config, group)
     config = with_checkpoint(config, resume, group.device)
+    config = with_language(config, resume.checkpoint, group.device) if resume else config
     data = opening.open_training_data(
         config,
         resume.checkpoint.lexicon if resume else None,

@@ -89,7 +89,7 @@ def with_data(config: Config, data: OpenedData, group: ProcessGroup) -> Config:
     """With what follows from the data, and without the preset's values that the data rules out."""
     if config.given.get("preset") == "auto" and not config.values(Origin.CHECKPOINT):
         config = _with_chosen_size(config, data, group)
-    implied = {"model_type": data.lexicon.data_type}
+    implied = {"model_type": data.lexicon.src.model_type}
     if data.is_block:
         implied["log_style"] = "yaml"
         if "valid_batch_size" in config.given:
@@ -101,7 +101,7 @@ def with_data(config: Config, data: OpenedData, group: ProcessGroup) -> Config:
     if not data.lexicon.shares_vocab:
         config = config.without(["share_embeddings"], Origin.PRESET)
     if not data.lexicon.src.is_text:  # a preset's tokens are words, and not pixels or frames
-        names = ["batch_type", "batch_size"]
+        names = ["batch_type", "batch_size"] * (config.values(Origin.PRESET).get("batch_type") == "tokens")
         if config.values(Origin.PRESET).get("valid_batch_type") == "tokens":
             names += ["valid_batch_type", "valid_batch_size"]
         config = config.without(names, Origin.PRESET)

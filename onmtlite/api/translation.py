@@ -12,6 +12,7 @@ from onmtlite.api import decoding
 from onmtlite.api.calls import PathLike, config_of, our_errors
 from onmtlite.api.decoding import LoadedModel
 from onmtlite.documents.formats import translate_document
+from onmtlite.documents.formats.subtitles import TimedText
 from onmtlite.errors import UserError
 from onmtlite.inference.job import Line, TranslationJob
 from onmtlite.inference.results import Output, RemarkSummary, Result
@@ -97,6 +98,13 @@ class Translator:
             return translate_document(
                 content, name, partial(self._model.segments.translate_segments, job=job)
             )
+
+    def transcribe(self, recording: Input, **options: Any) -> Iterator[TimedText]:
+        """With Whisper: the segments of a recording of any length, as they are heard."""
+        job = self._model.job_with(config_of("translate", options).given if options else {})
+        with our_errors():
+            for window in self._model.transcriber("transcribe").windows(self._sources([recording])[0], job):
+                yield from window.segments
 
     def score(self, sources: Iterable[Input], targets: Iterable[str]) -> list[float]:
         """The natural log-probability of each target given its source, the end token included."""

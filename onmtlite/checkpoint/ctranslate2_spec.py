@@ -1,6 +1,7 @@
 """A Transformer's weights under CTranslate2's names, and what CTranslate2 cannot express."""
 
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from onmtlite.checkpoint.architecture import Architecture, embedding_scale, flag, foreign_parts
 from onmtlite.data.lexicon import Lexicon, Side
+from onmtlite.data.whisper_tokens import WhisperIds
 from onmtlite.models.layers.positions import SINUSOIDS
 
 POSITIONS = 2048  # CTranslate2's own sinusoids are ordered differently, so it is given a table of ours
@@ -30,6 +32,9 @@ def _learns_positions(options: Architecture) -> bool:
 
 def obstacles(options: Architecture, lexicon: Lexicon) -> list[str]:
     """The model's options that have no counterpart."""
+    if options["model_type"] == "whisper":
+        activation = options["pos_ffn_activation_fn"]
+        return [] if activation == "gelu" else [flag("pos_ffn_activation_fn", activation)]
     found = foreign_parts(options)
     if len(kinds := [flag(name, options[name]) for name in _KINDS_OF_POSITION if options.get(name)]) > 1:
         found.append(" together with ".join(kinds))
@@ -51,7 +56,8 @@ class SpecBuilder:
         from ctranslate2 import specs
 
         options, src, tgt = self._options, self._lexicon.src, self._lexicon.tgt.vocab
-        assert isinstance(src, Side)
+        if not isinstance(src, Side):
+            return self._whisper()
         shared = {
             "num_heads": options["heads"],
             "head_dim": options["head_dim"] or None,
@@ -91,6 +97,30 @@ class SpecBuilder:
         spec.register_target_vocabulary(tgt.tokens)
         return spec
 
+    def _whisper(self) -> Any:
+        from ctranslate2 import specs
+
+        options, vocab, ids = self._options, self._lexicon.tgt.vocab, WhisperIds.of(self._lexicon)
+        layers, heads = options["dec_layers"], options["heads"]
+        spec = specs.WhisperSpec(options["enc_layers"], heads, layers, heads)
+        self._linear("src_embeddings.conv1", spec.encoder.conv1)
+        self._linear("src_embeddings.conv2", spec.encoder.conv2)
+        spec.encoder.position_encodings.encodings = _array(
+            self.unplaced.pop("src_embeddings.positions.weight")
+        )
+        self._inputs(spec.decoder, "decoder", "tgt_embeddings", [spec.decoder.embeddings], ["words"])
+        spec.decoder.scale_embeddings = False
+        self._stack(spec.encoder, "encoder")
+        self._stack(spec.decoder, "decoder")
+        self._linear("generator.projection", spec.decoder.projection)
+        spec.register_vocabulary(vocab.tokens)
+        spec.config.suppress_ids = list(vocab.specials.never_output)
+        spec.config.suppress_ids_begin = [ids.space, ids.eos]
+        spec.config.lang_ids = sorted(ids.languages.values())
+        # For the times of words: the later half of the layers, as for any model that names no heads.
+        spec.config.alignment_heads = list(product(range(layers // 2, layers), range(heads)))
+        return spec
+
     def _inputs(self, stack: Any, name: str, side: str, embeddings: list[Any], parts: list[str]) -> None:
         options, is_sum = self._options, self._options["feat_merge"] == "sum"
         tables = [self.unplaced.pop(f"{side}.{part}.weight").float() for part in parts]
@@ -121,7 +151,8 @@ class SpecBuilder:
 
     def _stack(self, stack: Any, name: str) -> None:
         options = self._options
-        stack.pre_norm = options["norm_placement"] == "pre"  # its constructor would drop the final norm
+        if options["norm_placement"] == "post":
+            stack.pre_norm = False  # its constructor would drop the final norm
         if options["final_norm"]:
             self._norm(f"{name}.norm", stack.layer_norm)
         buckets = self.unplaced.pop(f"{name}.relative_bias.weight", None)

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from onmtlite.checkpoint.export import export
 from onmtlite.checkpoint.format import Checkpoint
+from onmtlite.checkpoint.huggingface.model_card import padding_advice
 from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.options import Config, Options
 
@@ -47,6 +48,10 @@ def run(config: Config) -> None:
     export(checkpoint, options.output, options.quantization, options.format)
     logger.info("Wrote %s to %s in %s.", checkpoint.path, options.output, options.quantization)
     lexicon = checkpoint.lexicon
+    if advice := padding_advice(lexicon):
+        logger.warning(advice)
+    elif lexicon.src.model_type == "whisper":
+        logger.info("It reads clips padded to its window, as transformers and faster-whisper give them.")
     if options.format == "ctranslate2":
         if lexicon.tgt.tokenizer.lower:
             logger.warning("This model was trained with -lower, so give CTranslate2 lower-case text.")

@@ -4,7 +4,8 @@ import logging
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Self
+from itertools import islice
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 from tqdm import tqdm
@@ -14,7 +15,9 @@ from onmtlite.api.decoding import LoadedModel, LoadingOptions, OutputOptions
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.aligned import TextFile, TextOptions, idle_text_options, read_aligned
 from onmtlite.data.features import attach_features
+from onmtlite.data.records.files import suffix_of
 from onmtlite.documents.formats.base import FileFormat, format_of, formats_with, parse_document, read_whole
+from onmtlite.documents.formats.subtitles import TimedText, written_subtitles
 from onmtlite.documents.formats.text import PlainText
 from onmtlite.errors import BadLine, UserError
 from onmtlite.inference.job import Line, TranslationJob
@@ -52,6 +55,11 @@ class TranslateOptions(LoadingOptions, OutputOptions):
     tgt: str | None = Field(None, description="References, for gold scores, BLEU and ROUGE.")
     tgt_file_prefix: bool = Field(False, description="Instead, each output must start with its line of -tgt.")
     output: str = Field("pred.txt", description="Gets -n_best lines for each input; - is standard output.")
+    output_format: Literal["auto", "lines", "text", "srt", "vtt"] = Field(
+        "auto",
+        description="For one recording and Whisper: subtitles, or text with a line for each segment, written "
+        "as they are heard. auto goes by a suffix .srt or .vtt of -output.",
+    )
     with_score: bool = Field(False, description="End each output line with a tab and its score.")
 
     @model_validator(mode="after")
@@ -115,6 +123,8 @@ def run(config: Config) -> None:
 def _translate_document(config: Config, options: TranslateOptions, file_format: FileFormat) -> None:
     if flag := next((name for name in _FOR_LINES if config.given.get(name) not in (None, False)), None):
         raise UserError(f"-{flag} is for lines, and {options.src} is read as a document; see -format.")
+    if options.output_format != "auto":
+        raise UserError(f"-output_format is for recordings, and {options.src} is read as a document.")
     if config.given.get("n_best", 1) > 1:
         raise UserError("A document has room for one translation, so leave out -n_best.")
     document = parse_document(read_whole(options.src), options.src, file_format)
@@ -142,6 +152,12 @@ def _translate_lines(config: Config, options: TranslateOptions) -> None:
     tune_process()
     inputs = options.inputs(config)
     model = LoadedModel(options.model, config, inputs[0])
+    style: Any = options.output_format
+    if style == "auto" and model.lines.lexicon.data_type == "audio":
+        style = suffix_of(options.output).removeprefix(".").replace("text", "")
+    if style in ("text", "srt", "vtt"):
+        _transcribe(model, options, inputs, style)
+        return
     reports = model.config.read(TranslationReportOptions)
     translator, job = model.lines, _job(model, options, reports)
     report = TranslationReport(reports, scoring, job.search, translator.lexicon)
@@ -180,6 +196,50 @@ def _translate_lines(config: Config, options: TranslateOptions) -> None:
             f"{options.src}, {report.unfit}: too large for {translator.size_limit}, so left empty. "
             "The rest is translated."
         )
+
+
+def _transcribe(
+    model: LoadedModel,
+    options: TranslateOptions,
+    inputs: list[TextFile],
+    style: Literal["text", "srt", "vtt"],
+) -> None:
+    transcriber, given = model.transcriber(f"Writing {style}"), model.config.given
+    for_lines = (*_FOR_LINES, "verbose", "attn_debug", "align_debug", "plot_attention")
+    flags = [name for name in for_lines if given.get(name)] + ["n_best"] * (model.job.search.n_best > 1)
+    if flags:
+        raise UserError(f"-{flags[0]} is for lines, and the output is {style}; see -output_format.")
+    lines = list(islice((own for own in options.lines(inputs) if own[1].source.strip()), 2))
+    if len(lines) != 1:
+        raise UserError(f"The output is {style}, so -src must give one recording; see -output_format.")
+    model.note_unread(idle_text_options(inputs))
+    line, started, language = Line(lines[0][1].source.strip()), time.perf_counter(), ""
+    seconds = transcriber.source.seconds(line.source)
+
+    def segments() -> Iterator[TimedText]:
+        nonlocal language
+        with tqdm(total=round(seconds), unit="s", disable=None) as bar:
+            for window in transcriber.windows(line, model.job):
+                if window.output.was_cut:
+                    logger.warning(
+                        f"Before second {window.end:.0f}, the text was cut at -max_length. If the model "
+                        "repeats itself there, try -beam_size 5."
+                    )
+                yield from window.segments
+                language = window.language
+                bar.update(round(window.end) - bar.n)
+
+    texts = (
+        (f"{own.text}\n" for own in segments()) if style == "text" else written_subtitles(segments(), style)
+    )
+    with open_output(options.output) as output:
+        for text in texts:
+            output.write(text.encode())
+            output.flush()
+    spoken = f" in the language {language}" if language else " without speech"
+    logger.info("Transcribed %.1f seconds%s.", seconds, spoken)
+    if given.get("report_time"):
+        logger.info("Total translation time (s): %.3f", time.perf_counter() - started)
 
 
 def _job(model: LoadedModel, options: TranslateOptions, reports: TranslationReportOptions) -> TranslationJob:

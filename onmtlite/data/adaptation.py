@@ -28,7 +28,9 @@ def refit_lexicon(pretrained: Lexicon, seen: Mapping[str, Iterable[str]], trims:
 
     Its tokenizers change too, so the data is to be encoded with the result's. A second time changes nothing.
     """
-    if trims and not pretrained.shares_vocab:
+    if not pretrained.src.is_text:
+        pretrained = _allowing(pretrained, seen["tgt"])
+    elif trims and not pretrained.shares_vocab:
         raise UserError("-trim_vocab needs a model with one vocabulary for both sides.")
     return _adapted(pretrained, seen, partial(_refitted, trims=trims))
 
@@ -47,6 +49,15 @@ def row_sources(old: Side, new: Side) -> list[tuple[int, ...]]:
         (rows[token],) if token in rows else relatives.of(token) if relatives else ()
         for token in new.vocab.tokens
     ]
+
+
+def _allowing(whisper: Lexicon, seen: Iterable[str]) -> Lexicon:
+    """Whisper suppresses quotes, brackets and more. Those that the transcripts hold are to be written."""
+    vocab = whisper.tgt.vocab
+    written = set(vocab.encode(seen)) - vocab.reserved
+    banned = tuple(index for index in vocab.specials.never_output if index not in written)
+    allowing = PretrainedVocab(vocab.tokens, replace(vocab.specials, never_output=banned), vocab.reserved)
+    return whisper.with_sides({"tgt": replace(whisper.tgt, vocab=allowing)})
 
 
 def _adapted(

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 
 from onmtlite.data.features import split_token
-from onmtlite.data.media import MEDIA, DataTypeOptions, FolderOptions
+from onmtlite.data.media import STORED_MEDIA, DataTypeOptions, FolderOptions
 from onmtlite.data.media.source import MediaSource
+from onmtlite.data.media.whisper import WhisperOptions
 from onmtlite.data.modality import Example, Modality
 from onmtlite.data.tags import Tags
 from onmtlite.data.tokenizer import Tokenizer
@@ -176,10 +177,11 @@ class Lexicon:
 
     @property
     def prompt(self) -> dict[str, str]:
-        """A pretrained model's -src_prefix, -src_lang and -tgt_lang, where they are set."""
+        """A pretrained model's -src_prefix, -src_lang, -tgt_lang and -task, where they are set."""
         steps = self._pretrained_steps
         values = {step.language_option: step.language for step in steps}
         values["src_prefix"] = "".join(step.prefix for step in steps)
+        values["task"] = "".join(step.task for step in steps if step.task != "transcribe")
         return {name: value for name, value in values.items() if value}
 
     def example(
@@ -220,21 +222,18 @@ class Lexicon:
         """As this command uses it: with a pretrained model's prefix and languages, and with media under
         -src_dir, or else `folder`. Source settings that the user repeats must agree.
         """
-        own = {"data_type": self.data_type}
-        given = config.read(DataTypeOptions).model_dump()
+        given, lexicon = config.read(DataTypeOptions).data_type, self
+        if "data_type" in config.given and given != self.data_type:
+            raise UserError(f"-data_type is {given}, but preprocess had {self.data_type}; leave it out here.")
         if isinstance(self.src, MediaSource):
-            own |= self.src.options.model_dump()
-            given |= config.read(self.src.Options, defaults=own).model_dump()
-        for name, value in own.items():
-            if name in config.given and given[name] != value:
-                raise UserError(f"-{name} is {given[name]}, but preprocess had {value}; leave it out here.")
-        if isinstance(self.src, MediaSource):
-            return replace(self, src=replace(self.src, folder=config.read(FolderOptions).src_dir or folder))
+            folder = config.read(FolderOptions).src_dir or folder
+            lexicon = replace(self, src=replace(self.src.configured(config), folder=folder))
         if not self.is_pretrained:
-            return self
-        options = config.read(PromptOptions)
+            return lexicon
+        options, add_langs = config.read(PromptOptions), config.read(AdaptOptions).add_langs
         prefix = options.src_prefix if config.source("src_prefix") else None
-        return self.prompted(prefix, options.src_lang, options.tgt_lang, config.read(AdaptOptions).add_langs)
+        task = config.read(WhisperOptions).task if config.source("task") and not self.src.is_text else None
+        return lexicon.prompted(prefix, options.src_lang, options.tgt_lang, add_langs, task)
 
     def prompted(
         self,
@@ -242,19 +241,32 @@ class Lexicon:
         src_lang: str | None = None,
         tgt_lang: str | None = None,
         add_langs: Sequence[str] = (),
+        task: str | None = None,
     ) -> Self:
-        """A pretrained model's lexicon with another prefix or languages. None keeps what it has."""
+        """A pretrained model's lexicon with another prefix, languages or task. None keeps what it has."""
+        if not self.src.is_text:
+            if src_prefix or tgt_lang:
+                flag = "-src_prefix" if src_prefix else "-tgt_lang"
+                raise UserError(
+                    f"Whisper takes no {flag}; it has -src_lang, and -task translate for English."
+                )
+            if add_langs:
+                raise UserError("Whisper cannot take -add_langs; fine-tune with a related -src_lang instead.")
+            if not self._pretrained_steps[0].languages and src_lang not in (None, "en", "auto"):
+                raise UserError(f"This model knows only English, and not -src_lang {src_lang}.")
+            src_lang = src_lang if self._pretrained_steps[0].languages else None
         taken = {step.language_option for step in self._pretrained_steps} - {""}
         for name, language in (("src_lang", src_lang), ("tgt_lang", tgt_lang)):
             if language and name not in taken:
                 raise UserError(f"This model has no tag for -{name}; leave it out. T5's task is -src_prefix.")
         if add_langs and not taken:
             raise UserError("This model has no language tags, so -add_langs can add none; use -src_prefix.")
-        sides = []
-        for side, step in zip(self.sides.values(), self._pretrained_steps, strict=True):
+        sides = self.sides
+        for (name, side), step in zip(self.sides.items(), self._pretrained_steps, strict=True):
             prompted = step.with_languages(add_langs).prompted(src_prefix, src_lang, tgt_lang)
-            sides.append(replace(side, tokenizer=side.tokenizer.with_first(prompted)))
-        return type(self)(*sides)
+            prompted = prompted.with_task(task) if task else prompted
+            sides[name] = replace(side, tokenizer=side.tokenizer.with_first(prompted))
+        return self.with_sides(sides)
 
     def require_languages(self) -> None:
         for step in self._pretrained_steps:
@@ -262,7 +274,7 @@ class Lexicon:
 
     def to_header(self) -> Header:
         src, tgt = self.src.to_header(), self.tgt.to_header()
-        if self.is_pretrained:  # its sides differ in little, and are large
+        if self.is_pretrained and self.src.is_text:  # its sides differ in little, and are large
             tgt = {key: value for key, value in tgt.items() if value != src[key]}
         return {"src": src, "tgt": None if self.tgt == self.src else tgt}
 
@@ -270,7 +282,7 @@ class Lexicon:
     def from_header(cls, header: Header) -> Self:
         src, tgt = header["src"], header["tgt"]
         if "data_type" in src:
-            media = MEDIA[src["data_type"]]
+            media = STORED_MEDIA[src["data_type"]]
             return cls(media(media.Options(**src["options"])), Side.from_header(tgt))
         return cls(Side.from_header(src), Side.from_header(src | tgt if "pretrained" in src else tgt or src))
 

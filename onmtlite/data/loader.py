@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
@@ -32,6 +33,13 @@ class BatchOptions(Options):
         description="The unit of -batch_size; tokens is sentences × the longest length on either side.",
     )
     batch_size_multiple: int = Field(1, gt=0, description="Round sentences per batch down to a multiple.")
+    timestamp_share: float = Field(
+        0.25,
+        ge=0,
+        le=1,
+        description="For Whisper: the share of batches whose clips are joined and given timestamps, so that "
+        "the model can still transcribe long recordings.",
+    )
 
 
 class Position(NamedTuple):
@@ -50,7 +58,7 @@ class TrainingBatches:
         self.longest_source = 0  # in the pools so far
         self._data = data
         self._limit = BatchLimit(options.batch_size, options.batch_type, options.batch_size_multiple)
-        self._seed = seed
+        self._seed, self._timestamp_share = seed, options.timestamp_share
 
     def describe(self) -> Header:
         """What `resume` needs."""
@@ -79,11 +87,15 @@ class TrainingBatches:
             examples = self._data.pool(self._seed, epoch, pool)
             self.longest_source = max(self.longest_source, int(examples.lengths("src").max(initial=0)))
             batches = by_length(examples.dataset, examples.numbers, self._limit)
-            np.random.default_rng([self._seed, epoch, pool + 1]).shuffle(batches)
+            (rng := np.random.default_rng([self._seed, epoch, pool + 1])).shuffle(batches)
+            share = self._timestamp_share if examples.dataset.lexicon.src.model_type == "whisper" else 0
+            seeds, are_timed = rng.integers(1 << 62, size=len(batches)), rng.random(len(batches)) < share
             for index in range(first_batch if pool == first_pool else 0, len(batches)):
                 is_last = pool + 1 == self._data.pools and index + 1 == len(batches)
                 self.position = Position(epoch + 1) if is_last else Position(epoch, pool, index + 1)
-                yield Examples(examples.dataset, batches[index])
+                yield Examples(
+                    examples.dataset, batches[index], int(seeds[index]) if are_timed[index] else None
+                )
         self.position = Position(epoch + 1)
 
     def forever(self) -> Iterator[Examples]:
@@ -185,4 +197,7 @@ class BatchLoader:
         if count > len(examples) or examples.lengths("tgt").sum() < count * FEWEST_TOKENS:
             count = 1
         parts = (examples.numbers[part::count] for part in range(count))
-        return [self._prepare(load_batch(examples.dataset, numbers, self._device)) for numbers in parts]
+        load = partial(
+            load_batch, examples.dataset, device=self._device, timestamp_seed=examples.timestamp_seed
+        )
+        return [self._prepare(load(numbers)) for numbers in parts]

@@ -51,6 +51,11 @@ class Modality(ABC):
     tokenizer: Tokenizer
     folder: str | None  # where listed paths start
 
+    @property
+    def model_type(self) -> str:
+        """The -model_type that reads it."""
+        return self.data_type
+
     def tokens(self, line: str) -> list[str]:
         """None for a blank line."""
         return self.tokenizer.encode(line)

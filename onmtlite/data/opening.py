@@ -27,6 +27,7 @@ from onmtlite.data.corpora.vocabularies import (
     stored_lexicon,
 )
 from onmtlite.data.lexicon import Lexicon
+from onmtlite.data.media.whisper import WhisperOptions, WhisperSource
 from onmtlite.data.prepared import Dataset, PreparedData, open_prepared
 from onmtlite.data.preprocessing import CORPUS_OPTIONS, cached, idle_options, length_values
 from onmtlite.data.shards import SIDES
@@ -156,6 +157,8 @@ def open_training_data(
             builder = LexiconBuilder(corpora, config)
             lexicon = builder.build(lambda: _count(builder.corpora, config, plugins))
             corpora = builder.corpora
+        elif not lexicon.src.is_text:  # to find a missing or damaged file now
+            _count(corpora, config, plugins)
         train = StreamedPools(
             corpora.train,
             lexicon,
@@ -235,9 +238,15 @@ def _refitted_as(data: PreparedData, pretrained: Lexicon, config: Config) -> Lex
     options = Config(given).read(AdaptOptions)
     wanted = config.read(PromptOptions).model_dump() | config.read(AdaptOptions).model_dump()
     prepared = options.model_dump() | (prompt := data.lexicon.prompt)
+    if isinstance(source := data.lexicon.src, WhisperSource):
+        wanted |= config.read(WhisperOptions).model_dump()
+        prepared = {"task": "transcribe", "audio_padding": source.options.audio_padding} | prepared
     for name in sorted(wanted.keys() & config.given.keys()):
         if wanted[name] != prepared.get(name, ""):
             raise UserError(f"-{name} changes the tokens, so give it to preprocess and leave it out here.")
+    if not (source.is_text and pretrained.src.is_text):  # Whisper's vocabulary never grows
+        is_same = {*data.lexicon.tgt.vocab.tokens} <= {*pretrained.tgt.vocab.tokens}
+        return data.lexicon if is_same and source.shape == pretrained.src.shape else pretrained
     lexicon = pretrained.prompted(
         prompt.get("src_prefix", ""), prompt.get("src_lang"), prompt.get("tgt_lang"), options.add_langs
     )

@@ -11,6 +11,8 @@ from typing import Self
 import numpy as np
 
 from onmtlite.data.lexicon import Example, Lexicon
+from onmtlite.data.media import FolderOptions
+from onmtlite.data.media.source import MediaSource
 from onmtlite.data.shards import SIDES, Sequences, Shard, count_into, counted_tokens
 from onmtlite.errors import BadLine, UserError
 from onmtlite.io.container import (
@@ -187,6 +189,7 @@ class Examples:
 
     dataset: Dataset
     numbers: np.ndarray
+    timestamp_seed: int | None = None  # if training is to join these clips, and give them timestamps
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -198,7 +201,7 @@ class Examples:
         return self.dataset.place(self.numbers[example])
 
     def split(self, parts: int) -> list["Examples"]:
-        return [Examples(self.dataset, numbers) for numbers in np.array_split(self.numbers, parts)]
+        return [replace(self, numbers=numbers) for numbers in np.array_split(self.numbers, parts)]
 
 
 @dataclass(frozen=True)
@@ -232,8 +235,12 @@ class PreparedData:
 def open_prepared(prefix: str, config: Config | None = None) -> PreparedData:
     manifest, folder = read_manifest(prefix), shards_folder(prefix)
     lexicon = Lexicon.load(vocab_path(prefix))
-    if not lexicon.is_pretrained:  # its prefix and languages are in the shards already
-        lexicon = lexicon.located(config or Config({}), manifest.get("src_dir") or ".")
+    config = config or Config({})
+    if not lexicon.is_pretrained:
+        lexicon = lexicon.located(config, manifest.get("src_dir") or ".")
+    elif isinstance(lexicon.src, MediaSource):  # the rest of a pretrained model's is in the shards already
+        folder_now = config.read(FolderOptions).src_dir or manifest["src_dir"]
+        lexicon = replace(lexicon, src=replace(lexicon.src, folder=folder_now))
     with intact(f"{folder}/{MANIFEST}"):
         train, valid = (
             Dataset([Shard.open(folder, shard) for shard in manifest[split]], manifest["tokens"], lexicon)

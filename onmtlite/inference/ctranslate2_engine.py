@@ -16,7 +16,7 @@ from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.checkpoint.shortlist import Shortlist
 from onmtlite.data.features import SEPARATOR
 from onmtlite.data.lexicon import Example
-from onmtlite.errors import UserError
+from onmtlite.errors import UserError, require_extra
 from onmtlite.inference.engine import Item, SourceBatch
 from onmtlite.inference.job import TranslationJob
 from onmtlite.inference.scorer import ModelScorer
@@ -45,11 +45,9 @@ class CTranslate2Engine:
         self._src_vocabs, self._vocab = checkpoint.lexicon.src.vocabs, checkpoint.lexicon.tgt.vocab
         self._device, self._shortlist = device, shortlist
         self._refuse_what_it_lacks(job.search, members)
+        require_compute_type(compute_type, device)
         import ctranslate2
 
-        supported = ctranslate2.get_supported_compute_types(device.type, device.index or 0)
-        if compute_type not in supported:
-            raise UserError(f"CTranslate2 has no -compute_type {compute_type} on this {device.type} device.")
         # Each worker has its own random numbers and takes whichever batch is next, so a seed needs just one.
         is_seeded = job.search.samples and job.search.seed >= 0
         self._seed = job.search.seed if is_seeded else -1
@@ -187,6 +185,14 @@ class _StepWatch:
             except BaseException as error:
                 self.error = error
         return self.error is not None
+
+
+def require_compute_type(compute_type: str, device: torch.device) -> None:
+    require_extra("ctranslate2", "ctranslate2")
+    import ctranslate2
+
+    if compute_type not in ctranslate2.get_supported_compute_types(device.type, device.index or 0):
+        raise UserError(f"CTranslate2 has no -compute_type {compute_type} on this {device.type} device.")
 
 
 def strategy(options: SearchOptions, choices: int, device: torch.device) -> dict[str, Any]:

@@ -43,11 +43,17 @@ class SourceBatch:
         device: torch.device,
     ) -> None:
         self.examples, self.lexicon, self._scorer, self._device = examples, lexicon, scorer, device
+        self._unread = scorer
         self._src: Source | None = None
 
     @property
     def word_ids(self) -> np.ndarray:
         return np.concatenate([example.word_ids for example in self.examples])
+
+    def part(self, places: Sequence[int]) -> "SourceBatch":
+        if len(places) == len(self.examples):
+            return self
+        return SourceBatch([self.examples[own] for own in places], self.lexicon, self._unread, self._device)
 
     def encoded(self) -> tuple[Source, ModelScorer | EnsembleScorer]:
         """The sources as tensors, and a scorer that has read them."""

@@ -45,6 +45,16 @@ class Line(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Listening:
+    """How Whisper is to hear whole recordings. None is the model's own setting."""
+
+    timestamps: bool = True  # if false, only a recording that is longer than a window gets them
+    language: str | None = None
+    task: str | None = None
+    context: str = ""  # taken for what was said before each window, so its spellings are followed
+
+
+@dataclass(frozen=True)
 class TranslationJob:
     """How some lines are to be translated."""
 
@@ -58,6 +68,7 @@ class TranslationJob:
     mbr: int = 0  # if positive, the outputs are chosen among this many candidates
     scores: bool = True  # if false, an engine may save the work of scoring the outputs
     searches: bool = True  # if false, only the references are scored
+    listening: Listening | None = None
 
     @cached_property
     def engine_search(self) -> SearchOptions:

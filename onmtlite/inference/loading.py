@@ -9,6 +9,7 @@ import torch
 from onmtlite.checkpoint.format import Checkpoint, require_one_lexicon
 from onmtlite.checkpoint.shortlist import Shortlist
 from onmtlite.data.lexicon import Lexicon
+from onmtlite.data.whisper_tokens import WhisperIds
 from onmtlite.errors import UserError
 from onmtlite.inference.ctranslate2_engine import CTranslate2Engine
 from onmtlite.inference.engine import Engine, EngineOptions
@@ -18,7 +19,14 @@ from onmtlite.inference.quantization import convert
 from onmtlite.inference.scorer import CtcOptions, EnsembleOptions, EnsembleScorer, ModelScorer
 from onmtlite.inference.sentences import LengthLimits, SentenceCodec
 from onmtlite.inference.shortlist_search import require_plain_softmax
+from onmtlite.inference.transcriber import Transcriber
 from onmtlite.inference.translator import LineTranslator
+from onmtlite.inference.whisper_engines import (
+    CTranslate2Whisper,
+    NativeWhisper,
+    SilenceOptions,
+    WhisperEngine,
+)
 from onmtlite.models.layers.matmul import freeze
 from onmtlite.options import Config
 
@@ -46,17 +54,24 @@ def load_translator(
         require_plain_softmax(scorer.members)
         shortlist = Shortlist.required_of(first)
     engine: Engine | None = None
+    whisper, longest_output = None, _least(member.longest_output for member in scorer.members)
+    if lexicon.src.model_type == "whisper":
+        whisper = WhisperIds.of(lexicon), config.read(SilenceOptions).skip_silence
     if options.engine != "native":
         try:
-            engine = CTranslate2Engine(
-                first, scorer.members, device, options.compute_type, shortlist, job, callers
+            model = first, scorer.members, device, options.compute_type
+            engine = (
+                CTranslate2Whisper(*whisper, *model, job.engine_search, callers)
+                if whisper
+                else CTranslate2Engine(*model, shortlist, job, callers)
             )
         except UserError as obstacle:
             if options.engine != "auto":
                 raise
             logger.info("-engine auto takes the native engine. %s", _ADVICE.sub(".", str(obstacle)))
     if engine is None:
-        engine = NativeEngine(device, shortlist)
+        native = NativeEngine(device, shortlist)
+        engine = NativeWhisper(*whisper, native, longest_output or 0) if whisper else native
         for member in scorer.members:
             convert(member.model, options.compute_type, device)
     else:
@@ -65,9 +80,11 @@ def load_translator(
             logger.info("-engine auto takes CTranslate2, in %s.", options.compute_type)
     limits = LengthLimits(
         _least([engine.longest_source, *(member.model.max_source_length for member in scorer.members)]),
-        _least(member.longest_output for member in scorer.members),
-        _familiar_length(first),
+        longest_output,
+        None if whisper else _familiar_length(first),
     )
+    if isinstance(engine, WhisperEngine):
+        return Transcriber(SentenceCodec(lexicon, scorer, limits), engine, scorer, device)
     return LineTranslator(SentenceCodec(lexicon, scorer, limits), engine, scorer, device)
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from onmtlite.errors import UserError
-from onmtlite.models.front_ends.base import FrontEnd
+from onmtlite.models.front_ends.base import ConvolutionFrontEnd
 from onmtlite.models.layers.linear import Linear
 from onmtlite.models.layers.private_ops import has_int8_linear, int8_layout, int8_linear
 from onmtlite.models.seq2seq import Seq2Seq
@@ -40,9 +40,10 @@ def _dtype(model: Seq2Seq, compute_type: str, device: torch.device) -> torch.dty
     is_transformer = isinstance(model.encoder, TransformerEncoder) and isinstance(
         model.decoder, TransformerDecoder
     )
-    if not is_transformer or isinstance(model.src_embeddings, FrontEnd) or model.generator.copies:
+    if not is_transformer or isinstance(model.src_embeddings, ConvolutionFrontEnd) or model.generator.copies:
         raise UserError(
-            f"-compute_type {compute_type} needs a Transformer that reads text, without -copy_attn."
+            f"-compute_type {compute_type} needs a Transformer that reads text, without -copy_attn, "
+            "or Whisper."
         )
     dtype, is_fast = _HALF_TYPES[compute_type]
     if not is_fast(device):

@@ -7,6 +7,8 @@ from enum import Enum
 
 import numpy as np
 
+from onmtlite.documents.formats.subtitles import TimedText
+
 logger = logging.getLogger(__name__)
 
 _LINES_NAMED = 10
@@ -65,6 +67,8 @@ class Result:
     picture: np.ndarray | None = None  # [C, H, W] of an image or spectrogram, if attention is asked for
     picture_rows: int = 1  # the rows of positions that the model cuts it into
     remarks: set[Remark] = field(default_factory=set)
+    language: str = ""  # of a recording, as Whisper was told or found
+    segments: list[TimedText] = field(default_factory=list)  # of one that it heard a window at a time
 
 
 class LineNumbers:

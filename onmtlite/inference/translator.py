@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -37,6 +38,7 @@ class LineTranslator:
     engine: Engine  # it searches
     scorer: ModelScorer | EnsembleScorer  # attention and gold scores come from it, whatever the engine
     device: torch.device  # the scorer's
+    positions_per_sentence: ClassVar[int] = POSITIONS_PER_SENTENCE
 
     @property
     def lexicon(self) -> Lexicon:
@@ -83,7 +85,7 @@ class LineTranslator:
             sentences = [sentence for _, sentence in encoded if sentence]
             self._warn_of_odd_sources(sentences, job.name)
             work = partial(self._translate_what_fits, job=job, between_steps=between_steps)
-            for done in self.engine.map(work, _batches(sentences, job.batches)):
+            for done in self.engine.map(work, _batches(sentences, job.batches, self.positions_per_sentence)):
                 progress(done)
             progress(len(window) - len(sentences))
             yield from (result for result, _ in encoded)
@@ -160,15 +162,13 @@ class LineTranslator:
                     self.codec.replace_unknown(output, sentence, job.replacements)
 
 
-def _batches(sentences: Sequence[Sentence], options: DecodingBatchOptions) -> list[list[Sentence]]:
+def _batches(sentences: Sequence[Sentence], options: DecodingBatchOptions, each: int) -> list[list[Sentence]]:
     """Of similar lengths. The longest come first, so that no stream is left with one at the end."""
     lengths = np.array([sentence.example.length for sentence in sentences])
     ranked = lengths.argsort(kind="stable")
     batches = BatchLimit(options.batch_size, options.batch_type).cut(ranked, lengths[ranked])
     if options.batch_type == "sents":
         positions = np.array([sentence.positions for sentence in sentences])
-        bound = BatchLimit(options.batch_size * POSITIONS_PER_SENTENCE, "tokens")
-        batches = [
-            part for each in batches for part in bound.cut(each, np.maximum.accumulate(positions[each]))
-        ]
+        bound = BatchLimit(options.batch_size * each, "tokens")
+        batches = [part for own in batches for part in bound.cut(own, np.maximum.accumulate(positions[own]))]
     return [[sentences[number] for number in batch] for batch in reversed(batches)]

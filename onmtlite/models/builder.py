@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 class ModelOptions(LoraOptions):
     """Model."""
 
-    model_type: Literal["text", "img", "audio"] = Field(
+    model_type: Literal["text", "img", "audio", "whisper"] = Field(
         "text", description="The kind of source. It follows the data, so it may be left out."
     )
     encoder_type: str = Field("rnn", description="The encoder.")

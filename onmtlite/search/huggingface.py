@@ -71,6 +71,8 @@ def unsupported_settings(generation: Mapping[str, Any]) -> dict[str, Any]:
     given = _set(generation)
     off = _UNSUPPORTED | (_UNSUPPORTED_IN_SAMPLING if given.get("do_sample") else {})
     found = {name: value for name, value in given.items() if value != off.get(name, value)}
+    if "no_timestamps_token_id" in given:  # Whisper's own search suppresses them
+        found.pop("begin_suppress_tokens", None)
     if given.get("early_stopping") == "never":
         found["early_stopping"] = "never"
     if given.get("length_penalty", 0) < 0:

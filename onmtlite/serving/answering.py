@@ -9,7 +9,7 @@ from typing import Any
 from onmtlite.api.decoding import LoadedModel
 from onmtlite.documents.formats import Document, Translated
 from onmtlite.documents.formats.base import parse_document
-from onmtlite.inference.job import Line, TranslationJob
+from onmtlite.inference.job import Line, Listening, TranslationJob
 from onmtlite.inference.results import Result
 from onmtlite.inference.segments import translated
 from onmtlite.serving.batcher import Batcher, Order
@@ -35,6 +35,7 @@ class Answerer:
         changes: Mapping[str, Any],
         render: Callable[[LoadedModel, Line, Result], Any],
         are_segments: bool = False,
+        listening: Listening | None = None,
     ) -> list[Any]:
         """Each line's result as `render` gives it, under these `changes` to the model's options."""
         for number, line in enumerate(lines, 1):
@@ -44,6 +45,7 @@ class Answerer:
             model = await served.load()
             job = _job(served, model, lines[0], changes)
             job = model.segments.for_documents(job) if are_segments else job
+            job = replace(job, listening=listening)
 
             def rendered(number: int, result: Result) -> Any:
                 if not result.fits:

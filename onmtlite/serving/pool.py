@@ -139,7 +139,9 @@ def _traits(model: LoadedModel, entry: ModelEntry) -> dict[str, Any]:
         score = "mean chrF against the other samples"
     elif job.search.length_divisor(1) != 1 or job.search.charges_coverage:
         score += f", adjusted for {'coverage' if job.search.length_divisor(1) == 1 else 'length'}"
-    return {"data_type": model.lines.lexicon.data_type, "has_attention": model.has_attention, "score": score}
+    source = model.lines.lexicon.src
+    traits = {"data_type": source.data_type, "has_attention": model.has_attention, "score": score}
+    return traits | ({"has_timestamps": True} if source.model_type == "whisper" else {})
 
 
 class ModelPool:

@@ -32,6 +32,7 @@ from onmtlite.serving.messages import (
     outputs_of,
 )
 from onmtlite.serving.model_config import ModelEntry
+from onmtlite.serving.openai import openai_routes
 from onmtlite.serving.options import MOST_ATTENTION_WEIGHTS, MOST_CLONE_BYTES, MOST_FROM_CLIENTS, HttpOptions
 from onmtlite.serving.pages import trial_page
 from onmtlite.serving.pool import ModelPool, ServedModel
@@ -74,6 +75,7 @@ def translation_app(entries: Iterable[ModelEntry], options: HttpOptions) -> Fast
 
     answerer, open_paths = Answerer(pool, batcher, options), ["/"]
     routers = [_translating_routes(answerer), _model_routes(pool, options), trial_page(options.root)]
+    routers.append(openai_routes(answerer))
     if any(model.entry.languages for model in pool.models.values()):
         if not options.root:
             raise UserError("LibreTranslate's /translate needs OpenNMT's routes under a -url_root.")

@@ -121,7 +121,7 @@ class TrainingSpec:
             raise UserError(
                 f"Rank {others[0]} has other data or options; give every machine the same command."
             )
-        model_type, data_type = self.model.options.model_type, data.lexicon.data_type
+        model_type, data_type = self.model.options.model_type, data.lexicon.src.model_type
         if model_type != data_type:
             raise UserError(f"-model_type is {model_type}, but the data is {data_type}.")
         if getattr(self.objective.options, "lambda_align", 0) and not data.train.has_links:
@@ -170,4 +170,5 @@ def options_idle_on(data: OpenedData, group: ProcessGroup) -> set[str]:
         idle |= {"shard_optimizer", "sync_batchnorm"}
     if data.lexicon.src.is_text:
         idle.add("sync_batchnorm")
+    idle.add("sync_batchnorm" if data.lexicon.src.model_type == "whisper" else "timestamp_share")
     return idle if data.lexicon.has_features else idle | {"feat_merge", "feat_vec_size", "feat_vec_exponent"}

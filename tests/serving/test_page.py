@@ -16,6 +16,7 @@ from tests.helpers import read_lines, write_lines
 from tests.inference.checkpoints import random_checkpoint
 from tests.media import picture, sound
 from tests.nlu import assistant
+from tests.pretrained_models import tiny_whisper
 from tests.servers import serving
 from tests.serving.requests import post, texts
 
@@ -269,6 +270,23 @@ def test_a_picture_or_a_recording(page, client, model):
     expect(page.locator(loaded[0])).to_have_js_property(*loaded[1:])
     page.get_by_label(f"Choose or drop {label}").set_input_files("notes.txt")
     expect(page.get_by_role("alert")).to_contain_text("notes.txt is damaged, or of another kind")
+
+
+def test_whisper_shows_segments_and_saves_subtitles(page):
+    soundfile.write("talk.wav", sound("abcd" * 20), 8000)
+    with serving(f"-model {tiny_whisper()}") as client:
+        with open("talk.wav", "rb") as file:
+            expected = client.post(
+                "/v1/audio/transcriptions", files={"file": file}, data={"response_format": "srt"}
+            )
+        page.goto(str(client.base_url))
+        page.get_by_label("Choose or drop a recording").set_input_files("talk.wav")
+        expect_done(page)
+        expect(page.locator(".output")).to_have_count(expected.text.count(" --> "))
+        with page.expect_download() as download:
+            page.get_by_role("button", name="Download").click()
+        assert download.value.suggested_filename == "talk.srt"
+        assert Path(download.value.path()).read_bytes() == expected.content != b""
 
 
 def test_the_token_is_typed_in_and_the_openapi_pages_example_translates(page, client):

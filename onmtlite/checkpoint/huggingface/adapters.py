@@ -203,7 +203,7 @@ def to_peft(
     name, revision = hub_parts(base_name) or (base_name, None)
     config = {
         "peft_type": "LORA",
-        "task_type": "SEQ_2_SEQ_LM",
+        "task_type": "SEQ_2_SEQ_LM" if family.reads_text else None,
         "base_model_name_or_path": name,
         "revision": revision,
         "r": options["lora_rank"],

@@ -173,4 +173,34 @@ M2M100 = Family(
     ignored=r"embed_positions|\.version$",
 )
 
-FAMILIES = {family.model_type: family for family in (T5, MT5, BART, MBART, MARIAN, M2M100)}
+WHISPER = Family(
+    "whisper",
+    "WhisperForConditionalGeneration",
+    options=_FAIRSEQ_OPTIONS
+    | {"model_type": "whisper", "add_key_bias": False, "position_encoding_type": "Learned"}
+    | {"embedding_scale": 1.0},  # whatever scale_embedding says
+    keys={
+        **{name: key for name, key in _FAIRSEQ_KEYS.items() if name != "scale_embedding"},
+        "d_model": Copied(384, _WIDTHS),
+        "encoder_layers": Copied(4, "enc_layers"),
+        "decoder_layers": Copied(4, "dec_layers"),
+        "encoder_attention_heads": Copied(6, "heads"),
+        "decoder_attention_heads": Copied(6, "heads"),
+        "encoder_ffn_dim": Copied(1536, "transformer_ff"),
+        "decoder_ffn_dim": Copied(1536, "transformer_ff"),
+        "dropout": Copied(0.0, "dropout"),
+        "max_source_positions": Copied(1500, "audio_positions"),
+        "max_target_positions": Copied(448, "n_positions"),
+    },
+    modules={
+        "src_embeddings.conv1": "encoder.conv1",
+        "src_embeddings.conv2": "encoder.conv2",
+        "{side}_embeddings.positions": "{stack}.embed_positions",
+        **_FAIRSEQ_LAYERS,
+        **_FINAL_NORM,
+    },
+    prefix="model.",
+    output_layer="proj_out.weight",
+)
+
+FAMILIES = {family.model_type: family for family in (T5, MT5, BART, MBART, MARIAN, M2M100, WHISPER)}

@@ -76,6 +76,11 @@ class Family:
     has_logits_bias: bool = False
     always_shares_embeddings: bool = False  # even where the config unties the output layer
     may_have_two_vocabularies: bool = False
+    output_layer: str = "lm_head.weight"
+
+    @property
+    def reads_text(self) -> bool:
+        return "model_type" not in self.options
 
     def read_config(self, config: Values) -> dict[str, Any]:
         """Our options, but for those that say which weights are tied."""

@@ -8,6 +8,8 @@ import yaml
 from onmtlite import __version__
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.checkpoint.huggingface.family import Family
+from onmtlite.data.lexicon import Lexicon
+from onmtlite.data.media.whisper import WhisperSource
 from onmtlite.io.hub import hub_parts
 
 _USE = """\
@@ -19,6 +21,18 @@ tokenizer = AutoTokenizer.from_pretrained(folder)
 {loading}
 inputs = tokenizer([{prefix}"Your text."], return_tensors="pt")
 print(tokenizer.batch_decode(model.generate(**inputs), skip_special_tokens=True))
+```"""
+_USE_FOR_SPEECH = """\
+```python
+import soundfile
+{imports}
+
+folder = "."  # this model's folder, or its name on the Hub
+processor = AutoProcessor.from_pretrained(folder)
+{loading}
+samples, rate = soundfile.read("clip.wav")  # mono, at 16 kHz
+inputs = processor(samples, sampling_rate=rate, return_tensors="pt")
+print(processor.batch_decode(model.generate(**inputs), skip_special_tokens=True))
 ```"""
 _ADAPTER_LOADING = """\
 config = PeftConfig.from_pretrained(folder)
@@ -40,7 +54,7 @@ def model_card(
         "library_name": "peft" if is_adapter else "transformers",
         "base_model": repo_id,
         "license": pretrained.get("license"),
-        "tags": ["onmtlite", "text2text-generation"],
+        "tags": ["onmtlite", "text2text-generation" if family.reads_text else "automatic-speech-recognition"],
     }
     sizes = training.get("data_sizes") or {}
     facts = {
@@ -51,6 +65,7 @@ def model_card(
         "Source prefix": checkpoint.lexicon.prompt.get("src_prefix"),
         "Source language": checkpoint.lexicon.prompt.get("src_lang"),
         "Target language": checkpoint.lexicon.prompt.get("tgt_lang"),
+        "Task": checkpoint.lexicon.prompt.get("task"),
         "LoRA rank": checkpoint.model_options.get("lora_rank"),
         "Training examples": sizes.get("train"),
         "Validation examples": sizes.get("valid"),
@@ -63,9 +78,22 @@ def model_card(
     title = f"{_cell(base)}, fine-tuned" if base and checkpoint.step else _cell(base or family.class_name)
     table = "".join(f"| {name} | {_cell(value)} |\n" for name, value in rows.items())
     example = _example(checkpoint, is_adapter, is_resized)
+    if advice := padding_advice(checkpoint.lexicon):
+        example = f"{advice}\n\n{example}"
     return (
         f"---\n{header}---\n\n# {title}\n\nExported by onmtlite {__version__}.\n\n"
         f"| Property | Value |\n|---|---|\n{table}\n## Use\n\n{example}\n"
+    )
+
+
+def padding_advice(lexicon: Lexicon) -> str:
+    """For a Whisper model that does not suit other engines."""
+    if not isinstance(source := lexicon.src, WhisperSource) or source.options.pads_to_window:
+        return ""
+    return (
+        f"This model was fine-tuned on clips with {source.options.audio_padding:g} seconds of padding. "
+        f"transformers and faster-whisper pad every clip to {source.window_seconds:g} seconds, so there it "
+        "can make more errors. For those, fine-tune it further with -audio_padding 30."
     )
 
 
@@ -83,6 +111,9 @@ def _example(checkpoint: Checkpoint, is_adapter: bool, is_resized: bool) -> str:
     if is_adapter:
         imports += ", GenerationConfig\nfrom peft import PeftConfig, PeftModel"
         loading = _ADAPTER_LOADING.format(resizing=resizing)
+    if not checkpoint.lexicon.src.is_text:
+        example = _USE_FOR_SPEECH.format(imports=imports, loading=loading)
+        return example.replace("Seq2SeqLM", "SpeechSeq2Seq").replace("AutoTokenizer", "AutoProcessor")
     return _USE.format(imports=imports, loading=loading, prefix=f"{prefix!r} + " if prefix else "")
 
 

@@ -58,9 +58,12 @@ def read_pretrained(name: str) -> tuple[Header, Mapping[str, Tensor]]:
     if config.get("tie_word_embeddings", True) and not (adapter or family.always_shares_embeddings):
         _warn_if_untied(name, ties)
 
-    rows = {"vocab_size": len(stored[ENCODER_EMBEDDING]())}  # an adapter may have added some
+    first = ENCODER_EMBEDDING if family.reads_text else DECODER_EMBEDDING
+    rows = {"vocab_size": len(stored[first]())}  # an adapter may have added some
     rows["decoder_vocab_size"] = len(stored[DECODER_EMBEDDING]())
     lexicon = _read_lexicon([given, base], family, config | _without_nulls(generation) | rows)
+    if lexicon.src.is_text != family.reads_text:
+        raise UserError(f"The tokenizer files of {name} are not those of a {family.model_type} model.")
     header = {
         "step": 0,
         "model": _validated(name, options | ties),

@@ -98,7 +98,10 @@ def _readable(path: Path) -> Iterator[None]:
 def with_embeddings(stored: Loaders, family: Family, config: Values) -> Loaders:
     """Without the prefix, and with both embeddings and the output layer, under whichever alias they are."""
     stored = {name.removeprefix(family.prefix): loader for name, loader in stored.items()}
-    inputs = [SHARED, ENCODER_EMBEDDING] if config.get("share_encoder_decoder_embeddings", True) else []
+    if family.output_layer in stored:
+        stored[LM_HEAD] = stored.pop(family.output_layer)
+    is_shared = family.reads_text and config.get("share_encoder_decoder_embeddings", True)
+    inputs = [SHARED, ENCODER_EMBEDDING] if is_shared else []
     aliases = {
         ENCODER_EMBEDDING: [*inputs, DECODER_EMBEDDING, LM_HEAD] if inputs else [],
         DECODER_EMBEDDING: [*inputs, LM_HEAD],
@@ -120,14 +123,15 @@ def to_ours(stored: Loaders, family: Family, options: Values, name: str) -> tupl
             raise UserError(f"{name} lacks the weight {theirs}, which its config.json calls for.")
         return left.pop(theirs)
 
-    source, target, projection = map(take, (ENCODER_EMBEDDING, DECODER_EMBEDDING, LM_HEAD))
+    source = take(ENCODER_EMBEDDING) if family.reads_text else None
+    target, projection = take(DECODER_EMBEDDING), take(LM_HEAD)
     bias = left.pop(LOGITS_BIAS, None) if family.has_logits_bias else None
     found = {
-        "share_embeddings": are_equal(source, target),
+        "share_embeddings": bool(source and are_equal(source, target)),
         "share_decoder_embeddings": are_equal(target, projection),
         "generator_bias": bool(bias and bias().any()),
     }
-    weights = {SOURCE_EMBEDDING: source}
+    weights = {SOURCE_EMBEDDING: source} if source else {}
     if not found["share_embeddings"]:
         weights[TARGET_EMBEDDING] = target
     if not found["share_decoder_embeddings"]:
@@ -136,7 +140,13 @@ def to_ours(stored: Loaders, family: Family, options: Values, name: str) -> tupl
         weights[PROJECTION_BIAS] = partial(_flattened, bias)
     for ours, parts in family.module_names(options):
         for kind in ("weight", "bias") if any(f"{part}.bias" in left for part in parts) else ("weight",):
-            weights[f"{ours}.{kind}"] = partial(_joined, [take(f"{part}.{kind}") for part in parts])
+            loaders = [
+                partial(_zeros_for, stored[f"{part}.weight"])
+                if _is_absent(part, kind, options)
+                else take(f"{part}.{kind}")
+                for part in parts
+            ]
+            weights[f"{ours}.{kind}"] = partial(_joined, loaders)
     if left:
         raise UserError(
             f"{name} has {len(left)} weights for which {family.class_name} has no place, such as {min(left)}."
@@ -152,7 +162,13 @@ def to_theirs(weights: Mapping[str, Tensor], family: Family, options: Values) ->
         for kind in ("weight", "bias")
         if f"{ours}.{kind}" in weights
         for part, share in zip(parts, weights[f"{ours}.{kind}"].chunk(len(parts)), strict=True)
+        if not _is_absent(part, kind, options)
     }
+
+
+def _is_absent(part: str, kind: str, options: Values) -> bool:
+    """Our fused projection has a place for the keys' bias even where it ignores it."""
+    return kind == "bias" and part.endswith(".k_proj") and not options["add_key_bias"]
 
 
 def embeddings_to_theirs(
@@ -160,6 +176,11 @@ def embeddings_to_theirs(
 ) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The embeddings and the output layer, and the keys of config.json that say which are tied."""
     is_shared, is_tied = options["share_embeddings"], options["share_decoder_embeddings"]
+    if not family.reads_text:
+        target = weights[TARGET_EMBEDDING]
+        own = {family.prefix + DECODER_EMBEDDING: target}
+        own |= {} if is_tied else {family.output_layer: weights[PROJECTION]}
+        return own, {"vocab_size": len(target), "tie_word_embeddings": is_tied}
     source = weights[SOURCE_EMBEDDING]
     target = source if is_shared else weights[TARGET_EMBEDDING]
     config: dict[str, Any] = {"vocab_size": len(source), "tie_word_embeddings": is_tied}
@@ -183,6 +204,10 @@ def are_equal(one: Loader, other: Loader) -> bool:
 
 def _flattened(loader: Loader) -> Tensor:
     return loader().flatten()
+
+
+def _zeros_for(weight: Loader) -> Tensor:
+    return torch.zeros_like(weight()[:, 0])
 
 
 def _joined(loaders: list[Loader]) -> Tensor:

@@ -34,6 +34,7 @@ from onmtlite.options import Config
 
 # What a config.json says of the files that it came with, and not of the model.
 _OF_THE_BASE_FILES = ("_name_or_path", "transformers_version", "torch_dtype", "prefix")
+_TOKEN_KEYS = ("bos_token_id", "decoder_start_token_id", "eos_token_id", "pad_token_id")
 _LONGEST_OUTPUT = 256  # if the model names no limit; `generate` would stop at 20 tokens
 
 
@@ -95,9 +96,9 @@ def _family_of(checkpoint: Checkpoint) -> Family:
     if found := foreign_parts(options) + tokenizer_obstacles(checkpoint.lexicon):
         raise UserError(f"{refusal}, because of {', '.join(found)}. {remedy}")
     needs = {}
-    for name, family in FAMILIES.items():
+    for family in (own for own in FAMILIES.values() if own.reads_text):
         with suppress(Unsupported, UserError):  # the family has no model of these sizes
-            needs[name] = _needed_for(family, spelt_out(options))
+            needs[family.model_type] = _needed_for(family, spelt_out(options))
     if needs[nearest := min(needs, key=lambda name: len(needs[name]))]:
         raise UserError(f"{refusal}. The nearest, {nearest}, needs {' '.join(needs[nearest])}. {remedy}")
     return FAMILIES[nearest]
@@ -119,7 +120,8 @@ def _write_tokenizer_and_search(folder: Path, checkpoint: Checkpoint) -> dict[st
     lexicon, base = checkpoint.lexicon, checkpoint.pretrained.get("generation", {})
     tokens = (write_tokenizer if lexicon.is_pretrained else write_tokenizer_json)(lexicon, folder)
     # The vocabulary has the suppressed tokens among its bad words.
-    dropped = {"_from_model_config", "transformers_version", "tokenizer_class", "suppress_tokens"}
+    dropped = {"_from_model_config", "transformers_version", "tokenizer_class"}
+    dropped |= {"suppress_tokens"} if lexicon.src.is_text else {"forced_decoder_ids"}
     if checkpoint.step:  # it has learnt the lengths of its new targets
         dropped |= {"min_length", "min_new_tokens"}
     kept = {key: value for key, value in base.items() if key != "prefix"}
@@ -129,7 +131,7 @@ def _write_tokenizer_and_search(folder: Path, checkpoint: Checkpoint) -> dict[st
     if base.get("forced_eos_token_id") is not None:
         settings["forced_eos_token_id"] = tokens["eos_token_id"]
     _save_json(folder / GENERATION_CONFIG, settings)
-    return tokens
+    return tokens if lexicon.src.is_text else {key: tokens[key] for key in _TOKEN_KEYS}
 
 
 def _is_unchanged(weight: Tensor, base: Tensor) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice, zip_longest
 from pathlib import PurePath
+from random import Random
 from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -17,6 +18,7 @@ from onmtlite.data.corpora.pipeline import LengthOptions, Pipeline, PipelineOpti
 from onmtlite.data.corpora.selection import HoldOutOptions, Selection
 from onmtlite.data.records.files import has_languages, open_records
 from onmtlite.data.shards import SIDES
+from onmtlite.data.subword import reservoir_sample
 from onmtlite.errors import UserError
 from onmtlite.io.files import STANDARD_STREAM, is_stream
 from onmtlite.io.storage import file_name
@@ -151,6 +153,19 @@ def listed_data_type(config: Config) -> str:
         if records := open_records(corpus.path_src, _own_options(text, corpus), (0,), text.encoding):
             return records.data_type
     return "text"
+
+
+def sources_without_language(config: Config, count: int) -> list[str]:
+    """Some of the training sources, from all over the corpora that name no language."""
+    values = config.values()
+    block = None if values.get("train_src") else values.get("data", "")
+    if block is not None and not are_corpora(block):
+        return []
+    train, _ = _named_pipelines(config, block)
+    unnamed = [own for own in train if not own.corpus.src_lang and not any(map(is_stream, own.files))]
+    sources = (line.strip() for own in unnamed for line in own.lines(0) if line.strip())
+    Random(0).shuffle(sample := list(reservoir_sample(sources, count, Random(0))))
+    return sample
 
 
 def _named_pipelines(config: Config, block: str | None) -> tuple[list[Pipeline], list[Pipeline]]:

@@ -205,11 +205,11 @@ def _as_pretrained(pipeline: Pipeline, config: Config, lexicon: Lexicon) -> Pipe
             f"A pretrained model tokenises its text itself, so leave {(changing or ['src_feats'])[0]} out of "
             f"the corpus {pipeline.name}. It takes filtertoolong, src_prefix, src_lang and tgt_lang."
         )
-    src, tgt = (
-        side.tokenizer.with_steps([*side.tokenizer.steps, *steps[name]])
+    tokenizers: dict[str, Any] = {
+        name: side.tokenizer.with_steps([*side.tokenizer.steps, *steps[name]])
         for name, side in lexicon.sides.items()
-    )
-    return replace(pipeline, src=src, tgt=tgt)
+    }
+    return replace(pipeline, **tokenizers, media=None if isinstance(lexicon.src, Side) else lexicon.src)
 
 
 def _refuse_languages(corpora: Corpora) -> None:

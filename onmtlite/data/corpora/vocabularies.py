@@ -197,7 +197,12 @@ def adapted(
         )
     if any(is_stream(text.path) for text in corpora.texts):
         raise UserError("Text for a pretrained model is read twice, so it must be in files and not pipes.")
-    options, seen = config.read(AdaptOptions), {side: {*counts} for side, counts in count().items()}
+    options = config.read(AdaptOptions)
+    if lexicon.src.is_text:
+        seen = {side: {*counts} for side, counts in count().items()}
+    else:  # without reading the recordings
+        transcripts = (own.tgt.encode(line) for own in tokenized.train for line in own.lines(1))
+        seen = {"tgt": set(chain.from_iterable(transcripts))}
     seen["tgt"] |= _rewritten_characters(corpora, trained.tgt)
     for path in options.trim_vocab_text if options.trim_vocab else ():
         seen["tgt"] |= _known_subwords(config.read(TextOptions).file(path), trained)

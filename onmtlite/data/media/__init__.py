@@ -8,10 +8,12 @@ from onmtlite.data.aligned import TextFile
 from onmtlite.data.media.audio import AudioSource
 from onmtlite.data.media.image import ImageSource
 from onmtlite.data.media.source import MediaSource
+from onmtlite.data.media.whisper import WhisperOptions, WhisperSource
 from onmtlite.errors import UserError
 from onmtlite.options import Config, Options
 
 MEDIA: dict[str, type[MediaSource]] = {source.data_type: source for source in (ImageSource, AudioSource)}
+STORED_MEDIA = MEDIA | {"whisper": WhisperSource}  # which only a pretrained model brings
 
 _NOUNS = {"text": "text", "img": "images", "audio": "recordings"}
 
@@ -38,6 +40,7 @@ MEDIA_OPTIONS: tuple[type[Options], ...] = (
     DataTypeOptions,
     FolderOptions,
     *(source.Options for source in MEDIA.values()),
+    WhisperOptions,
 )
 
 

@@ -1,6 +1,7 @@
 """Audio, read with soundfile and turned into a normalised spectrogram."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import IO, Any, Literal, Self
@@ -15,6 +16,7 @@ from onmtlite.options import Options
 
 MAX_SECONDS = 600
 
+_BLOCK_SECONDS = 10
 _SHORT_DATA = re.compile(r"data : (\d+) \(should be (\d+)\)")  # libsndfile's note; it reads on regardless
 _STREAMED = 0x7FFF0000  # a WAV file that was written to a pipe claims about 2 or 4 GB
 _WINDOWS = {"hamming": np.hamming, "hann": np.hanning, "blackman": np.blackman, "bartlett": np.bartlett}
@@ -62,9 +64,18 @@ class AudioOptions(Options):
 
 
 @dataclass(frozen=True)
-class AudioSource(MediaSource):
+class SoundSource(MediaSource):
     data_type = "audio"
     kinds = "WAV, FLAC, Ogg and MP3 recordings"
+
+    def seconds(self, name: str, content: bytes | None = None) -> float:
+        """From the header alone."""
+        with self.opened(name, content) as (file, _), open_sound(file) as sound:
+            return sound.frames / sound.samplerate
+
+
+@dataclass(frozen=True)
+class AudioSource(SoundSource):
     Options = AudioOptions
 
     options: AudioOptions
@@ -79,26 +90,43 @@ class AudioSource(MediaSource):
         return self.shape[1], samples // self.options.hop + 1
 
     def decode(self, file: str | IO[bytes], name: str) -> np.ndarray:
-        require_extra("soxr", "audio")
-        import soxr
-
         with _opened(file, name) as sound:
-            sizes = _SHORT_DATA.search(sound.extra_info)
-            if sizes and int(sizes[2]) + 1 < int(sizes[1]) < _STREAMED:
-                raise BadLine(f"{name} is cut short: it has {sizes[2]} of its {sizes[1]} bytes of sound.")
-            samples, rate = sound.read(dtype="float32", always_2d=True).mean(axis=1), sound.samplerate
-        if not len(samples) or not np.isfinite(samples).all():
-            raise BadLine(f"{name} holds no usable samples.")
-        wanted = self.options.sample_rate
-        return self.options.spectrogram(samples if rate == wanted else soxr.resample(samples, rate, wanted))
+            samples = np.concatenate(list(sample_blocks(sound, name, self.options.sample_rate)))
+        return self.options.spectrogram(samples)
 
 
-def _opened(file: str | IO[bytes], name: str) -> Any:
+def open_sound(file: str | IO[bytes]) -> Any:
     """With only its header read."""
     require_extra("soundfile", "audio")
     import soundfile
 
-    sound = soundfile.SoundFile(file)
+    return soundfile.SoundFile(file)
+
+
+def sample_blocks(sound: Any, name: str, rate: int) -> Iterator[np.ndarray]:
+    """Some seconds at a time, in one channel and at this rate."""
+    require_extra("soxr", "audio")
+    import soxr
+
+    sizes = _SHORT_DATA.search(sound.extra_info)
+    if sizes and int(sizes[2]) + 1 < int(sizes[1]) < _STREAMED:
+        raise BadLine(f"{name} is cut short: it has {sizes[2]} of its {sizes[1]} bytes of sound.")
+    resampler = soxr.ResampleStream(sound.samplerate, rate, 1) if sound.samplerate != rate else None
+    size, is_last, is_empty = min(_BLOCK_SECONDS * sound.samplerate, (1 << 22) // sound.channels), False, True
+    while not is_last:
+        samples = sound.read(size, dtype="float32", always_2d=True).mean(axis=1)
+        if not np.isfinite(samples).all():
+            raise BadLine(f"{name} holds no usable samples.")
+        is_last = len(samples) < size
+        if len(samples := resampler.resample_chunk(samples, is_last) if resampler else samples):
+            is_empty = False
+            yield samples
+    if is_empty:
+        raise BadLine(f"{name} holds no usable samples.")
+
+
+def _opened(file: str | IO[bytes], name: str) -> Any:
+    sound = open_sound(file)
     if sound.frames > MAX_SECONDS * sound.samplerate:
         sound.close()
         raise BadLine(f"{name} is longer than {MAX_SECONDS} seconds.")

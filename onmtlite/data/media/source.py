@@ -1,18 +1,19 @@
 """What images and audio have in common: each line names a file, which is read when it is needed."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from io import BytesIO
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import IO, TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from onmtlite import options as option_groups
 from onmtlite.data.modality import Example, Modality
 from onmtlite.data.tokenizer import Tokenizer
-from onmtlite.errors import BadLine
+from onmtlite.errors import BadLine, UserError
 from onmtlite.io.container import Header
 from onmtlite.io.storage import is_file, is_url, read_all
 
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
     import torch
 
     from onmtlite.batch import Source
-
-Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
@@ -57,10 +56,20 @@ class MediaSource(Modality):
         return PathTokenizer(options=self.options)
 
     def read(self, tokens: Sequence[str], content: bytes | None = None) -> np.ndarray:
-        return self._from_file(self.decode, tokens[0], content)
+        with self.opened(tokens[0], content) as (file, name):
+            return self.decode(file, name)
 
     def extent(self, tokens: Sequence[str], content: bytes | None = None) -> tuple[int, int]:
-        return self._from_file(self.measure, tokens[0], content)
+        with self.opened(tokens[0], content) as (file, name):
+            return self.measure(file, name)
+
+    def configured(self, config: option_groups.Config) -> Self:
+        """Settings that the user repeats must agree."""
+        own = self.options.model_dump()
+        for name, given in config.read(self.Options, defaults=own).model_dump().items():
+            if name in config.given and given != own[name]:
+                raise UserError(f"-{name} is {given}, but preprocess had {own[name]}; leave it out here.")
+        return self
 
     def collate(self, examples: Sequence[Example], device: "torch.device") -> "Source":
         from onmtlite.batch import Images  # preprocessing starts without torch
@@ -71,11 +80,11 @@ class MediaSource(Modality):
         return {"data_type": self.data_type, **self.options.model_dump()}
 
     def to_header(self) -> Header:
-        return {"data_type": self.data_type, "options": self.options.model_dump()}
+        return {"data_type": self.model_type, "options": self.options.model_dump()}
 
-    def _from_file(
-        self, reader: Callable[[str | IO[bytes], str], Found], name: str, content: bytes | None
-    ) -> Found:
+    @contextmanager
+    def opened(self, name: str, content: bytes | None) -> Iterator[tuple[str | IO[bytes], str]]:
+        """The file and its name for messages. What reading it raises becomes a `BadLine`."""
         if content is None:
             folder = self.folder
             name = f"{folder.rstrip('/')}/{name}" if is_url(folder) else str(Path(folder, name))
@@ -85,7 +94,7 @@ class MediaSource(Modality):
                 )
             content = read_all(name) if is_url(name) else None
         try:
-            return reader(name if content is None else BytesIO(content), name)
+            yield name if content is None else BytesIO(content), name
         except (OSError, RuntimeError, SyntaxError, ValueError) as error:  # as pillow and soundfile raise
             cause = f" ({error})" if content is None else ""  # it would name an object in memory
             raise BadLine(

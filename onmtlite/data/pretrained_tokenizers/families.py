@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from onmtlite.data.subword import WORD_MARK
-from onmtlite.data.transforms.pretrained import LANGUAGE, MARIAN_TAG
+from onmtlite.data.transforms.pretrained import LANGUAGE, MARIAN_TAG, NO_TIMESTAMPS, UNDETECTED, WHISPER_TAG
 
 UNK, PAD, BOS, EOS, MASK = "<unk>", "<pad>", "<s>", "</s>", "<mask>"
 FAIRSEQ_SPECIALS = (BOS, PAD, EOS, UNK)
+WHISPER_END, WHISPER_START = "<|endoftext|>", "<|startoftranscript|>"
+_STARTING_FROM_PAD = (UNK, PAD, PAD, EOS)
 
 # In the order of their ids, which the SentencePiece files of these models do not record.
 MBART_LANGUAGES = """
@@ -25,6 +27,7 @@ M2M100_LANGUAGES = """
 METASPACE = {"type": "Metaspace", "replacement": WORD_MARK, "prepend_scheme": "always", "split": True}
 _BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
 _ONE_SPACE = {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "}
+_STRIP_SPACE = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
 _STRIP_RIGHT = {"type": "Strip", "strip_left": False, "strip_right": True}
 
 
@@ -40,13 +43,15 @@ class TokenizerFamily:
     normalizers: tuple[dict[str, Any], ...] = ()  # after SentencePiece's character map
     pre_tokenizer: dict[str, Any] = field(default_factory=METASPACE.copy)
     decoder: dict[str, Any] = field(default_factory=METASPACE.copy)
+    specials: tuple[str, str, str, str] = (UNK, PAD, EOS, EOS)  # unknown, pad, the decoder's start, and end
 
 
 T5 = TokenizerFamily(
     "T5Tokenizer",
     pre_tokenizer={"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, METASPACE]},
+    specials=_STARTING_FROM_PAD,
 )
-BYT5 = TokenizerFamily("ByT5Tokenizer", "bytes")
+BYT5 = TokenizerFamily("ByT5Tokenizer", "bytes", specials=_STARTING_FROM_PAD)
 BART = TokenizerFamily("BartTokenizer", before=(BOS,), pre_tokenizer=_BYTE_LEVEL, decoder=_BYTE_LEVEL)
 MBART_50 = TokenizerFamily(
     "MBart50Tokenizer",
@@ -61,8 +66,20 @@ NLLB = TokenizerFamily(
     normalizers=(_ONE_SPACE,),
 )
 M2M100 = TokenizerFamily("M2M100Tokenizer", "sentencepiece", (LANGUAGE,), "__{}__", r"__(\w+)__")
-MARIAN = TokenizerFamily("MarianTokenizer", "sentencepiece", (), MARIAN_TAG, ">>(.+)<<")
+MARIAN = TokenizerFamily(
+    "MarianTokenizer", "sentencepiece", (), MARIAN_TAG, ">>(.+)<<", specials=_STARTING_FROM_PAD
+)
+# Whisper writes a space before its first word too.
+WHISPER = TokenizerFamily(
+    "WhisperTokenizer",
+    before=(LANGUAGE, WHISPER_TAG.format("transcribe"), NO_TIMESTAMPS),
+    tag_format=WHISPER_TAG,
+    language_pattern=r"<\|([a-z]{2,3})\|>",
+    pre_tokenizer=_BYTE_LEVEL | {"add_prefix_space": True},
+    decoder={"type": "Sequence", "decoders": [_BYTE_LEVEL, _STRIP_SPACE]},
+    specials=(UNDETECTED, WHISPER_END, WHISPER_START, WHISPER_END),
+)
 
-BY_CLASS = {family.name: family for family in (T5, BYT5, BART, MBART_50, NLLB, M2M100, MARIAN)}
+BY_CLASS = {family.name: family for family in (T5, BYT5, BART, MBART_50, NLLB, M2M100, MARIAN, WHISPER)}
 BY_CLASS |= {"MT5Tokenizer": T5, "RobertaTokenizer": BART}
-BY_MODEL_TYPE = {"t5": T5, "mt5": T5, "bart": BART, "marian": MARIAN, "m2m_100": M2M100}
+BY_MODEL_TYPE = {"t5": T5, "mt5": T5, "bart": BART, "marian": MARIAN, "m2m_100": M2M100, "whisper": WHISPER}

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from onmtlite.data.lexicon import Lexicon, Side
+from onmtlite.data.media.whisper import FRAMES_A_POSITION, FRAMES_A_SECOND, WhisperFeatures, WhisperSource
 from onmtlite.data.pretrained_tokenizers import families
 from onmtlite.data.pretrained_tokenizers.families import BOS, EOS, FAIRSEQ_SPECIALS, MASK, PAD, UNK
 from onmtlite.data.subword import parse_model, read_subword_model
 from onmtlite.data.subword_backends import definition_of, indexed
 from onmtlite.data.tokenizer import Tokenizer
-from onmtlite.data.transforms.pretrained import LANGUAGE, PretrainedSubwords
+from onmtlite.data.transforms.pretrained import LANGUAGE, NO_TIMESTAMPS, PretrainedSubwords
 from onmtlite.errors import UserError
 from onmtlite.io.hub import CONFIG, Repository
 from onmtlite.vocab import PretrainedVocab, SpecialIds, filler, is_filler
@@ -34,6 +35,7 @@ TOKENIZER_FILES = (
     "target_vocab.json",
 )
 
+_ENGLISH_WHISPER_ROWS = 51864
 _SENTINEL = re.compile(r"<extra_id_\d+>")
 
 
@@ -91,6 +93,14 @@ class _TokenizerFiles:
         config, ours = self._config, self._settings.get(OUR_SETTINGS, {})
         src, tgt = self._subwords()
         rows = config.get("vocab_size") or max(src.ids.values()) + 1
+        if self._family is families.WHISPER:
+            features = WhisperFeatures(
+                mel_bins=config.get("num_mel_bins", 80),
+                window_frames=config.get("max_source_positions", 1500) * FRAMES_A_POSITION,
+                audio_padding=ours.get("audio_padding", 30.0),
+            )
+            lexicon = Lexicon(WhisperSource(features), self._side("tgt", tgt, rows))
+            return lexicon.prompted(src_lang=ours.get("src_lang"), task=ours.get("task"))
         lexicon = Lexicon(
             self._side("src", src, rows), self._side("tgt", tgt, config.get("decoder_vocab_size") or rows)
         )
@@ -130,7 +140,7 @@ class _TokenizerFiles:
                 own for own in normalizer.get("normalizers", [normalizer]) if own.get("type") == "Precompiled"
             ]
             model = model | {"type": "BPE" if "merges" in model else "Unigram", "dropout": None}
-        elif family is families.BART:
+        elif family in (families.BART, families.WHISPER):
             lines = self._path("merges.txt").read_text("utf-8-sig").splitlines()
             merges = [line for line in lines if line and not line.startswith("#version")]
             model, maps = (
@@ -173,7 +183,12 @@ class _TokenizerFiles:
         added = {token: own["id"] for token, own in self._added.items() if token not in subwords.ids}
         by_id = {index: token for token, index in (added | dict(subwords.ids)).items()}
         tokens = [by_id.get(row) or filler(row) for row in range(rows)]
-        languages = self._languages(tokens)
+        languages, unwritten = self._languages(tokens), list[str]()
+        if family is families.WHISPER:  # older files lack the timestamps, and none calls them special
+            first = tokens.index(NO_TIMESTAMPS) + 1
+            steps = range(rows - first)
+            tokens[first:] = [f"<|{step * FRAMES_A_POSITION / FRAMES_A_SECOND:.2f}|>" for step in steps]
+            unwritten = tokens[tokens.index(families.WHISPER_END) :]
         tags = [] if family is families.MARIAN else map(family.tag_format.format, languages)
         special = {
             UNK,
@@ -182,6 +197,7 @@ class _TokenizerFiles:
             EOS,
             MASK,
             *tags,
+            *unwritten,
             *(t for t, own in self._added.items() if own.get("special")),
         }
         reserved = [t for t in tokens if t in special or is_filler(t) or _SENTINEL.fullmatch(t)]
@@ -205,8 +221,11 @@ class _TokenizerFiles:
             family.before,
             (EOS,) if side == "src" else (),
         )
-        if languages and (LANGUAGE in family.before or side == "src"):
-            option = "tgt_lang" if family is families.MARIAN else f"{side}_lang"
+        if family is families.WHISPER and not config.get("is_multilingual", rows > _ENGLISH_WHISPER_ROWS):
+            step = replace(step, before=(NO_TIMESTAMPS,))
+        elif languages and (LANGUAGE in family.before or side == "src"):
+            named = {families.MARIAN.name: "tgt", families.WHISPER.name: "src"}.get(family.name, side)
+            option = f"{named}_lang"
             step = replace(step, language_option=option, tag_format=family.tag_format, languages=languages)
         if side == "src" and family is families.NLLB and self._settings.get("legacy_behaviour"):
             step = replace(step, before=(), after=(EOS, LANGUAGE))
@@ -225,14 +244,14 @@ class _TokenizerFiles:
     def _special_ids(self, side: str, ids: Mapping[str, int]) -> SpecialIds:
         """A source with a vocabulary of its own only needs its unknown and pad tokens."""
         config = {} if side == "src" and self._settings.get("separate_vocabs") else self._config
-        usual = ids[PAD if self._family in (families.T5, families.BYT5, families.MARIAN) else EOS]
-        start, eos = config.get("decoder_start_token_id"), config.get("eos_token_id") or ids[EOS]
+        unk, pad, usual, end = self._family.specials
+        start, eos = config.get("decoder_start_token_id"), config.get("eos_token_id") or ids[end]
         banned = tuple(own[0] for own in config.get("bad_words_ids") or () if len(own) == 1)
         banned += tuple(config.get("suppress_tokens") or ())
         specials = SpecialIds(
-            ids[UNK],
-            ids[PAD],
-            usual if start is None else start,
+            ids[unk],
+            ids[pad],
+            ids[usual] if start is None else start,
             eos[0] if isinstance(eos, list) else eos,
             banned,
         )

@@ -2,18 +2,23 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from onmtlite.data.lexicon import Lexicon, Side
+from onmtlite.data.media.whisper import FRAME, HOP, SAMPLE_RATE, WhisperSource
 from onmtlite.data.pretrained_tokenizers import families
 from onmtlite.data.pretrained_tokenizers.reading import OUR_SETTINGS, SETTINGS
-from onmtlite.data.transforms.pretrained import LANGUAGE, PretrainedSubwords
+from onmtlite.data.transforms.pretrained import LANGUAGE, NO_TIMESTAMPS, PretrainedSubwords
+from onmtlite.data.whisper_tokens import WhisperIds
 from onmtlite.vocab import is_filler
 
 
 def write_tokenizer(lexicon: Lexicon, folder: Path) -> dict[str, Any]:
     """Returns what config.json and generation_config.json must say of it, as ids may have moved."""
+    if isinstance(lexicon.src, WhisperSource):
+        return _write_whisper_processor(lexicon, lexicon.src, folder)
     settings = _write_subwords(lexicon, folder)
     _write_json(folder / SETTINGS, settings | {"clean_up_tokenization_spaces": False})
     specials, start = lexicon.tgt.vocab.specials, lexicon.tgt.tokenizer.pretrained
@@ -30,6 +35,51 @@ def write_tokenizer(lexicon: Lexicon, folder: Path) -> dict[str, Any]:
     if prefix := lexicon.prompt.get("src_prefix"):
         keys["prefix"] = f"{prefix.removesuffix(' ')} "
     return keys
+
+
+def _write_whisper_processor(lexicon: Lexicon, source: WhisperSource, folder: Path) -> dict[str, Any]:
+    """The tokenizer and the feature extractor."""
+    step, vocab, whisper = lexicon.tgt.tokenizer.pretrained, lexicon.tgt.vocab, WhisperIds.of(lexicon)
+    assert step
+    definition, ids = json.loads(step.model), _ids(lexicon.tgt)
+    subwords, byte_level = definition["model"], families.BART.decoder
+    # transformers tells text from the tokens after it by where they are listed, and by `special`.
+    subwords["vocab"] = {token: index for token, index in ids.items() if index <= whisper.eos}
+    added = [own | {"special": own["id"] < whisper.first_timestamp} for own in definition["added_tokens"]]
+    frame = replace(step, before=(families.WHISPER_START, NO_TIMESTAMPS), after=(families.WHISPER_END,))
+    theirs = {"added_tokens": added, "pre_tokenizer": byte_level, "decoder": byte_level}
+    _write_json(folder / "tokenizer.json", definition | theirs | {"post_processor": _template(frame, ids)})
+    settings = {
+        "tokenizer_class": step.family,
+        "additional_special_tokens": vocab.tokens[whisper.eos : whisper.first_timestamp],
+        "clean_up_tokenization_spaces": False,
+        OUR_SETTINGS: lexicon.prompt | {"audio_padding": source.options.audio_padding},
+    }
+    _write_json(folder / SETTINGS, settings)
+    seconds = source.window_seconds
+    extractor = {
+        "feature_extractor_type": "WhisperFeatureExtractor",
+        "processor_class": "WhisperProcessor",
+        "feature_size": source.options.mel_bins,
+        "chunk_length": int(seconds) if seconds.is_integer() else seconds,
+        "sampling_rate": SAMPLE_RATE,
+        "hop_length": HOP,
+        "n_fft": FRAME,
+    }
+    _write_json(folder / "preprocessor_config.json", extractor)
+    keys: dict[str, Any] = dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), whisper.eos)
+    keys |= {
+        "decoder_start_token_id": vocab.specials.start,
+        "suppress_tokens": list(vocab.specials.never_output),
+        "begin_suppress_tokens": [whisper.space, whisper.eos],
+        "no_timestamps_token_id": whisper.no_timestamps,
+        "prev_sot_token_id": whisper.previous_text,
+        "is_multilingual": bool(step.languages),
+    }
+    if step.languages:
+        tasks = {task: ids[step.tag_format.format(task)] for task in ("transcribe", "translate")}
+        keys |= {"lang_to_id": {tag: ids[tag] for tag in step.tags}, "task_to_id": tasks, "task": step.task}
+    return keys | ({"language": step.tag_format.format(step.language)} if step.language else {})
 
 
 def _write_subwords(lexicon: Lexicon, folder: Path) -> dict[str, Any]:

@@ -23,6 +23,8 @@ from onmtlite.options import Options
 LANGUAGE = "{language}"  # stands for the language's tag among the tokens around a text
 MARIAN_TAG = ">>{}<<"
 TYPED_TAG = re.compile(">>.*?<<")
+WHISPER_TAG, NO_TIMESTAMPS = "<|{}|>", "<|notimestamps|>"
+UNDETECTED = "<|startoflm|>"  # Whisper has no other use for it; here it holds the place of a language
 
 _LINE_BREAKS = str.maketrans("\r\n", "  ")
 
@@ -30,7 +32,10 @@ _LINE_BREAKS = str.maketrans("\r\n", "  ")
 class PromptOptions(SourcePrefixOptions):
     """Pretrained models. A fine-tuned checkpoint remembers these."""
 
-    src_lang: str | None = Field(None, description="The source's language, for a multilingual model.")
+    src_lang: str | None = Field(
+        None,
+        description="The source's language, for a multilingual model; Whisper can detect it (auto).",
+    )
     tgt_lang: str | None = Field(None, description="The language to write.")
 
 
@@ -83,16 +88,35 @@ class PretrainedSubwords(Transform):
         """Marian's users start a line with its target's tag."""
         return self.tag_format == MARIAN_TAG
 
+    @property
+    def detects_language(self) -> bool:
+        return self.tag_format == WHISPER_TAG
+
+    @property
+    def task(self) -> str:
+        """Whisper's, which follows the language."""
+        return self._plain(self.before[1]) if self.detects_language else ""
+
+    def with_task(self, task: str) -> Self:
+        if self.detects_language:
+            return replace(self, before=(LANGUAGE, WHISPER_TAG.format(task), *self.before[2:]))
+        if task != "transcribe":
+            raise UserError(f"This model knows only English, so it has no -task {task}.")
+        return self
+
     def prompted(self, src_prefix: str | None, src_lang: str | None, tgt_lang: str | None) -> Self:
         prefix = src_prefix if self.side == "src" and src_prefix is not None else self.prefix
         language = {"src_lang": src_lang, "tgt_lang": tgt_lang}.get(self.language_option)
+        if language == "auto" and self.detects_language:
+            return replace(self, language="")
         if language and (language := self._plain(language)) not in self.languages:
             start = language[:2].lower()
             close = ", ".join(known for known in self.languages if known.lower().startswith(start))
             raise UserError(
                 f"-{self.language_option} {language} is not among the model's languages."
-                f"{f' Did you mean one of {close}?' if close else ''} It has {', '.join(self.languages)}. "
-                "Fine-tuning can add one with -add_langs."
+                f"{f' Did you mean one of {close}?' if close else ''} It has {', '.join(self.languages)}."
+                + " Fine-tuning can add one with -add_langs."
+                * (not self.detects_language)
             )
         return replace(self, prefix=prefix, language=language or self.language)
 
@@ -132,8 +156,11 @@ class PretrainedSubwords(Transform):
     @cached_property
     def frame(self) -> tuple[list[str], list[str]]:
         """The tokens before and after a text."""
-        self.require_language()
         tag = self.tag_format.format(self.language)
+        if self.detects_language and not self.language:
+            tag = UNDETECTED
+        else:
+            self.require_language()
         before, after = (
             [tag if own == LANGUAGE else own for own in end] for end in (self.before, self.after)
         )

@@ -49,7 +49,8 @@ def for_translating(lexicon: Lexicon, config: Config, source: TextFile | None) -
     if source:
         refuse_other_data_type(source, lexicon.data_type)
     if lexicon.is_pretrained:
-        lexicon.require_languages()
+        if lexicon.src.is_text:  # Whisper detects its language
+            lexicon.require_languages()
         return lexicon
     options, sides = config.read(GivenTransformOptions), lexicon.sides
     tokenizers = {name: _merged(side.tokenizer, name, options, config) for name, side in sides.items()}

@@ -1,10 +1,15 @@
-"""SubRip subtitles. The cues of one sentence are translated together, and share its translation by length."""
+"""Subtitles: translating SubRip, and writing SubRip or WebVTT for a transcript.
+
+The cues of one sentence are translated together, and share its translation by length.
+"""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
+from html import escape
 from itertools import accumulate, chain, repeat
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import regex
 
@@ -20,6 +25,32 @@ _CLAUSE_BONUS = 12  # characters by which a cut may stray in order to fall after
 _ENDS_SENTENCE = regex.compile(r"""[\p{Sentence_Terminal}…)\]♪]["'”»]?$""")
 _STARTS_TURN = re.compile(r"[-–(\[♪]")
 _GAP = regex.compile(rf" +|(?<=[{UNSPACED}，。、])(?=\p{{L}})")
+
+
+@dataclass(frozen=True)
+class TimedText:
+    """What is said between two times of a recording, in seconds."""
+
+    start: float
+    end: float
+    text: str
+
+
+def written_subtitles(segments: Iterable[TimedText], style: Literal["srt", "vtt"]) -> Iterator[str]:
+    """A cue at a time."""
+    if style == "vtt":
+        yield "WEBVTT\n\n"
+    for number, segment in enumerate(segments, 1):
+        times, text = f"{_clock(segment.start)} --> {_clock(segment.end)}", " ".join(segment.text.split())
+        if style == "vtt":
+            yield f"{times}\n{escape(text, quote=False)}\n\n"
+        else:  # it has no way to escape an arrow
+            yield f"{number}\n{times.replace('.', ',')}\n{text.replace('-->', '→')}\n\n"
+
+
+def _clock(seconds: float) -> str:
+    minutes, milliseconds = divmod(round(1000 * seconds), 60_000)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
 
 
 class _Cue(NamedTuple):

@@ -1,55 +1,39 @@
-"""The front end for spectrograms."""
+"""The front end for spectrograms, and SpecAugment."""
 
 import math
 from typing import Annotated
 
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from onmtlite.batch import Images
-from onmtlite.models.front_ends.base import FrontEnd
+from onmtlite.models.front_ends.base import ConvolutionFrontEnd
+from onmtlite.models.shared_options import InputOptions
 from onmtlite.options import ADJUSTABLE
 from onmtlite.registry import front_ends
 
 
-@front_ends.register("audio")
-class AudioFrontEnd(FrontEnd):
-    class Options(FrontEnd.Options):
-        """Front end (images and audio)."""
+class SpecAugmentOptions(InputOptions):
+    """Front end (images and audio)."""
 
-        audio_enc_pooling: str | None = Field(
-            None,
-            pattern=r"^\d+(,\d+)*$",
-            description="Strides such as 1,2,2; their product overrides -subsample.",
-        )
-        specaugment_masks: Annotated[int, ADJUSTABLE] = Field(
-            0,
-            ge=0,
-            le=100,
-            description="In training, hide this many bands of frequency, and as many of time.",
-        )
-        specaugment_width: Annotated[float, ADJUSTABLE] = Field(
-            0.15, gt=0, le=1, description="The widest such band, as a share of the bins or of the frames."
-        )
+    specaugment_masks: Annotated[int, ADJUSTABLE] = Field(
+        0, ge=0, le=100, description="In training, hide this many bands of frequency, and as many of time."
+    )
+    specaugment_width: Annotated[float, ADJUSTABLE] = Field(
+        0.15, gt=0, le=1, description="The widest such band, as a share of the bins or of the frames."
+    )
 
-        def idle(self) -> set[str]:
-            overridden = {"subsample"} if self.audio_enc_pooling else set()
-            return overridden if self.specaugment_masks else overridden | {"specaugment_width"}
+    def idle(self) -> set[str]:
+        return set() if self.specaugment_masks else {"specaugment_width"}
 
-        @property
-        def width_stride(self) -> int:
-            return (
-                math.prod(map(int, self.audio_enc_pooling.split(",")))
-                if self.audio_enc_pooling
-                else self.subsample
-            )
 
-    def __init__(self, options: Options, channels: int, height: int) -> None:
-        super().__init__(options, channels, height)
+class SpecAugment(nn.Module):
+    def __init__(self, options: SpecAugmentOptions) -> None:
+        super().__init__()
         self.masks, self.widest = options.specaugment_masks, options.specaugment_width
 
-    def prepare(self, images: Images) -> Tensor:
+    def forward(self, images: Images) -> Tensor:
         if not (self.training and self.masks):
             return images.data
         bins = self._shown(images.layout.tensor(images.heights), images.data.shape[2])
@@ -63,3 +47,33 @@ class AudioFrontEnd(FrontEnd):
         start = start_draw * (lengths[:, None] - width)
         place = torch.arange(size, device=lengths.device) + 0.5
         return ((place < start) | (place >= start + width)).all(dim=0)
+
+
+@front_ends.register("audio")
+class AudioFrontEnd(ConvolutionFrontEnd):
+    class Options(SpecAugmentOptions, ConvolutionFrontEnd.Options):
+        """Front end (images and audio)."""
+
+        audio_enc_pooling: str | None = Field(
+            None,
+            pattern=r"^\d+(,\d+)*$",
+            description="Strides such as 1,2,2; their product overrides -subsample.",
+        )
+
+        def idle(self) -> set[str]:
+            return super().idle() | ({"subsample"} if self.audio_enc_pooling else set())
+
+        @property
+        def width_stride(self) -> int:
+            return (
+                math.prod(map(int, self.audio_enc_pooling.split(",")))
+                if self.audio_enc_pooling
+                else self.subsample
+            )
+
+    def __init__(self, options: Options, channels: int, height: int) -> None:
+        super().__init__(options, channels, height)
+        self.augment = SpecAugment(options)
+
+    def prepare(self, images: Images) -> Tensor:
+        return self.augment(images)

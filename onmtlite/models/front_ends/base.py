@@ -1,4 +1,4 @@
-"""Strided convolutions from a picture or spectrogram to a sequence that any encoder can read."""
+"""From a picture or spectrogram to a sequence that any encoder can read, usually by strided convolutions."""
 
 from typing import Self
 
@@ -56,22 +56,31 @@ class ConvolutionBlock(nn.Module):
 
 
 class FrontEnd(nn.Module):
-    """Built from (options, channels, height).
+    """Built from (options, channels, height)."""
 
-    With one height for all inputs, each column becomes a position. With `height` 0, each cell does.
-    """
+    def __init__(self, output_size: int, strides: tuple[int, int]) -> None:
+        super().__init__()
+        self.output_size = output_size
+        self.strides = strides  # input cells for a position
+
+    def grid(self, height: int, width: int) -> tuple[int, int]:
+        """The rows and columns of positions that an input of this size gives."""
+        return -(-height // self.strides[0]), -(-width // self.strides[1])
+
+    def embed(self, images: Images) -> Packed:
+        raise NotImplementedError
+
+
+class ConvolutionFrontEnd(FrontEnd):
+    """With one height for all inputs, each column becomes a position. With `height` 0, each cell does."""
 
     class Options(FrontEndOptions):
         pass
 
     def __init__(self, options: Options, channels: int, height: int) -> None:
-        super().__init__()
-        self.output_size = options.vector_size("src")
+        strides = height or 2 ** len(options.conv_channels), options.width_stride
+        super().__init__(options.vector_size("src"), strides)
         self.reads_columns = height > 0
-        self.strides = (
-            height or 2 ** len(options.conv_channels),
-            options.width_stride,
-        )  # input cells for a position
         self.position_encoding = options.position_encoding
         self.blocks = nn.ModuleList()
         for number, channels_out in enumerate(options.conv_channels):
@@ -85,10 +94,6 @@ class FrontEnd(nn.Module):
     def prepare(self, images: Images) -> Tensor:
         """The input of the convolutions, augmented in training, and zero in the padding."""
         return images.data
-
-    def grid(self, height: int, width: int) -> tuple[int, int]:
-        """The rows and columns of positions that an input of this size gives."""
-        return -(-height // self.strides[0]), -(-width // self.strides[1])
 
     def embed(self, images: Images) -> Packed:
         images = Images(self.prepare(images), images.heights, images.layout)

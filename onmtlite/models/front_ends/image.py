@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from onmtlite.batch import Images
-from onmtlite.models.front_ends.base import FrontEnd
+from onmtlite.models.front_ends.base import ConvolutionFrontEnd
 from onmtlite.options import ADJUSTABLE
 from onmtlite.registry import front_ends
 
@@ -16,8 +16,8 @@ _WARP_SPACING = 16  # pixels between independent displacements
 
 
 @front_ends.register("img")
-class ImageFrontEnd(FrontEnd):
-    class Options(FrontEnd.Options):
+class ImageFrontEnd(ConvolutionFrontEnd):
+    class Options(ConvolutionFrontEnd.Options):
         """Front end (images and audio)."""
 
         image_distortion: Annotated[float, ADJUSTABLE] = Field(

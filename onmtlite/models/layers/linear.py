@@ -71,6 +71,9 @@ class Linear(nn.Linear, MatmulModule):
 
     def freeze(self) -> None:
         self.merge_adapters()
+        if self._unbiased:
+            self.bias.chunk(self.parts)[self.names.index(self._unbiased)].zero_()
+            self._unbiased = None
         super().freeze()
 
     def _low_rank(self) -> tuple[Tensor, Tensor]:

@@ -45,6 +45,14 @@ t5:
 mt5:
   learning_rate: 0.003
 
+whisper:
+  audio_padding: 0
+  batch_type: sents
+  batch_size: 16
+  valid_batch_type: sents
+  valid_batch_size: 16
+  learning_rate: 0.00005
+
 # A model that onmtlite or OpenNMT-py trained from scratch.
 scratch:
   dropout_after_epochs: 0

@@ -33,7 +33,8 @@ function reporting(action) {
 // Talking to the server
 
 async function ask(route, query = {}, {isFile, ...options} = {}) {
-  const address = `.${document.body.dataset.root}/${route}?${new URLSearchParams(token ? {...query, token} : query)}`;
+  const path = route.startsWith("/") ? route : `${document.body.dataset.root}/${route}`;
+  const address = `.${path}?${new URLSearchParams(token ? {...query, token} : query)}`;
   const reply = await fetch(address, options).catch(() => null);
   const content = await (isFile && reply?.ok ? reply.blob() : reply?.json())?.catch(() => null);
   options.signal?.throwIfAborted();
@@ -73,6 +74,7 @@ function showModels(listed, selected) {
   if (!selected.data_type) return;
   byId("file-label").textContent = FILE_LABELS[selected.data_type];
   byId("text-label").hidden = byId("hint").hidden = selected.data_type !== "text";
+  nBest.parentElement.hidden = Boolean(selected.has_timestamps);
 }
 
 const jsonOf = (run, item, output) => JSON.stringify({id: run.model.model_id, src: item.input, output});
@@ -140,6 +142,7 @@ function inputsFor(about) {
 
 async function translateAll() {
   const [about, limits] = await Promise.all([chosenModel(), ask("limits")]);
+  if (about.has_timestamps) return transcribe(about, ...inputsFor(about));
   nBest.max = limits.n_best;
   if (!form.reportValidity()) return;
   const items = inputsFor(about).map((input, place) => ({input, number: place + 1}));
@@ -169,6 +172,32 @@ async function translateAll() {
   }
   status.textContent = "Done.";
   if (items.length === 1) results.querySelector("input")?.click();
+}
+
+// Whisper takes a recording of any length, and its result is subtitles.
+async function transcribe(about, recording) {
+  running.abort();
+  const {signal} = running = new AbortController(), body = new FormData();
+  for (const field of Object.entries({file: recording, model: about.model_id, response_format: "srt"})) body.append(...field);
+  status.textContent = `Transcribing ${recording.name}…`;
+  const subtitles = await ask("/v1/audio/transcriptions", {}, {method: "POST", body, signal, isFile: true});
+  const cues = [...(await subtitles.text()).matchAll(/^(\d+):(\d\d):(\d\d),(\d+) --> .*\n(.*)/gm)];
+  const saved = [subtitles, recording.name.replace(/(\.[^.]*)?$/, ".srt")];
+  show({model: about, items: cues.map(cue => ({chosen: {tgt: cue[5]}})), saved});
+  byId("run-hint").textContent = "Choose a line to hear it. Copy gives the text, and Download the subtitles.";
+  const audio = element("audio", {src: URL.createObjectURL(recording), controls: true});
+  const lines = cues.map(([, hours, minutes, seconds, fraction, words]) => {
+    const radio = element("input", {type: "radio", name: "cue"});
+    radio.onclick = reporting(() => {
+      audio.currentTime = 3600 * hours + 60 * minutes + Number(`${seconds}.${fraction}`);
+      return audio.play();
+    });
+    const time = element("span", {className: "score"}, `${hours}:${minutes}:${seconds}`);
+    return element("li", {}, element("label", {}, radio, element("span", {className: "output", dir: "auto"}, words), time));
+  });
+  const heard = lines.length ? element("ol", {}, ...lines) : element("p", {}, "No speech was found.");
+  results.append(element("section", {}, element("h3", {}, recording.name), audio, heard));
+  status.textContent = "Done.";
 }
 
 // Results
@@ -307,7 +336,7 @@ byId("copy").onclick = reporting(async () => {
   await navigator.clipboard.writeText(chosenText());
   status.textContent = "Copied.";
 });
-byId("download").onclick = () => save(new Blob([chosenText()], {type: "text/plain"}), "translation.txt");
+byId("download").onclick = () => save(...shown.saved ?? [new Blob([chosenText()], {type: "text/plain"}), "translation.txt"]);
 document.ondragover = event => {
   if (!event.dataTransfer.types.includes("Files")) return;
   event.preventDefault();
