@@ -103,7 +103,7 @@ class Translator:
         """With Whisper: the segments of a recording of any length, as they are heard."""
         job = self._model.job_with(config_of("translate", options).given if options else {})
         with our_errors():
-            for window in self._model.transcriber("transcribe").windows(self._sources([recording])[0], job):
+            for window in self._model.transcriber("transcribe").listen(self._sources([recording])[0], job):
                 yield from window.segments
 
     def score(self, sources: Iterable[Input], targets: Iterable[str]) -> list[float]:

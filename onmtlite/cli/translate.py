@@ -219,7 +219,7 @@ def _transcribe(
     def segments() -> Iterator[TimedText]:
         nonlocal language
         with tqdm(total=round(seconds), unit="s", disable=None) as bar:
-            for window in transcriber.windows(line, model.job):
+            for window in transcriber.listen(line, model.job):
                 if window.output.was_cut:
                     logger.warning(
                         f"Before second {window.end:.0f}, the text was cut at -max_length. If the model "

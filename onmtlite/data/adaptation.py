@@ -102,7 +102,8 @@ def _refitted(sides: Sequence[Side], seen: Sequence[str], trims: bool) -> list[S
     if trims:
         needed = {*tags, *reserved, *vocab.decode(vocab.specials.never_output)}
         needed.update(*(step.backend.needed_for(set(seen)) for step in steps))
-        tokens = [token for token in tokens if len(token) == 1 or token in needed]
+        # CTranslate2 knows a multilingual Whisper by its empty token.
+        tokens = [token for token in tokens if len(token) <= 1 or token in needed]
     # Other programs expect Marian's pad to be last, and M2M100's languages to follow all subwords. Two
     # vocabularies share one pad id, though, which must then stay where it is.
     keeps_last = steps[0].backend_name == "sentencepiece" and len(sides) > 1

@@ -69,7 +69,7 @@ class Transcriber(LineTranslator):
                 yield self._whole(number, line, job, between_steps)
                 progress(1)
 
-    def windows(
+    def listen(
         self, line: Line, job: TranslationJob, between_steps: BetweenSteps | None = None
     ) -> Iterator[Window]:
         """Each goes on from the last segment that the one before has closed."""
@@ -130,7 +130,7 @@ class Transcriber(LineTranslator):
             )
         whole, result = Output(), Result([name := line.source.strip()], [])
         try:
-            for window in self.windows(line._replace(source=name), job, between_steps):
+            for window in self.listen(line._replace(source=name), job, between_steps):
                 result.segments += window.segments
                 result.language = window.language
                 whole.ids += window.output.ids

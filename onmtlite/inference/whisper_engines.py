@@ -283,7 +283,7 @@ class CTranslate2Whisper(WhisperEngine):
         encoded = self._whisper.encode(ctranslate2.StorageView.from_array(np.ascontiguousarray(features)))
         languages = [0] * len(features)
         if self.ids.undetected in request.prefix:
-            if not self._whisper.is_multilingual:  # it goes by the size of the vocabulary
+            if not self._whisper.is_multilingual:  # it goes by a token of the original vocabulary
                 raise UserError("-engine ctranslate2 cannot detect this model's language; give -src_lang.")
             languages = self._vocab.encode(ranked[0][0] for ranked in self._whisper.detect_language(encoded))
         prompts = [self._with_language(request.prefix, language) for language in languages]

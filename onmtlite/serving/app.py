@@ -60,12 +60,21 @@ def guarded_app(
     failure: Failure,
     lifespan: Any = None,
     open_paths: Collection[str] = (),
+    failures_under: Mapping[str, Failure] | None = None,
 ) -> FastAPI:
-    """Health and the `open_paths` need no token."""
+    """Health and the `open_paths` need no token. Paths with some prefixes may have failures of their own."""
+
+    def failure_at(path: str) -> Failure:
+        return next((own for start, own in (failures_under or {}).items() if path.startswith(start)), failure)
+
     app = FastAPI(title="onmtlite", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None)
     health_paths = {"/health", f"{options.root}/health"}
     app.add_middleware(
-        Guard, options=options, open_paths={*health_paths, *open_paths}, metrics=metrics, failure=failure
+        Guard,
+        options=options,
+        open_paths={*health_paths, *open_paths},
+        metrics=metrics,
+        failure_at=failure_at,
     )
     if options.cors_origins:  # outside the guard, as a browser sends no token with its preflight request
         app.add_middleware(
@@ -93,12 +102,12 @@ def guarded_app(
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.exception_handler(HTTPException)
-    async def no_such_route(_: Request, error: HTTPException) -> Response:
-        return failure(error.status_code, error.detail)
+    async def no_such_route(request: Request, error: HTTPException) -> Response:
+        return failure_at(request.scope["path"])(error.status_code, error.detail)
 
     @app.exception_handler(RequestValidationError)
-    async def bad_parameter(_: Request, error: RequestValidationError) -> Response:
-        return failure(400, _explain(error.errors()))
+    async def bad_parameter(request: Request, error: RequestValidationError) -> Response:
+        return failure_at(request.scope["path"])(400, _explain(error.errors()))
 
     return app
 

@@ -71,10 +71,10 @@ class Guard:
         options: HttpOptions,
         open_paths: Collection[str],
         metrics: ServerMetrics,
-        failure: Failure,
+        failure_at: Callable[[str], Failure],
     ) -> None:
         self._app, self._options, self._open_paths = app, options, open_paths
-        self._metrics, self._failure = metrics, failure
+        self._metrics, self._failure_at = metrics, failure_at
         self._depth = 0
         metrics.queue.set_function(lambda: self._depth)
 
@@ -82,7 +82,7 @@ class Guard:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        started, status = time.perf_counter(), _CLIENT_LEFT
+        started, status, failure = time.perf_counter(), _CLIENT_LEFT, self._failure_at(scope["path"])
 
         async def note_and_send(message: Message) -> None:
             nonlocal status
@@ -95,9 +95,9 @@ class Guard:
             pass
         except asyncio.CancelledError:  # by uvicorn, after -shutdown_timeout
             if status == _CLIENT_LEFT:
-                await self._failure(503, "The server is shutting down.")(scope, receive, note_and_send)
+                await failure(503, "The server is shutting down.")(scope, receive, note_and_send)
         except Exception as error:
-            await self._reply_to(error)(scope, receive, note_and_send)
+            await self._reply_to(error, failure)(scope, receive, note_and_send)
         # The route's pattern, as a label of the client's choosing would let the metrics grow without end.
         route, seconds = getattr(scope.get("route"), "path", "other"), time.perf_counter() - started
         self._metrics.requests.labels(route, status).inc()
@@ -105,12 +105,12 @@ class Guard:
         if self._options.debug:
             logger.info("%s %r: %d in %.3f s", scope["method"], scope["path"], status, seconds)
 
-    def _reply_to(self, error: Exception) -> Response:
+    def _reply_to(self, error: Exception, failure: Failure) -> Response:
         if not isinstance(error, UserError):
             logger.error("A request failed unexpectedly.", exc_info=error)
-            return self._failure(500, "The server failed unexpectedly; its log says why.")
+            return failure(500, "The server failed unexpectedly; its log says why.")
         status = error.status if isinstance(error, Refusal) else 400
-        reply = self._failure(status, without_secrets(str(error)).encode(errors="backslashreplace").decode())
+        reply = failure(status, without_secrets(str(error)).encode(errors="backslashreplace").decode())
         reply.headers.update(_ADVICE.get(status, {}))
         return reply
 

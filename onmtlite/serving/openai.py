@@ -18,6 +18,8 @@ from onmtlite.serving.guard import Refusal
 from onmtlite.serving.options import MOST_OUTPUT_CHARACTERS
 from onmtlite.serving.pool import ModelPool, ServedModel
 
+ROOT = "/v1/audio"
+
 
 class SpeechForm(BaseModel):
     file: UploadFile
@@ -30,8 +32,13 @@ class SpeechForm(BaseModel):
     stream: Literal["false", "False"] = "false"
 
 
+def failure(status: int, message: str) -> Response:
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    return JSONResponse({"error": {"message": message, "type": kind, "param": None, "code": None}}, status)
+
+
 def openai_routes(answerer: Answerer) -> APIRouter:
-    router = APIRouter(prefix="/v1/audio", tags=["OpenAI"])
+    router = APIRouter(prefix=ROOT, tags=["OpenAI"])
 
     async def answer(form: SpeechForm, task: Task | None) -> Response:
         served, style = await _audio_model(answerer.pool, form.model), form.response_format

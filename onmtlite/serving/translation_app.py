@@ -16,7 +16,7 @@ from onmtlite.documents.formats.base import document_suffixes
 from onmtlite.errors import UserError
 from onmtlite.inference.job import Line
 from onmtlite.inference.results import Result
-from onmtlite.serving import libretranslate
+from onmtlite.serving import libretranslate, openai
 from onmtlite.serving.answering import Answerer
 from onmtlite.serving.app import JsonBody, attachment, guarded_app
 from onmtlite.serving.batcher import Batcher
@@ -32,7 +32,6 @@ from onmtlite.serving.messages import (
     outputs_of,
 )
 from onmtlite.serving.model_config import ModelEntry
-from onmtlite.serving.openai import openai_routes
 from onmtlite.serving.options import MOST_ATTENTION_WEIGHTS, MOST_CLONE_BYTES, MOST_FROM_CLIENTS, HttpOptions
 from onmtlite.serving.pages import trial_page
 from onmtlite.serving.pool import ModelPool, ServedModel
@@ -75,13 +74,15 @@ def translation_app(entries: Iterable[ModelEntry], options: HttpOptions) -> Fast
 
     answerer, open_paths = Answerer(pool, batcher, options), ["/"]
     routers = [_translating_routes(answerer), _model_routes(pool, options), trial_page(options.root)]
-    routers.append(openai_routes(answerer))
+    routers.append(openai.openai_routes(answerer))
     if any(model.entry.languages for model in pool.models.values()):
         if not options.root:
             raise UserError("LibreTranslate's /translate needs OpenNMT's routes under a -url_root.")
         routers.append(libretranslate.libretranslate_routes(answerer))
         open_paths += libretranslate.OPEN_PATHS
-    return guarded_app(routers, options, metrics, _failure, lifespan, open_paths)
+    return guarded_app(
+        routers, options, metrics, _failure, lifespan, open_paths, {openai.ROOT: openai.failure}
+    )
 
 
 def _failure(status: int, message: str) -> Response:

@@ -15,6 +15,7 @@ from onmtlite import Translator
 from onmtlite.batch import Images
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.collation import collate
+from onmtlite.data.media.audio import open_sound, sample_blocks
 from onmtlite.data.whisper_tokens import WhisperIds, with_timestamps
 from onmtlite.inference.silence import is_silent, silent_start
 from onmtlite.io.checkpoint_names import find_checkpoint
@@ -111,15 +112,13 @@ def test_a_long_recording_has_the_segments_of_transformers_as_text_and_subtitles
     )["segments"]
     end = processor.tokenizer.eos_token_id
     texts = [processor.decode(own["tokens"][own["tokens"] < end]) for own in theirs]
-    expected = [
-        (round(float(own["start"]), 2), text.split()) for own, text in zip(theirs, texts, strict=True)
-    ]
+    expected = [(round(float(own["end"]), 2), text.split()) for own, text in zip(theirs, texts, strict=True)]
     segments = list(
         Translator.load(whisper, src_lang="en", skip_silence=False, max_length=12).transcribe("talk.wav")
     )
     assert len(segments) > 3
-    assert [(min(own.start, 12.8), own.text.split()) for own in segments] == [
-        (min(start, 12.8), words) for start, words in expected if words
+    assert [(own.end, own.text.split()) for own in segments] == [
+        (min(end, 12.8), words) for end, words in expected if words
     ]
     translate = (
         f"translate -model {whisper} -src talk.wav -src_lang en -skip_silence false -max_length 12 -output"
@@ -145,6 +144,14 @@ def test_long_and_short_recordings_keep_their_order_and_mistakes_are_named(whisp
     assert "Whisper takes no -tgt_lang" in refused(f"{translate} a.wav -tgt_lang de")
     Path("talk.wav").write_bytes(Path("talk.wav").read_bytes()[:300_000])
     assert "list:2: talk.wav is cut short" in refused(f"{translate} list")
+
+
+def test_an_mp3_file_is_the_same_in_blocks_as_whole():
+    soundfile.write("talk.mp3", soundfile.read("talk.wav")[0], RATE)
+    with open_sound("talk.mp3") as opened:
+        blocks = list(sample_blocks(opened, "talk.mp3", RATE))
+    assert len(blocks) == 2
+    np.testing.assert_allclose(np.concatenate(blocks), soundfile.read("talk.mp3")[0], atol=1e-6)
 
 
 def test_silence_and_steady_noise_give_no_text(whisper):

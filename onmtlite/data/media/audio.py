@@ -100,7 +100,10 @@ def open_sound(file: str | IO[bytes]) -> Any:
     require_extra("soundfile", "audio")
     import soundfile
 
-    return soundfile.SoundFile(file)
+    sound = soundfile.SoundFile(file)
+    # Or soundfile would seek after each block that it reads, and in an MP3 file that garbles what follows.
+    vars(sound)["seekable"] = lambda: False
+    return sound
 
 
 def sample_blocks(sound: Any, name: str, rate: int) -> Iterator[np.ndarray]:

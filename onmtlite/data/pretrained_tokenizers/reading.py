@@ -182,7 +182,7 @@ class _TokenizerFiles:
         family, config = self._family, self._config
         added = {token: own["id"] for token, own in self._added.items() if token not in subwords.ids}
         by_id = {index: token for token, index in (added | dict(subwords.ids)).items()}
-        tokens = [by_id.get(row) or filler(row) for row in range(rows)]
+        tokens = [by_id[row] if row in by_id else filler(row) for row in range(rows)]
         languages, unwritten = self._languages(tokens), list[str]()
         if family is families.WHISPER:  # older files lack the timestamps, and none calls them special
             first = tokens.index(NO_TIMESTAMPS) + 1

@@ -45,8 +45,8 @@ async function ask(route, query = {}, {isFile, ...options} = {}) {
     byId("token").focus();
     throw new Error(token ? "The server does not accept this token." : "This server needs its token.");
   }
-  const isOurs = content?.status === "error";
-  const message = isOurs ? content.error : `The server, or a proxy before it, gave no usable answer (HTTP ${reply.status}). Try again.`;
+  const ours = content?.status === "error" ? content.error : content?.error?.message;  // or as OpenAI's
+  const message = ours ?? `The server, or a proxy before it, gave no usable answer (HTTP ${reply.status}). Try again.`;
   throw Object.assign(new Error(message), {status: reply.status});
 }
 
