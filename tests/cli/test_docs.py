@@ -13,7 +13,7 @@ from onmtlite.cli.command import Command
 from onmtlite.options.flags import read_flags
 from tests.helpers import ROOT, made_up_sentences, read_lines, run, write_lines
 from tests.media import picture, sound
-from tests.pretrained_models import tiny_folder
+from tests.pretrained_models import tiny_folder, tiny_whisper
 from tests.servers import serving
 
 TUTORIALS = [ROOT / "README.md", *sorted((ROOT / "docs/tutorials").glob("*.md"))]
@@ -21,7 +21,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").r
 OURS = re.compile(
     r"(?:^|'\|' |=1 )(?:onmtlite (?=\w)|onmt_|python (?=(?:preprocess|build_vocab|train|translate)\.py))(.*)"
 )
-T5 = "hf://google-t5/t5-small"
+T5, WHISPER = "hf://google-t5/t5-small", "hf://openai/whisper-tiny"
 SHORTER = {"train": "-train_steps 2 -train_minutes 0", "translate": "-min_length 2 -max_length 3"}
 
 
@@ -62,6 +62,7 @@ def write_users_files(topic):
                 picture("abcd").save(path) if topic == "images" else soundfile.write(
                     path, sound("abcd"), 8000
                 )
+            soundfile.write("talk.mp3", sound("abcd"), 8000)
             rows = (f"{name},{name},{text}" for name, text in zip(sources, targets, strict=True))
             write_lines(f"{folder}/{split}.csv", ["file_name,speaker,text", *rows])
         write_lines(f"{split}.tsv", map("\t".join, zip(sources, targets, strict=True)))
@@ -75,6 +76,8 @@ def test_a_tutorials_commands_run(page, monkeypatch, capsys):
         for line in lines_of(page):
             if T5 in line:
                 line = line.replace(T5, str(tiny_folder("t5")))
+            if WHISPER in line:
+                line = line.replace(WHISPER, str(tiny_whisper()))
             program, *words = shlex.split(line)
             if program == "cd":
                 monkeypatch.chdir(words[0])

@@ -112,14 +112,19 @@ def test_a_long_recording_has_the_segments_of_transformers_as_text_and_subtitles
     )["segments"]
     end = processor.tokenizer.eos_token_id
     texts = [processor.decode(own["tokens"][own["tokens"] < end]) for own in theirs]
-    expected = [(round(float(own["end"]), 2), text.split()) for own, text in zip(theirs, texts, strict=True)]
-    segments = list(
-        Translator.load(whisper, src_lang="en", skip_silence=False, max_length=12).transcribe("talk.wav")
-    )
-    assert len(segments) > 3
-    assert [(own.end, own.text.split()) for own in segments] == [
-        (min(end, 12.8), words) for end, words in expected if words
+    spoken = [(own, text.split()) for own, text in zip(theirs, texts, strict=True) if text.split()]
+    ours = Translator.load(whisper, src_lang="en", skip_silence=False, max_length=12)
+    segments = list(ours.transcribe("talk.wav"))
+    assert [own.text.split() for own in segments] == [words for _, words in spoken]
+    closed = [  # transformers ends any other segment where it was opened
+        (own, other)
+        for own, (other, _) in zip(segments, spoken, strict=True)
+        if (other["tokens"] > model.generation_config.no_timestamps_token_id).sum() > 1
     ]
+    assert len(closed) > 1
+    assert [own.end for own, _ in closed] == pytest.approx(
+        [min(float(own["end"]), 12.8) for _, own in closed]
+    )
     translate = (
         f"translate -model {whisper} -src talk.wav -src_lang en -skip_silence false -max_length 12 -output"
     )

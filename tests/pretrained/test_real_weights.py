@@ -1,9 +1,17 @@
 """Published models, which these tests download, against transformers. `make test-pretrained` runs them."""
 
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
 import pytest
+import soundfile
+import soxr
+import srt
 from huggingface_hub import hf_hub_download
 
-from tests.helpers import run, write_lines
+from tests.helpers import read_lines, run, write_lines
 from tests.pretrained_models import ENGLISH, GERMAN, assert_same_logits, generated, reference, translated
 
 PREFIX = "translate English to German:"
@@ -46,3 +54,25 @@ def test_t5_is_fine_tuned_and_exported():
     ours = translated("tuned", beams=4, longest=LONGEST)
     assert ours == generated("tuned.hf", beams=4, lines=PREFIXED, longest=LONGEST, model=theirs)
     assert "Menschen" in ours[2]
+
+
+def test_whisper_hears_synthetic_speech_as_transformers_does():
+    from transformers import WhisperForConditionalGeneration, WhisperProcessor
+
+    require(name := "openai/whisper-tiny")
+    if not shutil.which("espeak-ng"):
+        pytest.skip("there is no `espeak-ng` program")
+    subprocess.run(["espeak-ng", "-s", "140", "-w", "clip.wav", ENGLISH[2]], check=True)
+    samples, rate = soundfile.read("clip.wav", dtype="float32")
+    processor = WhisperProcessor.from_pretrained(name)
+    inputs = processor(soxr.resample(samples, rate, 16000), sampling_rate=16000, return_tensors="pt")
+    ids = WhisperForConditionalGeneration.from_pretrained(name).generate(**inputs)
+    expected = processor.decode(ids[0], skip_special_tokens=True).strip()
+    assert "people" in expected
+    for engine in ("native", "ctranslate2"):
+        run(f"translate -model hf://{name} -src clip.wav -engine {engine}")
+        assert read_lines("pred.txt") == [expected]
+    soundfile.write("talk.mp3", np.pad(samples, 40 * rate), rate)
+    run(f"translate -model hf://{name} -src talk.mp3 -output talk.srt")
+    (cue,) = srt.parse(Path("talk.srt").read_text())
+    assert "people" in cue.content and 39 <= cue.start.total_seconds() <= 40.5

@@ -228,6 +228,15 @@ def test_media_models_take_uploads_and_never_paths(media_models, kind):
             upload(b""), 400, "f is damaged"
         )  # though the server's folder has a good one of that name
         assert_fails(post(client, ["f"]), 415, "upload")
+        upload_as_openai = {
+            "files": {"file": ("f", Path("f").read_bytes())},
+            "data": {"response_format": "srt"},
+        }
+        reply = client.post("/v1/audio/transcriptions", **upload_as_openai)
+        if kind == "audio":
+            assert reply.text == f"1\n00:00:00,000 --> 00:00:00,240\n{expected}\n\n"
+        else:
+            assert reply.json()["error"]["message"] == "No model here reads recordings."
         if kind == "img":
             Image.new("1", (5000, 4000)).save("large", "PNG")
         else:
