@@ -46,6 +46,7 @@ mt5:
   learning_rate: 0.003
 
 whisper:
+  optim: adam
   audio_padding: 0
   batch_type: sents
   batch_size: 16
