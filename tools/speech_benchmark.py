@@ -40,8 +40,8 @@ from onmtlite.data.collation import collate
 from onmtlite.runtime.devices import tune_process
 
 Decoder = Callable[[list[str]], list[str]]
-ENGINES = ("generate", "native", "native-int8", "ctranslate2", "ctranslate2-int8")
-ENGINES += ("faster-whisper", "faster-whisper-int8")
+ENGINES = ["generate", "native", "native-int8", "ctranslate2", "ctranslate2-int8"]
+ENGINES += ["faster-whisper", "faster-whisper-int8"]
 _STEP = re.compile(r"^\[([^\]]+) INFO\] Step\s+(\d+)/", re.MULTILINE)
 
 
@@ -162,8 +162,8 @@ class SpeechComparison:
         else:
             path = self._talk(self.arguments.minutes)
         segments = list(Translator.load(self.model, src_lang="en").transcribe(path))
-        texts = path.with_suffix(".txt").read_text("utf-8"), " ".join(own.text for own in segments)
-        found = jiwer.process_words(*map(_normalized, texts))
+        said, heard = path.with_suffix(".txt").read_text("utf-8"), " ".join(own.text for own in segments)
+        found = jiwer.process_words(_normalized(said), _normalized(heard))
         print(f"WER {found.wer:.1%}, with {found.deletions} words left out, in {len(segments)} segments.")
 
     def memory(self) -> None:

@@ -80,7 +80,7 @@ def with_timestamps(clips: Sequence[Example], lexicon: Lexicon, rng: np.random.G
         alike = [
             own for own in clips if tuple(own.tgt[: len(prompt)]) == prompt and len(own.tgt) < _MOST_TOKENS
         ]
-        rng.shuffle(alike)  # type: ignore[arg-type]
+        rng.shuffle(alike)
         for features, tokens in _windows(alike, ids, source.options.window_frames, most_clips, rng):
             examples.append(Example(source.padded(features, floor_of(features)), (), (), [*prompt, *tokens]))
     return examples

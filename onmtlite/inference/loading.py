@@ -54,14 +54,14 @@ def load_translator(
         require_plain_softmax(scorer.members)
         shortlist = Shortlist.required_of(first)
     engine: Engine | None = None
-    whisper, longest_output = None, _least(member.longest_output for member in scorer.members)
-    if lexicon.src.model_type == "whisper":
-        whisper = WhisperIds.of(lexicon), config.read(SilenceOptions).skip_silence
+    longest_output = _least(member.longest_output for member in scorer.members)
+    whisper = WhisperIds.of(lexicon) if lexicon.src.model_type == "whisper" else None
+    skips_silence = bool(whisper and config.read(SilenceOptions).skip_silence)
     if options.engine != "native":
         try:
             model = first, scorer.members, device, options.compute_type
             engine = (
-                CTranslate2Whisper(*whisper, *model, job.engine_search, callers)
+                CTranslate2Whisper(whisper, skips_silence, *model, job.engine_search, callers)
                 if whisper
                 else CTranslate2Engine(*model, shortlist, job, callers)
             )
@@ -71,7 +71,7 @@ def load_translator(
             logger.info("-engine auto takes the native engine. %s", _ADVICE.sub(".", str(obstacle)))
     if engine is None:
         native = NativeEngine(device, shortlist)
-        engine = NativeWhisper(*whisper, native, longest_output or 0) if whisper else native
+        engine = NativeWhisper(whisper, skips_silence, native, longest_output or 0) if whisper else native
         for member in scorer.members:
             convert(member.model, options.compute_type, device)
     else:

@@ -48,7 +48,7 @@ class Transcriber(LineTranslator):
         """Of a long recording, only the header is read."""
         counts = (
             sum(1 for _ in own) if is_long else LineTranslator.check(self, own, name)
-            for is_long, own in groupby(lines, lambda own: self._is_long(*own, name))
+            for is_long, own in groupby(lines, lambda own: self._is_long(own, name))
         )
         return sum(counts)
 
@@ -60,7 +60,7 @@ class Transcriber(LineTranslator):
         between_steps: BetweenSteps | None = None,
     ) -> Iterator[Result]:
         for by_windows, own in groupby(
-            lines, lambda own: bool(job.listening) or self._is_long(*own, job.name)
+            lines, lambda own: bool(job.listening) or self._is_long(own, job.name)
         ):
             if not by_windows:
                 yield from super().translate_numbered(own, job, progress, between_steps)
@@ -80,7 +80,7 @@ class Transcriber(LineTranslator):
         start = 0
         while start < recording.frames:
             features = recording.window(start)
-            frames, parts, found = features.shape[1], [], Candidate([], 0.0, 0.0, False)
+            frames, parts, found = features.shape[1], list[_Segment](), Candidate([], 0.0, 0.0, False)
             if skips and is_silent(features):
                 advance = frames
             elif skips and (silent := silent_start(features)) >= SHORTEST_SILENCE:
@@ -111,7 +111,8 @@ class Transcriber(LineTranslator):
             )
             start += advance
 
-    def _is_long(self, number: int, line: Line, name: str) -> bool:
+    def _is_long(self, numbered: tuple[int, Line], name: str) -> bool:
+        number, line = numbered
         if not line.source.strip():
             return False
         try:

@@ -31,9 +31,9 @@ def read_manifest(path: Path) -> list[dict[str, str]]:
 
 def digit_rows(recordings: Path) -> list[tuple[Path, str, str]]:
     """From names such as 7_theo_32.wav. Any first part has all digits and speakers alike."""
-    named = [(path, *path.stem.split("_")) for path in recordings.resolve().glob("*.wav")]
-    named.sort(key=lambda own: (int(own[3]), own[1], own[2]))
-    return [(path, speaker, DIGITS[int(digit)]) for path, digit, speaker, _ in named]
+    named = [(path.stem.split("_"), path) for path in recordings.resolve().glob("*.wav")]
+    named.sort(key=lambda own: (int(own[0][2]), own[0]))
+    return [(path, speaker, DIGITS[int(digit)]) for (digit, speaker, _), path in named]
 
 
 def spoken(text: str, voice: str) -> np.ndarray:

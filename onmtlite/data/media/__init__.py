@@ -13,7 +13,7 @@ from onmtlite.errors import UserError
 from onmtlite.options import Config, Options
 
 MEDIA: dict[str, type[MediaSource]] = {source.data_type: source for source in (ImageSource, AudioSource)}
-STORED_MEDIA = MEDIA | {"whisper": WhisperSource}  # which only a pretrained model brings
+STORED_MEDIA: dict[str, type[MediaSource]] = {**MEDIA, "whisper": WhisperSource}  # only ever pretrained
 
 _NOUNS = {"text": "text", "img": "images", "audio": "recordings"}
 
