@@ -26,10 +26,11 @@ class Layout:
     It is worked out on the host, so using it never waits for a GPU.
     """
 
-    def __init__(self, lengths: Ids, device: torch.device) -> None:
+    def __init__(self, lengths: Ids, device: torch.device, longest: int = 0) -> None:
+        """Padded tensors have at least `longest` positions."""
         self.device = device
         self.host_lengths = np.asarray(lengths, dtype=np.int64)  # [B]
-        self.host_mask = np.arange(self.host_lengths.max()) < self.host_lengths[:, None]  # [B, S]
+        self.host_mask = np.arange(self.host_lengths.max(initial=longest)) < self.host_lengths[:, None]
         self.host_rows, self.host_positions = self.host_mask.nonzero()  # [N], [N]
         self.sequences, self.longest = self.host_mask.shape
         self.tokens = len(self.host_rows)
@@ -159,6 +160,7 @@ class Batch:
     tgt_out: Tensor  # [N]: the target and </s>
     tgt_copy_ids: Tensor  # [N]: the same, but a source word outside the vocabulary has its copy id
     links: Tensor | None = None  # [L, 2]: a target token among the N, and a source position aligned to it
+    counted: Tensor | None = None  # [N]: 0 in the sentences that only fill it up to a fixed shape, or else 1
 
     @classmethod
     def of(

@@ -29,6 +29,7 @@ from onmtlite.inference.whisper_engines import SilenceOptions
 from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.options import Config, Options, Origin
 from onmtlite.runtime.devices import pick_device
+from onmtlite.runtime.graphs import GraphOptions
 from onmtlite.search.base import SearchOptions
 from onmtlite.search.huggingface import search_defaults, unsupported_settings
 
@@ -68,6 +69,7 @@ OPTIONS: tuple[type[Options] | registry.Registry, ...] = (
     LoadingOptions,
     SegmentOptions,
     EngineOptions,
+    GraphOptions,
     SearchOptions,
     MbrOptions,
     EnsembleOptions,

@@ -28,6 +28,7 @@ from onmtlite.options import Config
 from onmtlite.options.presets import PresetOptions
 from onmtlite.registry import load_plugins
 from onmtlite.runtime.devices import tune_process
+from onmtlite.runtime.graphs import GraphOptions
 from onmtlite.scoring.tokenizers import BleuOptions
 from onmtlite.training.average import AverageOptions
 from onmtlite.training.compilation import CompileOptions
@@ -52,6 +53,7 @@ OPTIONS = (
     DeviceOptions,
     PrecisionOptions,
     CompileOptions,
+    GraphOptions,
     StreamOptions,
     ModelOptions,
     registry.embeddings,

@@ -28,7 +28,10 @@ from onmtlite.inference.whisper_engines import (
     WhisperEngine,
 )
 from onmtlite.models.layers.matmul import freeze
+from onmtlite.models.seq2seq import Seq2Seq
+from onmtlite.models.transformer.stack import TransformerDecoder
 from onmtlite.options import Config
+from onmtlite.runtime.graphs import GraphOptions, has_graphs
 
 logger = logging.getLogger(__name__)
 
@@ -74,6 +77,8 @@ def load_translator(
         engine = NativeWhisper(whisper, skips_silence, native, longest_output or 0) if whisper else native
         for member in scorer.members:
             convert(member.model, options.compute_type, device)
+            if has_graphs(device) and config.read(GraphOptions).cuda_graphs:
+                _use_graphs(member.model)
     else:
         device = torch.device("cpu")  # CTranslate2 has its own copy, so PyTorch's need not take up the GPU
         if options.engine == "auto":
@@ -86,6 +91,12 @@ def load_translator(
     if isinstance(engine, WhisperEngine):
         return Transcriber(SentenceCodec(lexicon, scorer, limits), engine, scorer, device)
     return LineTranslator(SentenceCodec(lexicon, scorer, limits), engine, scorer, device)
+
+
+def _use_graphs(model: Seq2Seq) -> None:
+    if not isinstance(model.decoder, TransformerDecoder) or model.generator.needs_attention:
+        raise UserError("-cuda_graphs needs a Transformer decoder, without -reuse_copy_attn.")
+    model.decoder.use_graphs()
 
 
 def _scorer(checkpoints: Sequence[Checkpoint], config: Config) -> ModelScorer | EnsembleScorer:

@@ -4,14 +4,15 @@ import logging
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from onmtlite.errors import UserError
 from onmtlite.models.front_ends.base import ConvolutionFrontEnd
 from onmtlite.models.layers.linear import Linear
+from onmtlite.models.layers.matmul import padded_vocabulary
 from onmtlite.models.layers.private_ops import has_int8_linear, int8_layout, int8_linear
 from onmtlite.models.seq2seq import Seq2Seq
-from onmtlite.models.transformer.stack import TransformerDecoder, TransformerEncoder
 from onmtlite.runtime.devices import has_fast_bf16, has_fast_fp16
 
 logger = logging.getLogger(__name__)
@@ -23,6 +24,9 @@ _HALF_TYPES = {"bfloat16": (torch.bfloat16, has_fast_bf16), "float16": (torch.fl
 def convert(model: Seq2Seq, compute_type: str, device: torch.device) -> None:
     """Move a frozen model to the device, and give it that arithmetic."""
     model.to(device, _dtype(model, compute_type, device))
+    output = model.generator.projection
+    if (padded := padded_vocabulary(output.weight, output.bias))[0] is not output.weight:
+        output.matmul = lambda x, weight, _: F.linear(x, *padded)[:, : len(weight)]
     if compute_type != "int8":
         return
     if device.type != "cpu" or not has_int8_linear():
@@ -37,10 +41,8 @@ def _dtype(model: Seq2Seq, compute_type: str, device: torch.device) -> torch.dty
         raise UserError("-compute_type int8_float16 needs -engine ctranslate2.")
     if compute_type not in _HALF_TYPES:
         return torch.float32
-    is_transformer = isinstance(model.encoder, TransformerEncoder) and isinstance(
-        model.decoder, TransformerDecoder
-    )
-    if not is_transformer or isinstance(model.src_embeddings, ConvolutionFrontEnd) or model.generator.copies:
+    has_convolutions = isinstance(model.src_embeddings, ConvolutionFrontEnd)
+    if not model.is_transformer or has_convolutions or model.generator.copies:
         raise UserError(
             f"-compute_type {compute_type} needs a Transformer that reads text, without -copy_attn, "
             "or Whisper."

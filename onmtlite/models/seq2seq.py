@@ -12,6 +12,7 @@ from onmtlite.models.embeddings.base import Embeddings
 from onmtlite.models.encoders.base import Encoder
 from onmtlite.models.front_ends.base import FrontEnd
 from onmtlite.models.generators.base import Generator
+from onmtlite.models.transformer.stack import TransformerDecoder, TransformerEncoder
 from onmtlite.vocab import SpecialIds
 
 
@@ -45,6 +46,14 @@ class Seq2Seq(nn.Module):
         self.generator = generator
         self.ctc = ctc  # from the memory to target tokens; <blank> is CTC's blank
         self.specials = generator.specials = specials
+
+    @property
+    def is_transformer(self) -> bool:
+        return isinstance(self.encoder, TransformerEncoder) and isinstance(self.decoder, TransformerDecoder)
+
+    @property
+    def reads_text(self) -> bool:
+        return not isinstance(self.src_embeddings, FrontEnd)
 
     @property
     def max_source_length(self) -> int | None:

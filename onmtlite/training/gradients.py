@@ -51,6 +51,7 @@ class GradientAccumulator:
             unfit = self._attempt(batches, number, scale, statistics)
             self.sync.end_update()
             if not self.group.highest(unfit is not None):
+                self.step.converted.forget()
                 return statistics
             # A backward pass that broke off has left part of its gradient, so all ranks start again.
             self.sync.clear_gradients()

@@ -52,7 +52,7 @@ def run_training(
     objective = spec.objective.build(model, spec.model.options.lambda_ctc)
     dtype = choose_dtype(spec.precision, group.device)
     streams = Streams(choose_streams(spec.streams, objective, data.lexicon, group, spec.compiles))
-    step = TrainStep(objective, dtype, group.device, streams)
+    step = TrainStep(objective, dtype, group.device, streams, spec.uses_graphs)
     batches = TrainingBatches(data.train, spec.batches, spec.seed)
     is_sharded = spec.sharding.shard_optimizer and group.size > 1
     state = TrainingState(

@@ -18,6 +18,7 @@ from onmtlite.models.builder import ModelSpec
 from onmtlite.models.initialization import InitOptions
 from onmtlite.options import Config, Options
 from onmtlite.registry import Choice, objectives
+from onmtlite.runtime.graphs import GraphOptions, has_graphs
 from onmtlite.scoring.tokenizers import BleuOptions
 from onmtlite.training.average import AverageOptions
 from onmtlite.training.compilation import CompileOptions
@@ -61,6 +62,7 @@ class TrainingSpec:
     sharding: ShardingOptions
     precision: PrecisionOptions
     compiles: bool
+    uses_graphs: bool
     streams: StreamOptions
     batches: BatchOptions
     duration: DurationOptions
@@ -90,6 +92,7 @@ class TrainingSpec:
             sharding=config.read(ShardingOptions),
             precision=config.read(PrecisionOptions),
             compiles=config.read(CompileOptions).compile,
+            uses_graphs=has_graphs(group.device) and config.read(GraphOptions).cuda_graphs,
             streams=config.read(StreamOptions),
             batches=config.read(BatchOptions),
             duration=config.read(DurationOptions),

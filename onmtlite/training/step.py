@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Literal
 
@@ -17,9 +17,11 @@ from onmtlite.data.lexicon import Lexicon
 from onmtlite.data.loader import LoadedBatch
 from onmtlite.errors import UserError
 from onmtlite.models.layers.dropout import seeded_masks
+from onmtlite.models.layers.matmul import ConvertedWeights
 from onmtlite.options import Options
 from onmtlite.runtime.devices import has_fast_bf16, has_fast_fp16
 from onmtlite.runtime.streams import Streams, stream_count
+from onmtlite.training.graphed import GraphedBackward, require_graphable, with_fillers
 from onmtlite.training.objectives.base import Objective
 from onmtlite.training.parallel.process_group import ProcessGroup
 from onmtlite.training.statistics import Statistics
@@ -61,10 +63,8 @@ def choose_streams(
     options: StreamOptions, objective: Objective, lexicon: Lexicon, group: ProcessGroup, compiles: bool
 ) -> int:
     """Sentences must be independent, with no randomness but our dropout. A plug-in might have some."""
-    parts = [objective, *objective.model.modules()]
-    are_ours = all(type(part).__module__.startswith(("onmtlite.", "torch.")) for part in parts)
     suits_process = group.size == 1 and group.device.type == "cpu" and not compiles
-    if are_ours and objective.is_divisible and lexicon.src.is_text and suits_process:
+    if objective.is_built_in and objective.is_divisible and lexicon.src.is_text and suits_process:
         return options.streams or stream_count(group.device)
     if options.streams > 1:
         raise UserError(
@@ -78,7 +78,12 @@ class TrainStep:
     """Called with a batch. If the model is in training mode, it adds the batch's gradient to the weights'."""
 
     def __init__(
-        self, objective: Objective, dtype: torch.dtype, device: torch.device, streams: Streams
+        self,
+        objective: Objective,
+        dtype: torch.dtype,
+        device: torch.device,
+        streams: Streams,
+        uses_graphs: bool = False,
     ) -> None:
         self.streams = streams
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
@@ -86,6 +91,10 @@ class TrainStep:
         self._dtype, self._device = dtype, device
         trained = [weight for weight in self._model.parameters() if weight.requires_grad]
         self._sum = _OrderedSum(trained if streams.count > 1 else [])
+        self.converted = ConvertedWeights()
+        if uses_graphs:
+            require_graphable(objective)
+        self._graphed = GraphedBackward(self._model, device) if uses_graphs else None
 
     def prepare(self, batch: Batch) -> Batch:
         """The loader's last work on a batch."""
@@ -110,14 +119,19 @@ class TrainStep:
         if not self._model.training:
             with torch.no_grad():
                 return self._model(batch)
-        with self._autocast():
-            loss = self._objective.loss(batch, number)
-        self.scaler.scale(loss.total * scale).backward()
+        if self._graphed is not None:
+            factor = self.scaler.scale(torch.full((), scale, device=self._device))
+            filled = self.prepare(with_fillers(batch, self._model))
+            return self._graphed.run(partial(self._loss, number=number), filled, factor)
+        with self.converted.in_use():
+            loss = self._loss(batch, number)
+            self.scaler.scale(loss.total * scale).backward()
         return loss
 
-    def _autocast(self) -> AbstractContextManager:
+    def _loss(self, batch: Batch, number: int) -> Loss:
         enabled = self._dtype != torch.float32
-        return torch.autocast(self._device.type, self._dtype if enabled else None, enabled)
+        with torch.autocast(self._device.type, self._dtype if enabled else None, enabled):
+            return self._objective.loss(batch, number)
 
 
 class _OrderedSum:

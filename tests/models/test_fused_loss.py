@@ -4,6 +4,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from onmtlite.models.generators.fused_loss import fused_loss
+from tests.graphs import take_gpu_branches, without_waiting
 from tests.helpers import assert_same_gradients, batch_of, random_pairs, tiny_model
 
 
@@ -52,3 +53,22 @@ def test_tied_embeddings_get_the_dense_gradient_with_or_without_the_output_layer
             model.zero_grad()
             loss(model).backward()
         assert_close(sparse.tgt_embeddings.words.weight.grad, dense.tgt_embeddings.words.weight.grad)
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+@pytest.mark.parametrize("consistency", [0.0, 1.5])
+def test_a_vocabulary_padded_for_a_gpu_changes_nothing(has_bias, consistency, monkeypatch):
+    inputs = [torch.randn(shape).requires_grad_() for shape in ((6, 8), (11, 8), (11,))][: 2 + has_bias]
+    target = torch.randint(11, (6,))
+
+    def results():
+        with torch.autocast("cpu", torch.float16), without_waiting() as operators:
+            losses = fused_loss(*[*inputs, None][:3], target, 0.1, consistency=consistency)
+        widths = {outputs.shape[1] for operator, *_, outputs in operators.calls if "softmax" in str(operator)}
+        return widths, [*losses, *torch.autograd.grad(losses.total, inputs)]
+
+    (width,), plain = results()
+    take_gpu_branches(monkeypatch)
+    (padded_width,), padded = results()
+    assert (width, padded_width) == (11, 64)
+    assert_close(padded, plain, atol=1e-3, rtol=1e-3)

@@ -25,7 +25,7 @@ def leaves(*shapes):
 
 
 class WithoutOperators:
-    ops = None
+    ops = _foreach_sub_ = None
 
     def __getattr__(self, name):
         return getattr(torch, name)
@@ -69,6 +69,8 @@ def test_a_torch_without_the_private_operators_gives_the_same(monkeypatch):
     assert_close(matmul.RepeatedMatmul(weight.detach())(x.detach()), F.linear(x, weight), **LOOSE)
     assert private_ops.relu_gradient(torch.tensor([2.0, 3.0]), torch.tensor([0.0, 1.0])).tolist() == [0, 3]
     assert_same_gradients(norm.RmsNorm(300, eps=0.1)(x), F.rms_norm(x, [300], eps=0.1), [x])
+    private_ops.for_each("sub_", ones := [torch.ones(()), torch.ones(())], [1.0, 2.0], alpha=2)
+    assert ones == [-1, -3]
 
 
 def test_a_weight_gradient_adds_to_a_total_in_place(library):

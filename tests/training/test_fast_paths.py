@@ -1,5 +1,6 @@
 """Streams, packed loading and -compile against their plain counterparts."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.collation import collate, load_batch
 from onmtlite.data.prepared import open_prepared
+from onmtlite.models.layers.matmul import ConvertedWeights
 from tests.helpers import (
     CPU,
     GPU_FLAGS,
@@ -76,3 +78,18 @@ def test_compiling_keeps_the_update_and_makes_few_graphs(toy, monkeypatch):
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=count_graphs))
     torch.testing.assert_close(weights(toy, f"{flags} -compile"), plain)
     assert len(graphs) == 3  # the probe, the feed-forward layers and the loss
+
+
+@on_cpu
+@pytest.mark.parametrize("model", [SMALL_TRANSFORMER, "-hidden_size 8 -word_vec_size 8 -layers 1"])
+def test_bf16_converts_each_weight_once_in_an_update(toy, model, any_dtype, monkeypatch):
+    flags, copies = f"{model} -model_dtype bf16 -accum_count 2 -streams 2", []
+    of = ConvertedWeights.of
+    monkeypatch.setattr(
+        ConvertedWeights, "of", lambda *given: copies.append((given[1], of(*given))) or of(*given)
+    )
+    once = weights(toy, flags)
+    matrices, conversions = ({id(pair[side]) for pair in copies} for side in (0, 1))
+    assert len(conversions) == 2 * len(matrices) <= len(copies) / 4  # two updates, each of four passes
+    monkeypatch.setattr(ConvertedWeights, "in_use", lambda _: nullcontext())
+    torch.testing.assert_close(once, weights(toy, flags), rtol=0, atol=0)

@@ -10,7 +10,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from onmtlite.models.layers.matmul import RepeatedMatmul, matmul_dtype, weight_gradient
+from onmtlite.models.layers.matmul import (
+    RepeatedMatmul,
+    converted,
+    matmul_dtype,
+    padded_vocabulary,
+    weight_gradient,
+)
 
 _CPU_CHUNK_LOGITS = 1 << 22
 _GPU_CHUNK_LOGITS = 1 << 27
@@ -32,14 +38,14 @@ def fused_loss(
     target: Tensor,
     smoothing: float = 0.0,
     chunk: int = 0,
-    weigh: Weigh | None = None,
+    weigh: Weigh | Tensor | None = None,
     consistency: float = 0.0,
 ) -> TokenLosses:
     """Cross-entropy of `hidden @ weight.T + bias`, with label smoothing in PyTorch's form.
 
     Under autocast the logits stay in bf16, and the sums over rows are float32. It allows one backward pass.
 
-    `weigh` gives each row's loss a weight, which the gradient takes as a constant.
+    `weigh` holds or works out a weight for each row's loss, which the gradient takes as a constant.
 
     With `consistency`, adjacent rows are two passes over one token. Each is charged that many times its
     Kullback-Leibler divergence from the other, which the gradient takes as a constant.
@@ -64,15 +70,16 @@ class _FusedLoss(torch.autograd.Function):
         target: Tensor,
         smoothing: float,
         chunk: int,
-        weigh: Weigh | None,
+        weigh: Weigh | Tensor | None,
         consistency: float,
         needs_grad: bool,
     ) -> tuple[Tensor, Tensor, Tensor]:
         wants_hidden, wants_weight, wants_bias = (needs_grad and wants for wants in ctx.needs_input_grad[:3])
-        dtype = matmul_dtype(weight)
-        hidden, weight, bias = hidden.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
+        dtype, words = matmul_dtype(weight), len(weight)
+        weight, bias = padded_vocabulary(converted(weight), None if bias is None else bias.to(dtype))
+        hidden = hidden.to(dtype)
         project, project_back = RepeatedMatmul(weight), RepeatedMatmul(weight.T)
-        uniform = smoothing / len(weight)
+        uniform = smoothing / words
         losses, target_log_probs, best_log_probs = (
             torch.empty(len(hidden), device=hidden.device) for _ in range(3)
         )
@@ -85,26 +92,27 @@ class _FusedLoss(torch.autograd.Function):
             if dtype == torch.float16:  # in which small probabilities would be zero
                 logits = logits.float()
             of_target, of_best = logits.gather(1, gold).squeeze(1).float(), logits.amax(dim=1).float()
-            mean = logits.mean(dim=1).float() if smoothing else of_target
-            if weigh or consistency:
+            mean = logits[:, :words].mean(dim=1).float() if smoothing else of_target
+            if callable(weigh) or consistency:
                 log_probs = logits.log_softmax(dim=1, dtype=torch.float32)
             probs = torch.softmax(logits, dim=1, out=logits)
             # The best word's probability never underflows, so it gives the softmax's denominator.
             best_log_probs[rows] = probs.amax(dim=1).float().log()
             target_log_probs[rows] = of_target - of_best + best_log_probs[rows]
             losses[rows] = smoothing * (of_target - mean) - target_log_probs[rows]
-            if weigh:
-                row_weights = weigh(rows, log_probs)
-                losses[rows] *= row_weights
+            if weigh is not None:
+                row_weights = weigh[rows] if isinstance(weigh, Tensor) else weigh(rows, log_probs[:, :words])
             if consistency:
                 gaps = probs[::2] - probs[1::2]
                 losses[rows][::2] += consistency * log_probs[::2].sub_(log_probs[1::2]).mul_(gaps).sum(dim=1)
                 probs[::2].add_(gaps, alpha=consistency)
                 probs[1::2].sub_(gaps, alpha=consistency)
+            if weigh is not None:
+                losses[rows] *= row_weights
             if needs_grad:
                 grad = probs.sub_(uniform) if smoothing else probs
                 grad.scatter_(1, gold, (grad.gather(1, gold).float() + (smoothing - 1)).to(grad.dtype))
-                if weigh:
+                if weigh is not None:
                     grad.mul_(row_weights[:, None])
                 if for_bias is not None:
                     for_bias.add_(grad.sum(dim=0))
@@ -113,7 +121,10 @@ class _FusedLoss(torch.autograd.Function):
                     for_weight = weight_gradient(grad, hidden[rows], for_weight)
                 if for_hidden is not None:
                     for_hidden[rows] = project_back(grad)
-        ctx.grads = for_hidden, for_weight, for_bias
+        ctx.grads = (
+            for_hidden,
+            *(None if grad is None else _first(words, grad) for grad in (for_weight, for_bias)),
+        )
         ctx.mark_non_differentiable(target_log_probs, best_log_probs)
         return losses.sum(), target_log_probs, best_log_probs
 
@@ -121,3 +132,7 @@ class _FusedLoss(torch.autograd.Function):
     def backward(ctx: Any, scale: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         grads = vars(ctx).pop("grads")  # given away, so that autograd can add to them in place
         return *(None if grad is None else grad.mul_(scale) for grad in grads), *[None] * 6
+
+
+def _first(rows: int, x: Tensor) -> Tensor:
+    return x if len(x) == rows else x[:rows]  # autograd would not add to a view in place

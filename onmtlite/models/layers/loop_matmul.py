@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from onmtlite.models.layers.matmul import RepeatedMatmul, linear, matmul_dtype, weight_gradient
+from onmtlite.models.layers.matmul import RepeatedMatmul, converted, linear, matmul_dtype, weight_gradient
 
 
 class LoopMatmul:
@@ -23,7 +23,7 @@ class LoopMatmul:
         if not weight.requires_grad:
             return linear(x, weight, bias)
         if weight not in self._uses:
-            steps = _Steps(weight.detach().to(matmul_dtype(weight)))
+            steps = _Steps(converted(weight))
             self._uses[weight] = _AllSteps.apply(weight, steps), steps
         y = _OneStep.apply(x.to(matmul_dtype(weight)), *self._uses[weight])
         return y if bias is None else y + bias.to(y.dtype)

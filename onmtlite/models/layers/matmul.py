@@ -5,7 +5,10 @@ every call. On x86 there are two more libraries at hand: oneDNN, through the ope
 compiler uses, and NumPy's OpenBLAS. The processor decides, and not a timing, so that runs repeat exactly.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from threading import Lock
 from typing import Any, Literal
 
 import numpy as np
@@ -25,10 +28,14 @@ _IS_INTEL = "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
 _FEWEST_MULTIPLICATIONS = 1 << 22  # in a smaller matmul, the set-up costs more than it saves
 _FEWEST_ROWS_CHARGED = 16  # fewer rows take about as long, as reading the weight dominates
 _MOST_WEIGHTS_FOR_MKL = 1 << 18  # up to here, oneDNN's set-up costs more than MKL's rearranging
+_TENSOR_CORE_ROWS = 64
+_PADDING_LOGIT = -1e4  # its probability is zero, and yet fp16 holds it
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`."""
+    if not torch.compiler.is_compiling() and _converted.get() and matmul_dtype(weight) != weight.dtype:
+        return F.linear(x, _Converted.apply(weight), bias)
     if not _is_float32_on_cpu(x, weight) or _library(x, weight) == "torch":
         return F.linear(x, weight, bias)
     return _Linear.apply(x, weight, bias)
@@ -38,6 +45,63 @@ def matmul_dtype(x: Tensor) -> torch.dtype:
     """The type in which matmuls with `x` run."""
     device = x.device.type
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+
+
+class ConvertedWeights:
+    """The weights in autocast's type, converted once for all the batches and streams of an update."""
+
+    def __init__(self) -> None:
+        self._copies: dict[Tensor, Tensor] = {}
+        self._lock = Lock()
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """By this thread."""
+        token = _converted.set(self)
+        try:
+            yield
+        finally:
+            _converted.reset(token)
+
+    def forget(self) -> None:
+        """Before the weights change."""
+        self._copies.clear()
+
+    def of(self, weight: Tensor) -> Tensor:
+        with self._lock:
+            if weight not in self._copies:
+                self._copies[weight] = weight.detach().to(matmul_dtype(weight))
+            return self._copies[weight]
+
+
+_converted: ContextVar[ConvertedWeights | None] = ContextVar("converted", default=None)
+
+
+def converted(weight: Tensor) -> Tensor:
+    """In the type of matmuls, outside autograd."""
+    known = _converted.get()
+    if known and isinstance(weight, nn.Parameter) and matmul_dtype(weight) != weight.dtype:
+        return known.of(weight)
+    return weight.detach().to(matmul_dtype(weight))
+
+
+class _Converted(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor) -> Tensor:
+        return converted(weight).detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return grad  # autograd gives it the weight's type
+
+
+def padded_vocabulary(weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """An output layer with more words, all impossible. A GPU's fast 16-bit kernels need aligned rows."""
+    extra = -len(weight) % _TENSOR_CORE_ROWS
+    if weight.is_cpu or matmul_dtype(weight).itemsize != 2 or not extra:
+        return weight, bias
+    bias = weight.new_zeros(len(weight)) if bias is None else bias
+    return F.pad(weight, (0, 0, 0, extra)), F.pad(bias, (0, extra), value=_PADDING_LOGIT)
 
 
 def weight_gradient(grad: Tensor, x: Tensor, total: Tensor | None = None) -> Tensor:

@@ -1,4 +1,4 @@
-"""The private operators of torch that models use for speed.
+"""The private operators of torch that models and optimizers use for speed.
 
 A release of torch may drop or change any of them, so each is tried once and has a public fallback.
 """
@@ -82,6 +82,17 @@ def layer_norm_gradient(
     wanted = [True, for_weight, False]
     kernel = torch.ops.aten.native_layer_norm_backward
     return kernel(grad, x, weight.shape, mean, inverse_std, weight, None, wanted)[:2]
+
+
+def for_each(method: str, tensors: list[Tensor], *arguments: object, **options: float) -> None:
+    """An in-place method of every tensor, in few kernels. An argument that is a list has a value for each."""
+    if fused := getattr(torch, f"_foreach_{method}", None):
+        fused(tensors, *arguments, **options)
+        return
+    for place, tensor in enumerate(tensors):
+        getattr(tensor, method)(
+            *(own[place] if isinstance(own, list) else own for own in arguments), **options
+        )
 
 
 class Spans(NamedTuple):

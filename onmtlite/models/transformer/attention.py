@@ -1,7 +1,7 @@
 """Who attends to whom. A block projects its tokens, and an `Attention` brings queries and keys together.
 
 One is built for each batch, and serves all layers of a stack: `PackedAttention` on a GPU in half precision,
-`CachedAttention` (in `cache`) for decoding, and otherwise `PaddedAttention`.
+`CachedAttention` (in `cache`, or `graphed`) for decoding, and otherwise `PaddedAttention`.
 """
 
 from functools import cached_property

@@ -41,7 +41,7 @@ class Block(nn.Module):
         self.self_attention = self_attention
         self.source_attention = source_attention
         self.feed_forward = FeedForward(options)
-        self._recomputed = tuple(options.use_ckpting)
+        self.recomputed = tuple(options.use_ckpting)
 
     def forward(
         self, x: Tensor, attention: Attention, wants_weights: bool = False
@@ -53,7 +53,7 @@ class Block(nn.Module):
         return self._run("ffn", self.feed_forward, x), weights
 
     def _run(self, kind: str, sublayer: nn.Module, *arguments: Any) -> Any:
-        if kind in self._recomputed and torch.is_grad_enabled():
+        if kind in self.recomputed and torch.is_grad_enabled():
             return checkpointed(sublayer, *arguments)
         return sublayer(*arguments)
 

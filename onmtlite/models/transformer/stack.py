@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from onmtlite.batch import Decoded, Layout, Memory, Packed
+from onmtlite.errors import UserError
 from onmtlite.models.decoders.base import Decoder
 from onmtlite.models.encoders.base import Encoder, MemoryShape
 from onmtlite.models.layers.linear import resize
@@ -19,6 +20,7 @@ from onmtlite.models.transformer.attention import Attention, PackedAttention, Pa
 from onmtlite.models.transformer.block import AverageAttention, Block, SelfAttention, SourceAttention
 from onmtlite.models.transformer.cache import CachedAttention
 from onmtlite.models.transformer.config import TransformerDecoderOptions, TransformerOptions
+from onmtlite.models.transformer.graphed import GraphedCache, Workspace
 from onmtlite.models.transformer.positions import BucketBias, rope_rotations
 from onmtlite.registry import decoders, encoders
 
@@ -118,6 +120,8 @@ class TransformerDecoder(Decoder, Stack):
         self.alignment_layer = max(options.alignment_layer, -options.depth) % options.depth
         self.alignment_heads = options.alignment_heads or options.heads
         self.aligns_in_full = options.full_context_alignment and not options.averages
+        self._keeps_sums = options.averages or options.coverage_attn
+        self._workspaces: list[Workspace] | None = None  # the idle ones, if it uses CUDA graphs
         blocks = (
             Block(
                 options,
@@ -132,8 +136,17 @@ class TransformerDecoder(Decoder, Stack):
         self._prepare(tgt, is_half)
         self._prepare(src, is_half)
 
+    def use_graphs(self) -> None:
+        """From now on, for weights that stay where they are. A search that reads attention goes without."""
+        if self._keeps_sums:
+            raise UserError("-cuda_graphs cannot decode with average attention or -coverage_attn.")
+        self._workspaces = []
+
     def start(self, memory: Memory, attention: bool = False) -> TransformerState:
         layers = [block.source_attention for block in self._blocks if block.source_attention]
+        if self._workspaces is not None and not attention:
+            own = [block.self_attention for block in self._blocks]
+            return TransformerState(GraphedCache(memory, own, layers, self._workspaces), False)
         return TransformerState(CachedAttention(memory, layers), attention)
 
     def forward(self, tgt: Packed, state: TransformerState) -> Decoded:
@@ -144,7 +157,12 @@ class TransformerDecoder(Decoder, Stack):
 
     def step(self, x: Tensor, state: TransformerState) -> Decoded:
         state.cache.advance()
+        if isinstance(state.cache, GraphedCache):
+            return Decoded(state.cache.run(self._hidden, x))
         return self._run(x, self._with_positions(state.cache), state.wants_attention)
+
+    def _hidden(self, x: Tensor, attention: Attention) -> Tensor:
+        return self._run(x, self._with_positions(attention), False).hidden
 
     def _run(
         self, x: Tensor, attention: Attention, wants_weights: bool, unmasked: Attention | None = None

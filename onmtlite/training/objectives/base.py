@@ -46,6 +46,12 @@ class Objective:
                 "-lambda_coverage" if options.lambda_coverage else "-lambda_align"
             )
 
+    @property
+    def is_built_in(self) -> bool:
+        """Whether no part of it or of the model is a plug-in's, whose habits are unknown."""
+        parts = [self, *self.model.modules()]
+        return all(type(part).__module__.startswith(("onmtlite.", "torch.")) for part in parts)
+
     def loss(self, batch: Batch, step: int) -> Loss:
         raise NotImplementedError
 

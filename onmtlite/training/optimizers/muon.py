@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from onmtlite.models.generators.base import Generator
+from onmtlite.models.layers.private_ops import for_each
 from onmtlite.registry import optimizers
 from onmtlite.runtime.devices import has_fast_bf16
 from onmtlite.training.optimizers.classic import Adam, Groups
@@ -63,8 +64,9 @@ class Muon(Adam):
                 .mul_(1 - skips)
                 .split([self._parts[w] for w in weights])
             )
-            torch._foreach_mul_(weights, torch.where(skips > 0, 1.0, 1 - rate * decay))
-            torch._foreach_sub_(
+            for_each("mul_", weights, torch.where(skips > 0, 1.0, 1 - rate * decay))
+            for_each(
+                "sub_",
                 weights,
                 [update.view(weight.shape) for update, weight in zip(updates, weights, strict=True)],
                 alpha=rate * _ADAM_UPDATE_SIZE * max(shape) ** 0.5,
@@ -81,8 +83,8 @@ class Muon(Adam):
         momenta = [self.state[weight]["momentum"] for weight in weights]
         for grad, momentum in zip(grads, momenta, strict=True):
             torch.where(skips, momentum, grad, out=grad)
-        torch._foreach_lerp_(momenta, grads, 1 - self._momentum)
-        torch._foreach_lerp_(grads, momenta, self._momentum)
+        for_each("lerp_", momenta, grads, 1 - self._momentum)
+        for_each("lerp_", grads, momenta, self._momentum)
         return grads
 
 
