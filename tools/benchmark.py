@@ -8,6 +8,7 @@ import argparse
 import os
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 from benchmarking import arithmetic, corpus, quality
@@ -15,18 +16,21 @@ from benchmarking.bench import Bench
 from benchmarking.measure import RunFailed
 from benchmarking.results import Measured, Results
 from benchmarking.toolkits import VARIANTS
-from benchmarking.workloads import REPORTS, WORKLOADS, Workload
+from benchmarking.workloads import FORCED_LENGTH, REPORTS, WORKLOADS, Workload
 
 
-def gpu_name() -> str:
-    code = "import torch; print(torch.cuda.get_device_name(0) if torch.cuda.is_available() else '')"
+@cache
+def device_name(is_gpu: bool) -> str:
+    gpu = "torch.cuda.get_device_name(0) if torch.cuda.is_available() else ''"
+    cpu = "torch.cpu.get_capabilities().get('cpu_name') or 'CPU'"
+    code = f"import torch; print({gpu if is_gpu else cpu})"
     if not (name := subprocess.check_output([sys.executable, "-c", code], text=True).strip()):
-        sys.exit("G1 needs a GPU, and PyTorch sees none here.")
+        sys.exit("G1 and G2 need a GPU, and PyTorch sees none here.")
     return name
 
 
 def describe(bench: Bench, workload: Workload, arguments: argparse.Namespace) -> Measured:
-    device = gpu_name() if workload.on_gpu else "CPU"
+    device = device_name(workload.on_gpu)
     measured = Measured(
         f"{device}, {arguments.threads} threads, {arguments.peer_allocator} allocator for peers"
     )
@@ -34,6 +38,12 @@ def describe(bench: Bench, workload: Workload, arguments: argparse.Namespace) ->
         measured.setting += f", {arguments.steps or workload.steps} steps"
         lengths, vocab = corpus.sizes(bench.folder / bench.prepared(workload.corpus))
         measured.flop_per_token = arithmetic.flop_per_target_token(workload.options, lengths, vocab)
+    elif workload.options.get("compute_type") != "int8":
+        sources = [len(line.split()) for line in corpus.read_lines(bench.folder / workload.options["src"])]
+        model, beams = WORKLOADS[workload.model].options, workload.options["beam_size"]
+        measured.flop_per_token = arithmetic.flop_per_output_token(
+            model, sources, FORCED_LENGTH, corpus.PIECES, beams
+        )
     if workload.on_gpu:
         peak = arguments.gpu_tflops * 1e12 if arguments.gpu_tflops else arithmetic.gpu_peak(device)
         measured.limits = [peak] if peak else []
@@ -46,8 +56,12 @@ def measure(bench: Bench, workload: Workload, results: Results, arguments: argpa
         return
     measured = results.workloads[workload.name] = describe(bench, workload, arguments)
     for round_number in range(arguments.rounds):
-        if workload.steps and not workload.on_gpu:
-            measured.limits.append(bench.matmul_rate())
+        if measured.flop_per_token and not workload.on_gpu:
+            usual = workload.options.get("model_dtype", "fp32")
+            measured.limits.append(bench.matmul_rate(usual))
+            for name in names:
+                if (dtype := VARIANTS[name].get("model_dtype", usual)) != usual:
+                    measured.own_limits.setdefault(name, []).append(bench.matmul_rate(dtype))
         for name in names[::-1] if round_number % 2 else names:
             if name in measured.failed:
                 continue
@@ -78,7 +92,7 @@ def parse_arguments() -> argparse.Namespace:
         nargs="+",
         choices=[*WORKLOADS, "quality"],
         default=[*(name for name, workload in WORKLOADS.items() if not workload.on_gpu), "quality"],
-        help="which to run; G1 needs a GPU, and quality compares the engines' outputs",
+        help="which to run; G1 and G2 need a GPU, and quality compares the engines' outputs",
     )
     add("--toolkits", nargs="+", choices=VARIANTS, help="run these where they suit, not a workload's own")
     add("--rounds", type=int, default=3, help="runs of each toolkit on each workload")

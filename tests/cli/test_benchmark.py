@@ -7,7 +7,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from tools.benchmarking import curves, measure
-from tools.benchmarking.arithmetic import flop_per_target_token
+from tools.benchmarking.arithmetic import flop_per_output_token, flop_per_target_token
 from tools.benchmarking.corpus import read_lines, write_joined_data
 from tools.benchmarking.curves import Point
 from tools.benchmarking.racers import stretched
@@ -46,6 +46,9 @@ def test_useful_arithmetic_agrees_with_torchs_count_for_a_transformer():
     assert flop_per_target_token(options, [(src, tgt)], vocab) * tgt == 3 * (
         counter.get_total_flops() - masked
     )
+    greedy, wide = (flop_per_output_token(options, [src], tgt, vocab, beams) * tgt for beams in (1, 4))
+    assert greedy == counter.get_total_flops() - masked
+    assert wide - greedy == 3 * (greedy - flop_per_output_token(options, [src], 1, vocab, 1))
 
 
 def test_the_ratio_is_to_the_fastest_peer_and_survives_saving():

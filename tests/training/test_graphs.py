@@ -1,11 +1,13 @@
 """What a GPU asks of a step. The graphs are real with `--device cuda`, and otherwise imitated."""
 
 import random
+import sys
 from itertools import chain
 from types import SimpleNamespace
 
 import pytest
 import torch
+import torch.distributed as dist
 from torch.testing import assert_close
 
 from onmtlite.batch import Batch, Text
@@ -19,6 +21,8 @@ from onmtlite.runtime.streams import Streams
 from onmtlite.search.base import SearchOptions
 from onmtlite.search.beam import beam_search
 from onmtlite.training.graphed import with_fillers
+from onmtlite.training.parallel.gradient_sync import GradientSync
+from onmtlite.training.parallel.process_group import ProcessGroup
 from onmtlite.training.step import TrainStep
 from onmtlite.training.updater import Updater, UpdaterSpec
 from tests.graphs import take_gpu_branches, use_cpu_graphs, without_waiting
@@ -59,8 +63,8 @@ def batch_on_device(lengths):
     return Batch.of(Text.of(sources, sources, DEVICE), targets, len(VOCAB))
 
 
-def step_of(model, uses_graphs, objective="teacher_forcing", dtype=torch.float32):
-    objective = objectives.choose(objective, Config({})).build(model.to(DEVICE), 0)
+def step_of(model, uses_graphs, dtype=torch.float32):
+    objective = objectives.choose("teacher_forcing", Config({})).build(model.to(DEVICE), 0)
     step = TrainStep(objective, dtype, DEVICE, Streams(1), uses_graphs)
     return lambda batch, scale=1.0: step(SimpleNamespace(parts=lambda: [batch]), 1, scale)
 
@@ -85,6 +89,40 @@ def test_replayed_steps_give_the_plain_loss_and_gradient(options, captures, monk
             for weight in model.parameters():
                 weight.data.mul_(0.9)
     assert len(captures) == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it names the loopback interface")
+def test_replayed_gradients_reach_ddp(captures, monkeypatch):
+    """With one rank, which on a GPU has NCCL."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    dist.init_process_group("nccl" if GPU_FLAGS else "gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        models = [tiny_model(**TRANSFORMER, layers=1) for _ in range(2)]
+        plain, graphed = step_of(models[0], False), step_of(models[1], True)
+        sync = GradientSync([models[1]], ProcessGroup(DEVICE, size=2), False)
+        for lengths in LENGTHS[:3]:
+            plain(batch_on_device(lengths))
+            sync.before_last_batch()
+            graphed(batch_on_device(lengths))
+            assert sync._awaited == set()
+            sync.end_update()
+        assert_close(
+            *([weight.grad for weight in model.parameters()] for model in models), atol=1e-3, rtol=1e-3
+        )
+        assert captures
+    finally:
+        dist.destroy_process_group()
+
+
+@pytest.mark.skipif(not GPU_FLAGS, reason="needs FlashAttention")
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_replays_in_16_bits_draw_the_masks_of_a_first_call(dtype, captures):
+    shape = {"hidden_size": 32, "word_vec_size": 32, "heads": 2, "dropout": 0.2, "attention_dropout": 0.2}
+    step, losses = step_of(tiny_model(**TRANSFORMER, **shape), True, dtype=dtype), []
+    for seed in (1, 1, 1, 2):
+        torch.manual_seed(seed)
+        losses.append(step(batch_on_device(LENGTHS[0])).scores()["xent"])
+    assert captures and losses[0] == losses[1] == losses[2] != losses[3]
 
 
 def test_fillers_add_nothing_to_the_consistency_loss():

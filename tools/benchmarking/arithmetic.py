@@ -1,4 +1,4 @@
-"""The arithmetic that training cannot do without: matmuls on real tokens, forwards and backwards."""
+"""The arithmetic that the work cannot do without: matmuls on real tokens, in training backwards too."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -19,6 +19,17 @@ def flop_per_target_token(
     multiplications = sum(count(options, src, tgt, vocab) for src, tgt in lengths)
     # Each comes with an addition, and the backward pass has two for each.
     return 6 * multiplications / sum(tgt for _, tgt in lengths)
+
+
+def flop_per_output_token(
+    options: Mapping[str, Any], sources: Sequence[int], tgt: int, vocab: int, beams: int
+) -> float:
+    """Of a Transformer's search for outputs of `tgt` tokens, whose first step has one beam."""
+    multiplications = 0
+    for src in sources:
+        first, whole = (_transformer(options, src, steps, vocab) for steps in (1, tgt))
+        multiplications += first + beams * (whole - first)
+    return 2 * multiplications / (tgt * len(sources))
 
 
 def _transformer(options: Mapping[str, Any], src: int, tgt: int, vocab: int) -> int:

@@ -26,21 +26,22 @@ class Bench:
         self.folder, self._installs, self._steps = folder, installs, steps
         self._environment = {"OMP_NUM_THREADS": str(threads)}
         self._peer_environment = self._environment | (TUNED_ALLOCATOR if tuned_allocator else {})
+        self._exports: set[str] = set()
         self.ours = toolkits.onmtlite(folder, self._environment)
 
     def run(self, name: str, workload: Workload) -> Run:
         return self._train(name, workload) if workload.steps else self._decode(name, workload)
 
-    def matmul_rate(self) -> float:
+    def matmul_rate(self, dtype: str = "fp32") -> float:
         script = Path(__file__).with_name("matmul_rate.py")
         settings = [f"{name}={value}" for name, value in (self._environment | TUNED_ALLOCATOR).items()]
-        return float(subprocess.check_output(["env", *settings, sys.executable, script]))
+        return float(subprocess.check_output(["env", *settings, sys.executable, script, dtype]))
 
-    def checkpoint(self, name: str) -> str:
-        """The toolkit's W1 model, trained now if the folder lacks it."""
-        path = f"{name}-W1_step_{self._steps or WORKLOADS['W1'].steps}.pt"
+    def checkpoint(self, name: str, workload: str = "W1") -> str:
+        """The toolkit's model, trained now if the folder lacks it."""
+        path = f"{name}-{workload}_step_{self._steps or WORKLOADS[workload].steps}.pt"
         if not (self.folder / path).exists():
-            self._train(name, WORKLOADS["W1"])
+            self._train(name, WORKLOADS[workload])
         return path
 
     def with_shortlist(self, checkpoint: Path, prepared: str) -> str:
@@ -65,12 +66,15 @@ class Bench:
             done.touch()
         return prefix
 
-    @cached_property
-    def _exported(self) -> str:
-        shutil.rmtree(self.folder / "exported", ignore_errors=True)
-        options = {"model": self.checkpoint("onmtlite"), "output": "exported", "quantization": "int8"}
-        self.ours.run("export", "export", options)
-        return "exported"
+    def _exported(self, workload: str) -> str:
+        """In float32. CTranslate2 converts it to the compute type as it loads."""
+        if (path := f"exported-{workload}") not in self._exports:
+            shutil.rmtree(self.folder / path, ignore_errors=True)
+            self.ours.run(
+                "export", "export", {"model": self.checkpoint("onmtlite", workload), "output": path}
+            )
+            self._exports.add(path)
+        return path
 
     @cached_property
     def _shortlisted(self) -> str:
@@ -96,11 +100,11 @@ class Bench:
 
     def _decode(self, name: str, workload: Workload) -> Run:
         if name == "CTranslate2":
-            model = self._exported
+            model = self._exported(workload.model)
         elif name == "onmtlite-shortlist":
             model = self._shortlisted
         else:
-            model = self.checkpoint(name.removesuffix("-int8"))
+            model = self.checkpoint("onmtlite" if name.startswith("onmtlite") else name, workload.model)
         label = f"{name}-{workload.name}"
         config = workload.options | VARIANTS[name] | {"model": model, "output": f"{label}.out"}
         log, peak = self._toolkit(name).run("translate", label, config)

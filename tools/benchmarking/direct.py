@@ -1,4 +1,4 @@
-"""Decode a file of pieces by calling CTranslate2 directly, with one single-threaded worker a core."""
+"""Decode a file of pieces by calling CTranslate2 directly, with one single-threaded worker a core or GPU."""
 
 import argparse
 import os
@@ -15,8 +15,9 @@ def main() -> None:
     options = yaml.safe_load(parser.parse_args().config.read_text())
     translator = ctranslate2.Translator(
         options["model"],
-        compute_type=options["compute_type"],
-        inter_threads=int(os.environ["OMP_NUM_THREADS"]),
+        device="cuda" if "gpu" in options else "cpu",
+        compute_type=options.get("compute_type", "float32"),
+        inter_threads=1 if "gpu" in options else int(os.environ["OMP_NUM_THREADS"]),
         intra_threads=1,
     )
     with open(options["src"], encoding="utf-8") as lines:

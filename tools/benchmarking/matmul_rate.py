@@ -1,8 +1,9 @@
-"""Print the CPU's float32 matmul rate in FLOP a second: that of the fastest library and shape.
+"""Print the CPU's matmul rate for a -model_dtype in FLOP a second: that of the fastest library and shape.
 
 It is a program of its own because a child's peak memory is never reported below its parent's.
 """
 
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +11,8 @@ from functools import partial
 import numpy as np
 import torch
 import torch.nn.functional as F
+
+from onmtlite.runtime.devices import has_fast_bf16
 
 SHAPES = ((2048, 256, 1024), (2048, 1024, 1024))  # rows, inputs, outputs
 SECONDS = 0.4  # on each
@@ -25,13 +28,15 @@ def calls_per_second(matmul: Callable[[], object]) -> float:
 
 
 def main() -> None:
-    rates = []
+    is_bf16 = sys.argv[1] != "fp32" and has_fast_bf16(torch.device("cpu"))  # as training decides
+    dtype, rates = torch.bfloat16 if is_bf16 else torch.float32, []
     for rows, inputs, outputs in SHAPES:
-        x, weight = torch.randn(rows, inputs), torch.randn(outputs, inputs)
+        x, weight = torch.randn(rows, inputs, dtype=dtype), torch.randn(outputs, inputs, dtype=dtype)
         matmuls = [partial(F.linear, x, weight)]
         if torch.backends.mkldnn.is_available():
             matmuls.append(partial(torch.ops.mkldnn._linear_pointwise, x, weight, None, "none", [], ""))
-        matmuls.append(partial(np.matmul, x.numpy(), weight.numpy().T))
+        if not is_bf16:
+            matmuls.append(partial(np.matmul, x.numpy(), weight.numpy().T))
         rates += [2 * rows * inputs * outputs * calls_per_second(matmul) for matmul in matmuls]
     print(max(rates))
 

@@ -26,6 +26,8 @@ _SAMPLING = {"nbest": 64, "alpha": 0.1}
 VARIANTS: dict[str, Config] = {
     "onmtlite": {},
     "onmtlite-compile": {"compile": True},
+    "onmtlite-graphs": {"cuda_graphs": True},
+    "onmtlite-compile-graphs": {"compile": True, "cuda_graphs": True},
     "onmtlite-sampling": {
         "data": {"multi30k": {"path_src": "raw.en", "path_tgt": "raw.de"}},
         "src_vocab": "vocab.txt",
@@ -34,15 +36,15 @@ VARIANTS: dict[str, Config] = {
         "src_subword_model": "pieces.model",
         **{f"{side}_subword_{name}": value for side in ("src", "tgt") for name, value in _SAMPLING.items()},
     },
-    "onmtlite-int8": {"engine": "ctranslate2", "compute_type": "int8"},
-    "onmtlite-shortlist": {"engine": "ctranslate2", "compute_type": "int8", "shortlist": True},
+    "onmtlite-ctranslate2": {"engine": "ctranslate2"},
+    "onmtlite-shortlist": {"engine": "ctranslate2", "shortlist": True},
     "onmtlite-bf16": {"model_dtype": "bf16"},
     "earlier": {},  # onmtlite in another checkout
     "OpenNMT-py": {},
     "Eole": {},
     "Eole-amp": {"use_amp": True},
     "Eole-compile": {"torch_compile": True},
-    "CTranslate2": {"compute_type": "int8"},
+    "CTranslate2": {},
 }
 
 

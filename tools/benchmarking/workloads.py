@@ -12,13 +12,14 @@ class Workload:
     name: str
     options: dict[str, Any]
     toolkits: tuple[str, ...]  # those that run unless others are chosen
-    steps: int = 0  # of training; without any, it decodes with the last checkpoint of W1
+    steps: int = 0  # of training; without any, it decodes
     corpus: str = "train"
     also_suits: tuple[str, ...] = ()
+    model: str = "W1"  # the workload with whose last checkpoint it decodes
 
     @property
     def on_gpu(self) -> bool:
-        return "gpu_ranks" in self.options
+        return "gpu_ranks" in self.options or "gpu" in self.options
 
 
 _TRANSFORMER = {
@@ -73,6 +74,7 @@ _BASE = _TRANSFORMER | {
 # The preset's own shape is repeated for counting its arithmetic.
 _TINY = {
     "preset": "tiny",
+    "model_dtype": "auto",
     "encoder_type": "transformer",
     "enc_layers": 3,
     "dec_layers": 2,
@@ -80,26 +82,32 @@ _TINY = {
     "transformer_ff": 512,
 }
 _TRAINERS = ("onmtlite", "OpenNMT-py", "Eole")
-_OTHER_WAYS = ("onmtlite-compile", "onmtlite-bf16")
-_NATIVE = ("onmtlite", "OpenNMT-py")
-_INT8 = ("onmtlite-int8", "onmtlite-shortlist", "CTranslate2")
+_OTHER_WAYS = ("onmtlite-compile", "onmtlite-bf16", "onmtlite-graphs")
+_FLOAT32 = ("onmtlite", "OpenNMT-py", "CTranslate2")
+_INT8 = ("onmtlite", "onmtlite-ctranslate2", "onmtlite-shortlist", "CTranslate2")
 WORKLOADS = {
     workload.name: workload
     for workload in (
         Workload("W1", _TRANSFORMER, ("onmtlite-sampling", *_TRAINERS), steps=20, also_suits=_OTHER_WAYS),
         Workload("W2", {}, _TRAINERS, steps=20, also_suits=_OTHER_WAYS),
-        Workload("W3", _DECODING | {"beam_size": 5}, _NATIVE),
-        Workload("W3-greedy", _DECODING | {"beam_size": 1}, _NATIVE),
-        Workload("W3-int8", _DECODING | {"beam_size": 5}, _INT8),
-        Workload("W3-int8-greedy", _DECODING | {"beam_size": 1}, _INT8),
+        Workload("W3", _DECODING | {"beam_size": 5}, _FLOAT32),
+        Workload("W3-greedy", _DECODING | {"beam_size": 1}, _FLOAT32),
+        Workload("W3-int8", _DECODING | {"beam_size": 5, "compute_type": "int8"}, _INT8),
+        Workload("W3-int8-greedy", _DECODING | {"beam_size": 1, "compute_type": "int8"}, _INT8),
         Workload("W4", _TINY, ("onmtlite",), steps=60, corpus="raw", also_suits=("onmtlite-compile",)),
         Workload(
             "G1",
             _BASE,
-            (*_TRAINERS, "onmtlite-compile"),
-            steps=120,
+            (*_TRAINERS, "onmtlite-graphs", "onmtlite-compile-graphs"),
+            steps=400,
             corpus="joined",
-            also_suits=("Eole-amp", "Eole-compile"),
+            also_suits=("onmtlite-compile", "Eole-amp", "Eole-compile"),
+        ),
+        Workload(
+            "G2",
+            _DECODING | {"beam_size": 5, "compute_type": "float16", "gpu": 0},
+            ("onmtlite", "onmtlite-graphs", "CTranslate2"),
+            model="G1",
         ),
     )
 }
