@@ -55,7 +55,8 @@ class GraphedBackward(nn.Module):
     def run(self, loss_of: Callable[[Batch], Loss], batch: Batch, scale: Tensor) -> Loss:
         """Add the gradient of a batch from `with_fillers`, times `scale`, to the weights'."""
         weights = list(self._weights.values())
-        constants = [*(layer.rate for layer in self._dropouts), *(weight.data_ptr() for weight in weights)]
+        constants = [layer.active_rate for layer in self._dropouts]
+        constants += [weight.data_ptr() for weight in weights]
         if constants != self._recorded:
             self._graphs, self._recorded = Graphs(self._device), constants
 
