@@ -12,6 +12,7 @@ from onmtlite.api.preprocessing import fit_preset_to_data
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.loader import BatchOptions
 from onmtlite.data.opening import OpenedData
+from onmtlite.data.shards import SIDES
 from onmtlite.errors import UserError
 from onmtlite.io.container import intact
 from onmtlite.io.hub import is_pretrained
@@ -26,6 +27,7 @@ from onmtlite.training.resume import AUTO, Resume
 
 logger = logging.getLogger(__name__)
 
+_FEWEST_EXAMPLES = 4  # of the mean length, in a batch for fine-tuning
 _SHORTHANDS = {name: sides[-1] for name, sides in BothSidesOptions.SHORTHANDS.items()}
 
 
@@ -89,6 +91,8 @@ def with_data(config: Config, data: OpenedData, group: ProcessGroup) -> Config:
     """With what follows from the data, and without the preset's values that the data rules out."""
     if config.given.get("preset") == "auto" and not config.values(Origin.CHECKPOINT):
         config = _with_chosen_size(config, data, group)
+    if config.values().get("preset") == "finetune" and data.lexicon.src.is_text:
+        config = _with_room_for_long_examples(config, data)
     implied = {"model_type": data.lexicon.src.model_type}
     if data.is_block:
         implied["log_style"] = "yaml"
@@ -123,6 +127,15 @@ def _with_finetuning(config: Config, checkpoint: Checkpoint, device: torch.devic
     if not checkpoint.lexicon.src.is_text:  # its lengths are not in tokens
         config = config.without(["src_seq_length", "src_seq_length_trunc"], Origin.PRESET)
     return config.with_values(Origin.PRESET, values, "finetune")
+
+
+def _with_room_for_long_examples(config: Config, data: OpenedData) -> Config:
+    """A batch that suits sentences would hold only an article or two."""
+    if not (size := config.values(Origin.PRESET).get("batch_size")):
+        return config
+    while size < _FEWEST_EXAMPLES * max(map(data.mean_length, SIDES)):
+        size *= 2
+    return config.with_values(Origin.PRESET, {"batch_size": size}, "finetune")
 
 
 def _with_chosen_size(config: Config, data: OpenedData, group: ProcessGroup) -> Config:

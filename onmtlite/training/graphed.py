@@ -62,7 +62,9 @@ class GraphedBackward(nn.Module):
 
         def work(batch: Batch, scale: Tensor) -> Tensor:
             # Stand-ins, since DDP ties the weights' own autograd nodes to a stream that is not captured.
-            leaves = {name: nn.Parameter(weight.detach()) for name, weight in self._weights.items()}
+            leaves: dict[str, Tensor] = {
+                name: nn.Parameter(weight.detach()) for name, weight in self._weights.items()
+            }
             return torch.func.functional_call(self, leaves, (loss_of, batch, scale, list(leaves.values())))
 
         sums = self._graphs(work, batch, scale).clone()

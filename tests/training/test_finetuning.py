@@ -30,7 +30,7 @@ def rows(checkpoint):
     return dict(zip(checkpoint.lexicon.src.vocab.tokens, checkpoint.tensors("model.")[WORDS], strict=True))
 
 
-@pytest.mark.parametrize(("kind", "rate"), [("t5", 0.003), ("bart", 0.002), ("nllb", 0.002)])
+@pytest.mark.parametrize(("kind", "rate"), [("t5", 0.003), ("bart", 0.001), ("nllb", 0.001)])
 def test_a_pretrained_model_is_fine_tuned_by_default_at_its_familys_rate(kind, rate):
     log = run(tuning(kind, "-train_steps 5 -save_model tuned"))
     assert "no effect" not in log
@@ -49,6 +49,16 @@ def test_dropout_starts_after_the_first_epochs_unless_it_is_given():
     late, never = losses(""), losses("-dropout 0 -attention_dropout 0")
     assert [ours == plain for ours, plain in zip(late, never, strict=True)] == [True, True, True, False]
     assert losses("-dropout 0.1")[0] != never[0]
+
+
+@pytest.mark.parametrize(
+    ("words", "flags", "size"), [(3, "", 512), (100, "", 1024), (100, "-batch_size 300", 300)]
+)
+def test_the_batch_grows_to_hold_several_long_examples(words, flags, size):
+    train = tuning("t5", f"-train_steps 1 {flags}")
+    write_lines("en", [" ".join("a" * words)] * (len(GERMAN) + 1))  # two tokens a word
+    run(train)
+    assert Checkpoint.open("model_step_1.pt").training["options"]["batch_size"] == size
 
 
 def test_the_prefix_stands_for_the_best_checkpoint(monkeypatch):

@@ -16,7 +16,7 @@ train:
   optim: relative_adam
   adam_beta2: 0.98
   adam_eps: 1e-8
-  learning_rate: 0.002
+  learning_rate: 0.001
   max_grad_norm: 1
   decay_method: wsd
   warmup_steps: 10

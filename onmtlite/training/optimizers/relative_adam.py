@@ -26,7 +26,7 @@ class RelativeAdam(Adam):
         self._parts = {layer.weight: layer.parts for layer in model.modules() if isinstance(layer, Linear)}
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             for weight in group["params"]:
                 if weight.grad is not None:
@@ -38,10 +38,14 @@ class RelativeAdam(Adam):
             state["step"] = weight.new_zeros(count)
             state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(weight), torch.zeros_like(weight)
         whole = (weight, grad, state["exp_avg"], state["exp_avg_sq"])
-        for step, *tensors in zip(state["step"], *(tensor.chunk(count) for tensor in whole), strict=True):
-            scale = torch.linalg.vector_norm(tensors[0]) / tensors[0].numel() ** 0.5
+        parts = zip(state["step"], *(tensor.chunk(count) for tensor in whole), strict=True)
+        for step, part, part_grad, mean, square in parts:
+            scale = torch.linalg.vector_norm(part) / part.numel() ** 0.5
             adamw(
-                *([tensor] for tensor in tensors),
+                [part],
+                [part_grad],
+                [mean],
+                [square],
                 max_exp_avg_sqs=[],
                 state_steps=[step],
                 fused=True,
