@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import mmap
 import os
 import platform
 from functools import cache
@@ -13,6 +14,7 @@ from onmtlite.errors import UserError
 from onmtlite.runtime.memory import is_out_of_memory
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
+_LARGEST_REUSED = 32 << 20  # bytes; glibc's limit, above which each tensor is a fresh mapping
 
 
 def pick_device(gpu: int | None, flag: str, activate: bool = True) -> torch.device:
@@ -77,6 +79,14 @@ def return_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+def on_huge_pages(empty: torch.Tensor) -> torch.Tensor:
+    """For a new tensor, such as an embedding's gradient, whose page faults would cost as much as a matmul."""
+    if empty.is_cpu and empty.nbytes >= _LARGEST_REUSED and hasattr(mmap, "MADV_HUGEPAGE"):
+        start = empty.data_ptr() - empty.data_ptr() % mmap.PAGESIZE
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(empty.nbytes), mmap.MADV_HUGEPAGE)
+    return empty
+
+
 def tune_process() -> None:
     """Process-wide settings that make the CPU faster. Only a command's own process should call this."""
     torch.set_flush_denormal(True)
@@ -86,7 +96,7 @@ def tune_process() -> None:
     if platform.libc_ver()[0] == "glibc":
         # By default every large tensor is a fresh mapping, whose pages fault in again at each step.
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
         libc.mallopt(_M_ARENA_MAX, 1)  # a thread's own arena would hand its pages back after each step
 

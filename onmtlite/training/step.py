@@ -19,7 +19,7 @@ from onmtlite.errors import UserError
 from onmtlite.models.layers.dropout import seeded_masks
 from onmtlite.models.layers.matmul import ConvertedWeights
 from onmtlite.options import Options
-from onmtlite.runtime.devices import has_fast_bf16, has_fast_fp16
+from onmtlite.runtime.devices import has_fast_bf16, has_fast_fp16, on_huge_pages
 from onmtlite.runtime.streams import Streams, stream_count
 from onmtlite.training.graphed import GraphedBackward, require_graphable, with_fillers
 from onmtlite.training.objectives.base import Objective
@@ -180,4 +180,10 @@ class _OrderedSum:
     @staticmethod
     def _total(grads: dict[int, Tensor]) -> Tensor:
         # Not in place, as autograd may give two weights the same tensor.
-        return reduce(torch.add, (grads[place] for place in sorted(grads)))
+        return reduce(_added, (grads[place] for place in sorted(grads)))
+
+
+def _added(first: Tensor, second: Tensor) -> Tensor:
+    if first.is_sparse or second.is_sparse:
+        return first + second
+    return torch.add(first, second, out=on_huge_pages(torch.empty_like(first)))

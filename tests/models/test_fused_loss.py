@@ -4,6 +4,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from onmtlite.models.generators.fused_loss import fused_loss
+from onmtlite.models.layers.matmul import weight_gradient
 from tests.graphs import take_gpu_branches, without_waiting
 from tests.helpers import assert_same_gradients, batch_of, random_pairs, tiny_model
 
@@ -53,6 +54,18 @@ def test_tied_embeddings_get_the_dense_gradient_with_or_without_the_output_layer
             model.zero_grad()
             loss(model).backward()
         assert_close(sparse.tgt_embeddings.words.weight.grad, dense.tgt_embeddings.words.weight.grad)
+
+
+def test_the_rows_of_tied_embeddings_are_added_to_the_output_layers_gradient_in_place(monkeypatch):
+    model, made = tiny_model(share_embeddings=True, share_decoder_embeddings=True), []
+
+    def noted(*arguments):
+        made.append((gradient := weight_gradient(*arguments)).data_ptr())
+        return gradient
+
+    monkeypatch.setattr("onmtlite.models.generators.fused_loss.weight_gradient", noted)
+    model(batch_of(random_pairs())).total.backward()
+    assert made == [model.tgt_embeddings.words.weight.grad.data_ptr()]
 
 
 @pytest.mark.parametrize("has_bias", [False, True])

@@ -17,6 +17,7 @@ from onmtlite.models.layers.matmul import (
     padded_vocabulary,
     weight_gradient,
 )
+from onmtlite.models.layers.private_ops import with_last_gradient
 
 _CPU_CHUNK_LOGITS = 1 << 22
 _GPU_CHUNK_LOGITS = 1 << 27
@@ -55,9 +56,10 @@ def fused_loss(
         chunk = ceil(len(hidden) / ceil(len(hidden) / most))  # no thin last one
     chunk += chunk % 2 if consistency else 0
     needs_grad = torch.is_grad_enabled()
-    return TokenLosses(
-        *_FusedLoss.apply(hidden, weight, bias, target, smoothing, chunk, weigh, consistency, needs_grad)
-    )
+    values = converted(weight)
+    weight = with_last_gradient(weight) if weight.is_cpu else weight  # it may be the embedding too
+    arguments = (target, smoothing, chunk, weigh, consistency, needs_grad)
+    return TokenLosses(*_FusedLoss.apply(hidden, weight, bias, values, *arguments))
 
 
 class _FusedLoss(torch.autograd.Function):
@@ -67,6 +69,7 @@ class _FusedLoss(torch.autograd.Function):
         hidden: Tensor,
         weight: Tensor,
         bias: Tensor | None,
+        values: Tensor,  # the weight's, in the type of matmuls
         target: Tensor,
         smoothing: float,
         chunk: int,
@@ -76,9 +79,9 @@ class _FusedLoss(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor, Tensor]:
         wants_hidden, wants_weight, wants_bias = (needs_grad and wants for wants in ctx.needs_input_grad[:3])
         dtype, words = matmul_dtype(weight), len(weight)
-        weight, bias = padded_vocabulary(converted(weight), None if bias is None else bias.to(dtype))
+        weight, bias = padded_vocabulary(values, None if bias is None else bias.to(dtype))
         hidden = hidden.to(dtype)
-        project, project_back = RepeatedMatmul(weight), RepeatedMatmul(weight.T)
+        project, project_back = (RepeatedMatmul(own, times=len(hidden) / chunk) for own in (weight, weight.T))
         uniform = smoothing / words
         losses, target_log_probs, best_log_probs = (
             torch.empty(len(hidden), device=hidden.device) for _ in range(3)
@@ -131,7 +134,7 @@ class _FusedLoss(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, scale: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         grads = vars(ctx).pop("grads")  # given away, so that autograd can add to them in place
-        return *(None if grad is None else grad.mul_(scale) for grad in grads), *[None] * 6
+        return *(None if grad is None else grad.mul_(scale) for grad in grads), *[None] * 7
 
 
 def _first(rows: int, x: Tensor) -> Tensor:

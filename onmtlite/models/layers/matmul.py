@@ -8,6 +8,7 @@ compiler uses, and NumPy's OpenBLAS. The processor decides, and not a timing, so
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from math import inf
 from threading import Lock
 from typing import Any, Literal
 
@@ -17,7 +18,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from onmtlite.models.layers.private_ops import has_onednn, onednn_layout, onednn_linear
-from onmtlite.runtime.devices import numpy_has_one_thread
+from onmtlite.runtime.devices import numpy_has_one_thread, on_huge_pages
 
 Matmul = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # (x, weight, bias), as F.linear
 Library = Literal["torch", "onednn", "numpy"]
@@ -28,6 +29,7 @@ _IS_INTEL = "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
 _FEWEST_MULTIPLICATIONS = 1 << 22  # in a smaller matmul, the set-up costs more than it saves
 _FEWEST_ROWS_CHARGED = 16  # fewer rows take about as long, as reading the weight dominates
 _MOST_WEIGHTS_FOR_MKL = 1 << 18  # up to here, oneDNN's set-up costs more than MKL's rearranging
+_FEWEST_REPEATS = 8  # with fewer, rearranging the weight costs more than it saves
 _TENSOR_CORE_ROWS = 64
 _PADDING_LOGIT = -1e4  # its probability is zero, and yet fp16 holds it
 
@@ -110,6 +112,8 @@ def weight_gradient(grad: Tensor, x: Tensor, total: Tensor | None = None) -> Ten
         own = _numpy(grad.T, x)
     elif total is not None and total.dtype == grad.dtype:
         return total.addmm_(grad.T, x)
+    elif grad.is_cpu and grad.dtype == x.dtype:
+        own = torch.mm(grad.T, x, out=_result(grad.T, x))
     else:
         own = grad.T @ x
     return own.float() if total is None else total.add_(own)
@@ -146,8 +150,9 @@ class _FrozenMatmul:
 class RepeatedMatmul:
     """Many matmuls with one unchanging weight, outside autograd. The weight is rearranged only once."""
 
-    def __init__(self, weight: Tensor, lasts: bool = False) -> None:
+    def __init__(self, weight: Tensor, lasts: bool = False, times: float = inf) -> None:
         self._weight, self._lasts = weight, lasts
+        self._is_repeated = times >= _FEWEST_REPEATS
         self._wants_columns = lasts  # BLAS reads them faster, but the copy pays only over many matmuls
         self._for_onednn: Tensor | None = None
         self._suits_mkl = _IS_INTEL and lasts and weight.numel() <= _MOST_WEIGHTS_FOR_MKL
@@ -157,7 +162,7 @@ class RepeatedMatmul:
     def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
         if self._suits_mkl or not _is_float32_on_cpu(x, self._weight):
             return F.linear(x, self._weight, bias)
-        if (library := _library(x, self._weight, is_repeated=True, lasts=self._lasts)) != "onednn":
+        if (library := _library(x, self._weight, self._is_repeated, self._lasts)) != "onednn":
             if self._wants_columns:
                 self._weight, self._wants_columns = self._weight.T.contiguous().T, False
             return _matmul_in(library, x, self._weight, bias)
@@ -202,8 +207,12 @@ def _matmul_in(library: Library, x: Tensor, weight: Tensor, bias: Tensor | None 
     return onednn_linear(x, weight, bias) if library == "onednn" else F.linear(x, weight, bias)
 
 
+def _result(left: Tensor, right: Tensor) -> Tensor:
+    return on_huge_pages(left.new_empty(left.shape[0], right.shape[1]))
+
+
 def _numpy(left: Tensor, right: Tensor) -> Tensor:
-    result = left.new_empty(left.shape[0], right.shape[1])
+    result = _result(left, right)
     with np.errstate(all="ignore"):  # the trainer deals with what is not finite
         np.matmul(_array(left), _array(right), out=result.numpy())
     return result

@@ -5,7 +5,7 @@ A release of torch may drop or change any of them, so each is tried once and has
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -93,6 +93,27 @@ def for_each(method: str, tensors: list[Tensor], *arguments: object, **options: 
         getattr(tensor, method)(
             *(own[place] if isinstance(own, list) else own for own in arguments), **options
         )
+
+
+def with_last_gradient(weight: Tensor) -> Tensor:
+    """The weight, for a use whose gradient is to reach it after all others.
+
+    Autograd adds sparse gradients to a later dense one in place, but copies an earlier one for each of them.
+    """
+    same = _Same.apply(weight)
+    if set_order := getattr(same.grad_fn, "_set_sequence_nr", None):
+        set_order(0)
+    return same
+
+
+class _Same(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        return x.detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return grad
 
 
 class Spans(NamedTuple):
