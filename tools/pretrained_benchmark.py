@@ -221,6 +221,7 @@ class Comparison:
         starts = [size * min(int(quantile * batches), batches - 1) for quantile in quantiles]
         chosen = [number for start in starts for number in ranked[start : start + size]]
         options: Config = {"batch_type": "sents", "batch_size": size, "accum_count": [1], "valid_size": 0}
+        options["dropout_after_epochs"] = 0  # the Trainer always has dropout
         for name, lines in (("train_src", sources), ("train_tgt", targets)):
             options[name] = str(self._write(f"batches.{name}", (lines[number] for number in chosen)))
         return options

@@ -21,7 +21,7 @@ from onmtlite.models.layers.private_ops import with_last_gradient
 
 _CPU_CHUNK_LOGITS = 1 << 22
 _GPU_CHUNK_LOGITS = 1 << 27
-_FEWEST_ROWS = 128  # a thinner matmul would be bound by reading the weight
+_FEWEST_ROWS = 256  # a thinner matmul would be bound by reading the weight
 
 Weigh = Callable[[slice, Tensor], Tensor]  # some rows and their log-probabilities [n, V] → their weights [n]
 

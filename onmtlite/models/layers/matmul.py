@@ -204,7 +204,12 @@ def _matmul_in(library: Library, x: Tensor, weight: Tensor, bias: Tensor | None 
     if library == "numpy":
         y = _numpy(x, weight.T)
         return y if bias is None else y.add_(bias)
-    return onednn_linear(x, weight, bias) if library == "onednn" else F.linear(x, weight, bias)
+    if library == "onednn":
+        return onednn_linear(x, weight, bias)
+    if not _is_large(x, weight):
+        return F.linear(x, weight, bias)
+    y = _result(x, weight.T)
+    return torch.mm(x, weight.T, out=y) if bias is None else torch.addmm(bias, x, weight.T, out=y)
 
 
 def _result(left: Tensor, right: Tensor) -> Tensor:
