@@ -8,7 +8,6 @@ import torch
 from onmtlite.batch import Batch, Layout, Text
 from onmtlite.data.lexicon import Example, Lexicon
 from onmtlite.data.prepared import Dataset
-from onmtlite.data.whisper_tokens import with_timestamps
 
 
 def collate(examples: Sequence[Example], lexicon: Lexicon, device: torch.device) -> Batch:
@@ -17,14 +16,9 @@ def collate(examples: Sequence[Example], lexicon: Lexicon, device: torch.device)
     return Batch.of(src, [example.tgt for example in examples], len(vocab), links, vocab.specials)
 
 
-def load_batch(
-    dataset: Dataset, examples: np.ndarray, device: torch.device, timestamp_seed: int | None = None
-) -> Batch:
+def load_batch(dataset: Dataset, examples: np.ndarray, device: torch.device) -> Batch:
     """As `collate`, but plain text goes from the shards to tensors with no loop over sentences."""
     lexicon = dataset.lexicon
-    if timestamp_seed is not None:
-        clips, rng = [dataset[number] for number in examples], np.random.default_rng(timestamp_seed)
-        return collate(with_timestamps(clips, lexicon, rng), lexicon, device)
     if not lexicon.src.is_text or lexicon.has_features or dataset.has_links:
         return collate([dataset[number] for number in examples], lexicon, device)
     src, tgt = dataset.sequences("src", examples), dataset.sequences("tgt", examples)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass
-from functools import partial
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
@@ -13,9 +12,11 @@ from pydantic import Field
 
 from onmtlite.batch import Batch
 from onmtlite.data.batching import BatchLimit, BatchType
-from onmtlite.data.collation import load_batch
+from onmtlite.data.collation import collate, load_batch
 from onmtlite.data.corpora.mixture import Pools
+from onmtlite.data.media.whisper import FRAMES_A_POSITION
 from onmtlite.data.prepared import Dataset, Examples
+from onmtlite.data.whisper_tokens import with_timestamps
 from onmtlite.io.container import Header
 from onmtlite.options import Options
 
@@ -193,11 +194,17 @@ class BatchLoader:
         return LoadedBatch(examples, self._thread.submit(self._collate, examples))
 
     def _collate(self, examples: Examples) -> list[Batch]:
-        count = self._streams
-        if count > len(examples) or examples.lengths("tgt").sum() < count * FEWEST_TOKENS:
+        dataset, count = examples.dataset, self._streams
+        rows = examples.lengths("tgt").sum()
+        if dataset.lexicon.src.model_type == "whisper":  # its work is in the encoder
+            rows = examples.lengths("src").sum() // FRAMES_A_POSITION
+        if count > len(examples) or rows < count * FEWEST_TOKENS:
             count = 1
-        parts = (examples.numbers[part::count] for part in range(count))
-        load = partial(
-            load_batch, examples.dataset, device=self._device, timestamp_seed=examples.timestamp_seed
-        )
-        return [self._prepare(load(numbers)) for numbers in parts]
+        if examples.timestamp_seed is None:
+            parts = [load_batch(dataset, examples.numbers[own::count], self._device) for own in range(count)]
+        else:
+            clips = [dataset[number] for number in examples.numbers]
+            windows = with_timestamps(clips, dataset.lexicon, np.random.default_rng(examples.timestamp_seed))
+            count = min(count, len(windows))
+            parts = [collate(windows[own::count], dataset.lexicon, self._device) for own in range(count)]
+        return [self._prepare(part) for part in parts]

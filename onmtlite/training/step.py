@@ -43,7 +43,7 @@ class StreamOptions(Options):
     """Devices."""
 
     streams: int = Field(
-        0, ge=0, le=64, description="CPU threads that each take a part of a text batch; 0 chooses, 1 is off."
+        0, ge=0, le=64, description="CPU threads that each take a part of a batch; 0 chooses, 1 is off."
     )
 
 
@@ -64,12 +64,13 @@ def choose_streams(
 ) -> int:
     """Sentences must be independent, with no randomness but our dropout. A plug-in might have some."""
     suits_process = group.size == 1 and group.device.type == "cpu" and not compiles
-    if objective.is_built_in and objective.is_divisible and lexicon.src.is_text and suits_process:
+    has_batchnorm = lexicon.src.model_type not in ("text", "whisper")
+    if objective.is_built_in and objective.is_divisible and not has_batchnorm and suits_process:
         return options.streams or stream_count(group.device)
     if options.streams > 1:
         raise UserError(
-            "-streams needs one CPU process, text, built-in components, no -compile, and the teacher_forcing "
-            "or consistency objective."
+            "-streams needs one CPU process, text or Whisper, built-in components, no -compile, and the "
+            "teacher_forcing or consistency objective."
         )
     return 1
 

@@ -20,7 +20,7 @@ from onmtlite.data.whisper_tokens import WhisperIds, with_timestamps
 from onmtlite.inference.silence import is_silent, silent_start
 from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.options import Config
-from tests.helpers import CPU, read_lines, refused, run, write_lines
+from tests.helpers import CPU, GPU_FLAGS, read_lines, refused, run, write_lines
 from tests.media import sound
 from tests.pretrained_models import tiny_whisper
 from tests.servers import serving
@@ -241,6 +241,20 @@ def test_fine_tuning_at_the_clips_own_length_is_recorded_and_exported(whisper):
         assert "metadata.csv:3: b.wav is damaged" in refused(
             f"train -train_from {whisper} {data} -save_model b"
         )
+
+
+@pytest.mark.skipif(bool(GPU_FLAGS), reason="this is the CPU's path")
+def test_streams_give_the_whole_batchs_update_and_a_seed_decides_their_masks(whisper):
+    def weights(flags):
+        run(f"train -train_from {whisper} {TUNING} -src_lang en -audio_padding 30 -optim sgd {flags}")
+        return {name: x.clone() for name, x in Checkpoint.open("model_step_2.pt").tensors("model.").items()}
+
+    for share in (0, 1):
+        plain, split = (weights(f"-timestamp_share {share} -streams {count}") for count in (1, 2))
+        torch.testing.assert_close(split, plain)
+        assert not all(torch.equal(split[name], plain[name]) for name in plain)  # they took another order
+    first, second = (weights("-specaugment_masks 2 -streams 3") for _ in range(2))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
 
 
 def test_lora_on_prepared_data_is_exported_for_peft(whisper):

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from onmtlite.batch import Images
 from onmtlite.models.front_ends.base import ConvolutionFrontEnd
+from onmtlite.models.layers.dropout import uniform_draws
 from onmtlite.models.shared_options import InputOptions
 from onmtlite.options import ADJUSTABLE
 from onmtlite.registry import front_ends
@@ -42,7 +43,7 @@ class SpecAugment(nn.Module):
 
     def _shown(self, lengths: Tensor, size: int) -> Tensor:
         """[B, size]: false inside random bands within each length."""
-        width_draw, start_draw = torch.rand(2, self.masks, len(lengths), 1, device=lengths.device)
+        width_draw, start_draw = uniform_draws((2, self.masks, len(lengths), 1), lengths.device)
         width = width_draw * self.widest * lengths[:, None]
         start = start_draw * (lengths[:, None] - width)
         place = torch.arange(size, device=lengths.device) + 0.5

@@ -31,6 +31,13 @@ def seeded_masks(seed: int) -> AbstractContextManager[None]:
     return _offsets_from(Random(seed))
 
 
+def uniform_draws(shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """`torch.rand`, for masks of other kinds, which follows `seeded_masks`."""
+    offsets = _own_offsets.get()
+    generator = torch.Generator(device).manual_seed(offsets.getrandbits(62)) if offsets else None
+    return torch.rand(shape, generator=generator, device=device)
+
+
 @contextmanager
 def _offsets_from(offsets: Random | None) -> Iterator[None]:
     token = _own_offsets.set(offsets)
