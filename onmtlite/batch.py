@@ -138,6 +138,10 @@ class Images:
         layout = Layout(shapes[:, 2], device)
         return cls(layout.tensor(data), shapes[:, 1], layout)
 
+    def part(self, rows: slice) -> Self:
+        layout = Layout(self.layout.host_lengths[rows], self.layout.device)
+        return type(self)(self.data[rows, ..., : layout.longest], self.heights[rows], layout)
+
     @property
     def host_mask(self) -> np.ndarray:
         """[B, H, W]: true at real cells."""

@@ -89,18 +89,23 @@ class SpeechComparison:
             decode(clips[:1])
         for task, paths in (("clips", clips), ("recording", [str(self._talk(self.arguments.minutes))])):
             seconds, times = sum(len(read_clip(path)) for path in paths) / RATE, dict[str, list[float]]()
-            words = {}
+            texts = {}
             for _ in range(self.arguments.rounds):
                 for name, decode in decoders.items():
                     started = time.perf_counter()
-                    words[name] = len(" ".join(decode(paths)).split())
+                    texts[name] = [own.strip() for own in decode(paths)]
                     times.setdefault(name, []).append(time.perf_counter() - started)
             for name, own in times.items():
                 spread = " ".join(f"{seconds / each:.1f}" for each in own)
-                print(f"{task}, {name}: {seconds / median(own):.1f} s/s ({spread}), {words[name]} words")
+                first = next(iter(texts.values()))
+                same = sum(one == other for one, other in zip(texts[name], first, strict=True))
+                print(
+                    f"{task}, {name}: {seconds / median(own):.1f} s/s ({spread}), "
+                    f"{len(' '.join(texts[name]).split())} words, {same} of {len(paths)} like the first"
+                )
 
     def finetune(self) -> None:
-        """The padded runs take smaller batches, which are no slower on a CPU."""
+        """The padded runs take Seq2SeqTrainer's default batch size."""
         manifest = write_manifest(
             self.folder / "speed.csv", speech_data.digit_rows(self.arguments.fsdd)[:480]
         )
@@ -110,9 +115,9 @@ class SpeechComparison:
         )
         peer = [sys.executable, "-m", "benchmarking.whisper_peer", *shlex.split(given)]
         runs = {
-            "Seq2SeqTrainer": (peer, 4, 4),
-            "padded": ([*ONMTLITE, *shlex.split(f"{ours} -audio_padding 30 -timestamp_share 0")], 4, 4),
-            "preset": ([*ONMTLITE, *shlex.split(ours)], 16, 16),
+            "Seq2SeqTrainer": (peer, 8, 3),
+            "padded": ([*ONMTLITE, *shlex.split(f"{ours} -audio_padding 30 -timestamp_share 0")], 8, 3),
+            "preset": ([*ONMTLITE, *shlex.split(ours)], 16, 24),
         }
         path = os.pathsep.join([str(Path(__file__).resolve().parent), os.environ.get("PYTHONPATH", "")])
         for _ in range(self.arguments.rounds):

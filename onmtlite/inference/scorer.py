@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from onmtlite.batch import Batch, Memory, Source
+from onmtlite.batch import Batch, Images, Layout, Memory, Source
 from onmtlite.data.lexicon import Example
 from onmtlite.inference.ctc import CtcPrefixScorer, positions_needed
 from onmtlite.models.front_ends.base import FrontEnd
+from onmtlite.models.front_ends.whisper import WhisperFrontEnd
 from onmtlite.models.seq2seq import Seq2Seq, StepState
 from onmtlite.options import Options
 from onmtlite.search.base import Request, SearchOptions
@@ -20,6 +22,8 @@ from onmtlite.search.beam import beam_search
 from onmtlite.vocab import SpecialIds
 
 DEFAULT_CTC_WEIGHT = 0.3
+
+_FRAMES_AT_ONCE = 3000
 
 
 class EnsembleOptions(Options):
@@ -97,7 +101,7 @@ class ModelScorer:
 
     def having_read(self, src: Source) -> Self:
         """A scorer for these sources alone, which does not encode them again."""
-        return replace(self, memory=self.model.encode(src))
+        return replace(self, memory=_encoded(self.model, src))
 
     def start(self, src: Source, attention: bool) -> ModelState:
         model, memory = self.model, self.memory or self.model.encode(src)
@@ -183,6 +187,18 @@ class EnsembleScorer:
             each for each, cut in zip(attentions, cuts, strict=True) if each is not None and cut == cuts[0]
         ]
         return torch.stack(alike).mean(dim=0) if alike else None
+
+
+def _encoded(model: Seq2Seq, src: Source) -> Memory:
+    """On a CPU, Whisper's encoder takes few clips at a time: a batch's activations would leave the cache."""
+    if not (
+        isinstance(src, Images) and isinstance(model.src_embeddings, WhisperFrontEnd) and src.data.is_cpu
+    ):
+        return model.encode(src)
+    size = max(_FRAMES_AT_ONCE // src.layout.longest, 1)
+    parts = [model.encode(src.part(slice(at, at + size))) for at in range(0, src.layout.sequences, size)]
+    layout = Layout(np.concatenate([own.layout.host_lengths for own in parts]), src.layout.device)
+    return Memory(torch.cat([own.states for own in parts]), layout)
 
 
 def _widened(log_probs: Tensor, copying: Tensor, unk: int) -> Tensor:

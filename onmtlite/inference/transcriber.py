@@ -37,7 +37,7 @@ class Window(NamedTuple):
 @dataclass(frozen=True)
 class Transcriber(LineTranslator):
     engine: WhisperEngine
-    positions_per_sentence = 512  # a step reads all of the decoder's weights, however few the clips
+    positions_per_sentence = 256  # a step reads all of the decoder's weights, however few the clips
 
     @property
     def source(self) -> WhisperSource:

@@ -17,6 +17,7 @@ from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.collation import collate
 from onmtlite.data.media.audio import open_sound, sample_blocks
 from onmtlite.data.whisper_tokens import WhisperIds, with_timestamps
+from onmtlite.inference import scorer
 from onmtlite.inference.silence import is_silent, silent_start
 from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.options import Config
@@ -177,7 +178,7 @@ def test_silence_and_steady_noise_give_no_text(whisper):
     assert not is_silent(features) and 230 <= silent_start(features) <= 260
 
 
-def test_a_clips_states_do_not_depend_on_its_batch(whisper):
+def test_a_clips_states_do_not_depend_on_its_batch(whisper, monkeypatch):
     source, model = (
         lexicon_of(whisper, audio_padding=0).src,
         Checkpoint.open(str(whisper)).restore_model().eval(),
@@ -187,9 +188,11 @@ def test_a_clips_states_do_not_depend_on_its_batch(whisper):
     assert source.length(["b.wav"]) == 66
     clips[0] = clips[0][..., :25]  # the last position of an odd length sees beyond the end
     alone = [model.encode(Images.of([own], CPU)).states for own in clips]
-    torch.testing.assert_close(
-        model.encode(Images.of(clips, CPU)).states, torch.cat(alone), atol=1e-4, rtol=0
-    )
+    monkeypatch.setattr(scorer, "_FRAMES_AT_ONCE", 800)
+    batch = Images.of(clips, CPU)
+    for memory in (model.encode(batch), scorer.ModelScorer(model).having_read(batch).memory):
+        torch.testing.assert_close(memory.states, torch.cat(alone), atol=1e-4, rtol=0)
+        assert memory.layout.host_lengths.tolist() == [13, 33, 200]
 
 
 def test_joined_clips_have_timestamps_around_their_own_frames(whisper):

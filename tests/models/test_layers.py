@@ -56,6 +56,17 @@ def test_frozen_weights_give_the_same_matmul_for_any_number_of_rows(library):
     assert not vars(layer.weight)
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("threads", [2, 8])
+def test_threads_divide_one_rows_matmul(monkeypatch, threads):
+    monkeypatch.setattr(matmul, "_HAS_AVX512", False)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    freeze(layer := Linear(300, 901))
+    for rows in (1, 37, 1):
+        x = torch.randn(rows, 600)[:, ::2]
+        assert_close(layer(x), F.linear(x, layer.weight, layer.bias), **LOOSE)
+
+
 def test_a_torch_without_the_private_operators_gives_the_same(monkeypatch):
     probes = private_ops.has_onednn, private_ops._has_threshold_backward, private_ops.has_layer_norm_gradient
     for module, probe in zip((matmul, private_ops, norm), probes, strict=True):

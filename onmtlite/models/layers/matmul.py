@@ -8,7 +8,7 @@ compiler uses, and NumPy's OpenBLAS. The processor decides, and not a timing, so
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from math import inf
+from math import gcd, inf
 from threading import Lock
 from typing import Any, Literal
 
@@ -162,10 +162,16 @@ class RepeatedMatmul:
     def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
         if self._suits_mkl or not _is_float32_on_cpu(x, self._weight):
             return F.linear(x, self._weight, bias)
-        if (library := _library(x, self._weight, self._is_repeated, self._lasts)) != "onednn":
+        library = _library(x, self._weight, self._is_repeated, self._lasts)
+        is_one_row = library == "onednn" and self._lasts and len(x) == 1 and not _HAS_AVX512
+        if library != "onednn" or is_one_row:
             if self._wants_columns:
                 self._weight, self._wants_columns = self._weight.T.contiguous().T, False
-            return _matmul_in(library, x, self._weight, bias)
+            return (
+                _row_matmul(x, self._weight, bias)
+                if is_one_row
+                else _matmul_in(library, x, self._weight, bias)
+            )
         if self._for_onednn is None:
             self._for_onednn = onednn_layout(self._weight, len(x))
         return onednn_linear(x, self._for_onednn, bias)
@@ -210,6 +216,13 @@ def _matmul_in(library: Library, x: Tensor, weight: Tensor, bias: Tensor | None 
         return F.linear(x, weight, bias)
     y = _result(x, weight.T)
     return torch.mm(x, weight.T, out=y) if bias is None else torch.addmm(bias, x, weight.T, out=y)
+
+
+def _row_matmul(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Each thread streams its own stretch of a weight stored by column; the libraries share one row badly."""
+    parts = gcd(torch.get_num_threads(), x.shape[1])
+    y = torch.bmm(x.reshape(parts, 1, -1), weight.T.unflatten(0, (parts, -1))).sum(dim=0)
+    return y if bias is None else y.add_(bias)
 
 
 def _result(left: Tensor, right: Tensor) -> Tensor:
