@@ -18,6 +18,7 @@ import shlex
 import shutil
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
@@ -154,7 +155,10 @@ class SpeechComparison:
         outputs = [
             own.text for own in Translator.load(model, None, **language).translate(row[0] for row in tests)
         ]
-        right = sum(_normalized(text) == row[2] for text, row in zip(outputs, tests, strict=True))
+        pairs = zip((row[2] for row in tests), map(_normalized, outputs), strict=True)
+        mistakes = Counter(f"{said} as '{heard[:20]}'" for said, heard in pairs if said != heard)
+        right = len(tests) - mistakes.total()
+        print("Commonest mistakes:", ", ".join(f"{own} ({count})" for own, count in mistakes.most_common(8)))
         print(f"{arguments.recipe}: {right} of {len(tests)} words right ({right / len(tests):.1%}).")
 
     def long(self) -> None:
