@@ -85,7 +85,9 @@ def test_a_missing_or_damaged_file_is_named_with_its_row_before_training(data):
     Path("set/2.wav").write_bytes(b"RIFF")
     assert "set/metadata.csv:4: set/2.wav is damaged" in refused(command)
     Path("set/0.wav").unlink()
-    assert "set/metadata.csv:2: there is no file set/0.wav" in refused(command)
+    first, _, second = refused(command).splitlines()
+    assert first.startswith("set/metadata.csv:2: there is no file set/0.wav")
+    assert second.startswith("  set/metadata.csv:4: set/2.wav is damaged, or of another kind. This model")
 
 
 def test_a_speaker_is_held_out_and_a_manifest_is_scored():

@@ -19,6 +19,8 @@ from onmtlite.data.transforms.base import Dropped, Noise, PairFilter
 from onmtlite.data.transforms.chain import TransformOptions
 from onmtlite.data.transforms.filters import LengthLimitOptions
 from onmtlite.errors import BadLine
+from onmtlite.io.files import is_stream
+from onmtlite.io.storage import is_url
 from onmtlite.options.corpora import CorpusOptions
 from onmtlite.registry import transforms
 
@@ -105,6 +107,17 @@ class Pipeline:
         if not (self.select or self.has_record_pairs):
             return self.sides[side].lines()
         return (row[side] for _, row in self.rows() if not isinstance(row, str))
+
+    def unreadable_files(self) -> Iterator[str]:
+        """What is wrong with each, as far as its header tells. Held-out rows count too."""
+        if not self.media or is_url(self.media.folder) or any(map(is_stream, self.files)):
+            return
+        for number, row in self.all_rows():
+            if not isinstance(row, str) and row[1].strip() and (src := self.media.tokens(row[0])):
+                try:
+                    self.media.extent(src)
+                except BadLine as problem:
+                    yield str(problem.at(f"{self.files[0]}:{number}"))
 
     def without_steps(self) -> Self:
         """It still reads features, and the alignments that the steps leave valid."""

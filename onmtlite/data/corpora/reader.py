@@ -17,11 +17,13 @@ from onmtlite.data.lexicon import Lexicon
 from onmtlite.data.prepared import Dataset
 from onmtlite.data.shards import Sequences, Shard
 from onmtlite.data.workers import Workers, usable_cores
+from onmtlite.errors import UserError
 from onmtlite.options import Options
 
 CHUNK_CHARACTERS = 1 << 20
 SEEDED_LINES = 2048  # share one seed, so that the noise does not depend on which worker takes them
 _MEDIA_SLOWDOWN = 64  # a listed file takes far longer to check than its path is long
+_MOST_BAD_FILES = 20
 _FEWEST_JOBS_FOR_WORKERS = 3  # less is done sooner than a process starts
 
 Chunks = Iterable[tuple[Pipeline, Chunk]]
@@ -68,6 +70,19 @@ def read_in_order(
     seed: int | None = None,
 ) -> Iterator[tuple[Pipeline, Chunk]]:
     """The first `lines` of each. Only a few chunks are in flight, so memory does not grow with the corpus."""
+    try:
+        yield from _chunks_in_order(pipelines, workers, plugins, lines, seed)
+    except UserError as error:  # or a manifest would take a run for each bad file
+        found = (own for pipeline in pipelines for own in pipeline.unreadable_files() if own != str(error))
+        if not (others := list(islice(found, _MOST_BAD_FILES + 1))):
+            raise
+        others[_MOST_BAD_FILES:] = ["and more"] * (len(others) > _MOST_BAD_FILES)
+        raise UserError("\n  ".join([f"{error}\nThese cannot be read either:", *others])) from None
+
+
+def _chunks_in_order(
+    pipelines: Sequence[Pipeline], workers: int, plugins: Sequence[str], lines: int | None, seed: int | None
+) -> Iterator[tuple[Pipeline, Chunk]]:
     encoder, workers = ChunkEncoder(pipelines), workers or usable_cores()
     jobs = chain.from_iterable(_jobs_in_order(own, place, lines, seed) for place, own in enumerate(pipelines))
     first = list(islice(jobs, len(pipelines) + _FEWEST_JOBS_FOR_WORKERS - 1))

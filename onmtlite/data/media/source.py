@@ -96,7 +96,8 @@ class MediaSource(Modality):
         try:
             yield name if content is None else BytesIO(content), name
         except (OSError, RuntimeError, SyntaxError, ValueError) as error:  # as pillow and soundfile raise
-            cause = f" ({error})" if content is None else ""  # it would name an object in memory
+            # Left out: the name of an object in memory, and libsndfile's claim that a bad MP3 does not exist.
+            cause = f" ({error})" if content is None and not isinstance(error, RuntimeError) else ""
             raise BadLine(
                 f"{name} is damaged, or of another kind{cause}. This model reads {self.kinds}."
             ) from None
