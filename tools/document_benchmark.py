@@ -92,6 +92,13 @@ def check_tags(trial: Trial) -> Iterator[str]:
     kept = sum(sorted(TAG.findall(a)) == sorted(TAG.findall(b)) for a, b in tagged)
     sound = sum(is_well_formed(output) for _, output in tagged)
     yield f"of {len(tagged)} lines with tags, {kept} keep all and {sound} are well formed"
+    placed = [
+        words.strip() == dict(PAIR.findall(output)).get(key, "").strip()
+        for output, reference in zip(outputs, references, strict=True)
+        for key, words in PAIR.findall(reference)
+        if re.search(rf"(?<!\w){re.escape(words.strip())}(?!\w)", TAG.sub("", output))
+    ]
+    yield f"of {len(placed)} pairs whose words are the reference's, {sum(placed)} are around just those"
     plain, wanted = trial.translate(untagged(sources), PLAIN), untagged(references)
     yield f"BLEU without tags {bleu(untagged(outputs), wanted)}; untagged input {bleu(plain, wanted)}"
 

@@ -10,7 +10,7 @@ import regex
 
 from onmtlite.documents.glossary import Glossary
 from onmtlite.documents.sentences import LETTER, UNSPACED, Range
-from onmtlite.documents.spans import Span, blanked, find_numbers, find_spans
+from onmtlite.documents.spans import IDENTIFIER, Span, blanked, find_numbers, find_spans
 
 INVISIBLE = regex.compile(r"[\xad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 _PLAINER = {
@@ -58,7 +58,7 @@ class Required(NamedTuple):
     """A part of the shown sentence that the output must answer."""
 
     place: Range
-    kind: Literal["placeholder", "number", "term"]
+    kind: Literal["placeholder", "number", "identifier", "term"]
     expected: tuple[str, ...]  # the model is to write one of these
     original: str = ""  # if the model is shown a stand-in: it replaces what the model writes
 
@@ -88,7 +88,7 @@ class MaskedSentence:
 class _Part(NamedTuple):
     start: int
     end: int
-    kind: Literal["placeholder", "number", "term", "mark"]
+    kind: Literal["placeholder", "number", "identifier", "term", "mark"]
     targets: tuple[str, ...] = ()
 
 
@@ -112,6 +112,8 @@ def mask(sentence: str, spelling: Spelling | None, glossary: Glossary | None = N
     ]
     if glossary:
         parts += [_Part(*place, "term", targets) for place, targets in glossary.find(recased)]
+    for word in IDENTIFIER.finditer(_blanked(recased, parts)):  # the digits of x86_64 are no numbers
+        parts.append(_Part(*word.span(), "placeholder" if spelling.lacking(word[0]) else "identifier"))
     for number in find_numbers(_blanked(recased, parts)):
         is_legible = any(own.isdigit() and not spelling.lacking(own) for own in number[0])
         parts.append(_Part(number.start(), number.end(), "number" if is_legible else "placeholder"))
@@ -161,7 +163,8 @@ def _in_ordinary_case(text: str, spelling: Spelling) -> tuple[str, bool]:
     def best_known(word: regex.Match) -> str:
         lower, title = word[0].lower(), word[0].capitalize()
         forms = [title, word[0]] if word.start() == first else [lower, title, word[0]]
-        if word[0] == "I" or len(lower) != len(word[0]) or len(title) != len(word[0]):
+        is_in_identifier = any(map(str.isdigit, text[max(word.start() - 1, 0) : word.end() + 1]))
+        if is_in_identifier or word[0] == "I" or len(lower) != len(word[0]) or len(title) != len(word[0]):
             return word[0]
         return min(forms, key=spelling.cost)
 
@@ -224,16 +227,21 @@ def _joined(text: str, parts: Sequence[_Part], spelling: Spelling) -> list[_Part
     joined: list[_Part] = []
     for index, part in enumerate(parts):
         start, end = part.start, part.end
-        if part.kind == "placeholder" and text[start:end] not in spelling.placeholders:
+        follows_one = bool(joined) and joined[-1][1:3] == (start, "placeholder")
+        if part.kind == "placeholder" and (follows_one or text[start:end] not in spelling.placeholders):
             lowest = joined[-1].end if joined else 0
             highest = parts[index + 1].start if index + 1 < len(parts) else len(text)
             while start > lowest and text[start - 1].isascii() and text[start - 1].isalnum():
                 start -= 1
             while end < highest and text[end].isascii() and text[end].isalnum():
                 end += 1
-            if joined and joined[-1].end == start and joined[-1].kind in ("placeholder", "number"):
+            if (
+                joined
+                and joined[-1].end == start
+                and joined[-1].kind in ("placeholder", "number", "identifier")
+            ):
                 start = joined.pop().start
-        elif part.kind == "number" and joined and joined[-1][1:3] == (start, "placeholder"):
+        elif part.kind in ("number", "identifier") and follows_one:
             start, part = joined.pop().start, part._replace(kind="placeholder")
         joined.append(part._replace(start=start, end=end))
     return joined

@@ -14,6 +14,7 @@ import regex
 from onmtlite.documents.masking import Mark, MaskedSentence, Required
 from onmtlite.documents.sentences import UNSPACED, WORD, Range
 from onmtlite.documents.spans import (
+    IDENTIFIER,
     blanked,
     find_numbers,
     find_spans,
@@ -23,14 +24,19 @@ from onmtlite.documents.spans import (
     with_ascii_digits,
 )
 
-# Falls in a word's log-probability.
-_REPLACED_ABOVE = 1.0  # with less, no word answers the part, and it is inserted
-_INSIDE_ABOVE = 1.0  # the word belongs between a pair of tags
+# Falls in a word's log-probability, tuned with t5-small on the development sets of markup-en-de.
+_REPLACED_ABOVE = 2.0  # with less, no word answers the part, and it is inserted
+_INSIDE_ABOVE = 1.5  # the word belongs between a pair of tags
 _DISTANCE_COST = 2.0  # for lying at the other end of the sentence
+_LENGTH_COST = 4.0  # for a pair that holds e times more or fewer words than is to be expected
+_EDGE_COST = 3.0  # for punctuation at its edge where the source has a word, or the reverse
+_ITEM_GAIN = 3.0  # for a number, placeholder or term that is inside the pair, as in the source
+_CERTAIN = 100.0
 
 _ALPHANUMERIC = regex.compile(r"[\p{L}\p{N}]")
 _SPACED = regex.compile(rf"[^\W{UNSPACED}]")
 _REMAINS = regex.compile(r"[%{}][\w$%{}]*")
+_EMPTY_QUOTES = regex.compile(r"""\"\"|''|„“|“”|‚‘|‘’|«»|»«|\(\)""")
 _LAST_WORD = regex.compile(rf"(?r)(?:[^\W{UNSPACED}]+|\w)\W*$")
 _FIRST_WORD = regex.compile(rf"\W*(?:[^\W{UNSPACED}]+|\w)")
 
@@ -97,7 +103,7 @@ class Draft:
         order = sorted(self.sentence.required, key=lambda item: places[item])
         # printf's arguments come in a fixed order, whatever the language's is.
         positional = iter(filter(_has_positional, self.sentence.required))
-        edits = [_Edit(*self._with_a_space(place), "") for place in self._surplus()]
+        edits = [_Edit(*self._with_surroundings(place), "") for place in self._surplus()]
         for item in order:
             if item.original or item not in self._places:
                 new = (next(positional) if _has_positional(item) else item).original or item.expected[0]
@@ -128,14 +134,15 @@ class Draft:
             start, end = item.place
             around = self.sentence.shown[max(start - 1, 0) : start] + self.sentence.shown[end : end + 1]
             pattern = _number_pattern(expected, is_in_date=any(own in around for own in ":/-"))
+        elif item.kind == "identifier":
+            yield from (own.span() for own in IDENTIFIER.finditer(self._bare) if own[0] == expected)
+            return
         else:
             pattern = "|".join(map(_word_pattern, item.expected))
         yield from (match.span() for match in regex.finditer(pattern, self._bare, regex.IGNORECASE))
 
     def _is_free(self, place: Range, *others: Range) -> bool:
-        return not any(
-            start < place[1] and place[0] < end for start, end in (*self._places.values(), *others)
-        )
+        return not any(_overlap(place, own) for own in (*self._places.values(), *others))
 
     @cached_property
     def _strays(self) -> list[Range]:
@@ -155,17 +162,19 @@ class Draft:
         return [place for place in self._strays if place not in self._garbled.values()]
 
     def _find_garbled(self) -> dict[Required, Range]:
-        """A wrong number or placeholder shows where the right one belongs."""
+        """A wrong number, identifier or placeholder shows where the right one belongs."""
         garbled: dict[Required, Range] = {}
         for item in self.sentence.required:
             if item not in self._places and item.kind != "term":
-                numbers = [number.span() for number in find_numbers(self._bare)]
-                is_number = item.kind == "number"
-                taken = [*garbled.values(), *self._strays * is_number]
-                spare = [
-                    own for own in (numbers if is_number else self._strays) if self._is_free(own, *taken)
-                ]
-                if spare:
+                if item.kind == "placeholder":
+                    alike, taken = self._strays, [*garbled.values()]
+                else:
+                    find = find_numbers if item.kind == "number" else IDENTIFIER.finditer
+                    alike, taken = (
+                        [own.span() for own in find(self._bare)],
+                        [*garbled.values(), *self._strays],
+                    )
+                if spare := [own for own in alike if self._is_free(own, *taken)]:
                     garbled[item] = min(spare, key=lambda own: self._distance(item.place, own))
         return garbled
 
@@ -175,9 +184,7 @@ class Draft:
     def _evidence(self, place: Range) -> np.ndarray:
         """For each word, how likely it is to answer this range of the source."""
         if copy := self._copy_of(place):
-            return np.array(
-                [100.0 if start < copy[1] and copy[0] < end else -100.0 for start, end in self.words]
-            )
+            return np.array([_CERTAIN if _overlap(copy, word) else -_CERTAIN for word in self.words])
         distances = np.array([self._distance(place, word) for word in self.words])
         reach = (place[1] - place[0]) / len(self.sentence.shown) / 2
         return self.falls.get(place, 0) - _DISTANCE_COST * (distances - reach).clip(min=0)
@@ -244,8 +251,11 @@ class Draft:
         )
         return " " * bool(needs_before) + new + " " * bool(needs_after or not self.text.strip())
 
-    def _with_a_space(self, place: Range) -> Range:
+    def _with_surroundings(self, place: Range) -> Range:
+        """With the quotes and the space that removing it would leave over."""
         start, end = place
+        if start and _EMPTY_QUOTES.fullmatch(self.text[start - 1] + self.text[end : end + 1]):
+            start, end = start - 1, end + 1
         is_spare = self.text[start - 1 : start] == " " and not self.text[end : end + 1].isalnum()
         return start - is_spare, end
 
@@ -288,19 +298,20 @@ class Draft:
     def _placed(self, nodes: Sequence[_Node], low: int, high: int) -> Iterator[_Edit]:
         """In order, among the words from `low` to `high`. Pairs never overlap, so they stay well nested."""
         runs: dict[int, Range] = {}
-        gains = {
-            index: self._evidence(anchor)[low:high] - _INSIDE_ABOVE
+        anchors = {
+            index: anchor
             for index, node in enumerate(nodes)
             if node.closing
             and low < high
             and (anchor := self._anchor(node))
             and anchor[0] >= node.mark.offset
         }
-        is_open = np.ones(high - low, bool)
-        for index in sorted(gains, key=lambda own: -gains[own].max()):
+        is_open = np.zeros(len(self.words), bool)
+        is_open[low:high] = True
+        for index in sorted(anchors, key=lambda own: -self._evidence(anchors[own])[low:high].max()):
             if is_open.any():
-                first, last = _best_run(np.where(is_open, gains[index], -np.inf), high - low)
-                is_open[first:last], runs[index] = False, (low + first, low + last)
+                runs[index] = self._words_inside(anchors[index], is_open)
+                is_open[slice(*runs[index])] = False
         placed, gap = [], low
         for index, node in enumerate(nodes):
             if index not in runs:  # marks that stand alone keep their order, as <bx/> and <ex/> must
@@ -320,6 +331,26 @@ class Draft:
                 leads = self._leads(node.mark) and first < high
                 start = min(max(start, self.words[first][0] if leads else self._after(first)), end)
                 yield _Edit(start, start, "".join(mark.space + mark.text for mark in _marks_of(node)))
+
+    def _words_inside(self, content: Range, is_open: np.ndarray) -> Range:
+        """The run of open words that best answers what a pair of tags holds."""
+        shown, starts = self.sentence.shown, np.array(self.words)[:, 0]
+        gains = self._evidence(content) - _INSIDE_ABOVE
+        if content[1] == len(shown.rstrip()) and not shown[content[1] - 1].isalnum():
+            gains[-1] = _CERTAIN  # the pair holds the sentence's full stop
+        for item, place in self._places.items():
+            gains[starts == place[0]] += _ITEM_GAIN if _overlap(item.place, content) else -_ITEM_GAIN
+        totals, closed = gains.cumsum(), (~is_open).cumsum()
+        scores = totals - (totals - gains)[:, None]  # [first, last]
+        lengths = (np.arange(len(starts)) + 1 - np.arange(len(starts))[:, None]).clip(min=1)
+        expected = len(WORD.findall(shown, *content)) * len(starts) / len(WORD.findall(shown))
+        scores -= _LENGTH_COST * np.abs(np.log(lengths / expected))
+        is_word = np.array([self.text[start].isalnum() for start in starts])
+        scores -= _EDGE_COST * (is_word != shown[content[0]].isalnum())[:, None]
+        scores -= _EDGE_COST * (is_word != shown[content[1] - 1].isalnum())
+        is_run = np.triu(is_open[:, None] & (closed == closed[:, None]))
+        first, last = divmod(int(np.where(is_run, scores, -np.inf).argmax()), len(starts))
+        return first, last + 1
 
     def _after(self, count: int) -> int:
         return self.words[count - 1][1] if count else 0
@@ -358,6 +389,10 @@ def _best_run(gains: np.ndarray, longest: int) -> Range:
         if sums.max() > best_sum:
             best, best_sum = (first, first + int(sums.argmax()) + 1), sums.max()
     return best
+
+
+def _overlap(one: Range, other: Range) -> bool:
+    return one[0] < other[1] and other[0] < one[1]
 
 
 def _without(text: str, places: Sequence[Range]) -> str:

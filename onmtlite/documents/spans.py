@@ -41,6 +41,9 @@ _TAG_NAME = regex.compile(r"([<\[])(/?)([\w:.-]+)")
 
 _THOUSANDS = r"[.,'’ \u00a0\u2009\u202f]"
 _NUMBER = regex.compile(rf"(?>\d{{1,3}}(?:{_THOUSANDS}\d{{3}}(?!\d))+|\d+)(?:[.,]\d+)*+")
+IDENTIFIER = regex.compile(
+    r"(?<![\p{Latin}\d_])[A-Za-z][A-Za-z_]*+[0-9][A-Za-z0-9_]*+(?:\.[0-9]+)*+(?!\p{Latin})"
+)
 _ORDINAL = regex.compile(r"(?:st|nd|rd|th)\b", regex.IGNORECASE)  # often written as a word
 _GROUPING = regex.compile(rf"{_THOUSANDS}(?=\d{{3}}(?!\d))")
 _OTHER_DIGIT = regex.compile(r"(?![0-9])\d")

@@ -89,6 +89,10 @@ def test_sentences_are_found_without_spaces_and_by_language():
         ("Open %s", KNOWS_PRINTF, "%s %s öffnen", "%s öffnen"),
         ("Open %s now", KNOWS_PRINTF, "Jetzt % öffnen", "Jetzt %s öffnen"),
         ("Open it", KNOWS_PRINTF, "Öffne %s.", "Öffne."),
+        ("Open '%s'", KNOWS_PRINTF, "„%s“ in ‚%s‘ öffnen", "„%s“ in öffnen"),
+        ("Item %s%d*", KNOWS_PRINTF, "Element %s*", "Element %s%d*"),
+        ("Use x86_64 or S3TC", LATIN, "Nimm x64 oder S3TC-Bilder", "Nimm x86_64 oder S3TC-Bilder"),
+        ("A 3D view of v2.10.", LATIN, "Eine 3D-Ansicht von v2.1.", "Eine 3D-Ansicht von v2.10."),
         ("Size: {w}{h}px", LATIN, "Größe: X", "Größe: {w}{h}px"),
         ("Number 358 runs", LATIN, "Nummer 38 läuft", "Nummer 358 läuft"),
         ("It is 1,234.5 m", LATIN, "Es sind 1 234,5 m", "Es sind 1 234,5 m"),
@@ -101,6 +105,21 @@ def test_sentences_are_found_without_spaces_and_by_language():
 )
 def test_an_output_gets_back_what_it_must_have(source, spelling, output, expected):
     assert Draft(mask(source, spelling), output).finished() == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "expected", "falls"),
+    [
+        ("See the <b>plan</b> now", "Sieh jetzt den <b>Plan</b>", [0, 0, 2.5, 9]),
+        ("Go, <b>dear cat</b>", "Geh, <b>liebe Katze</b>", [0, 3, 9, 9]),
+        ("Cats <b>slept well (2018).</b>", "Katzen <b>schliefen gut (2018).</b>", [0, 9, 9, 9, 0, 0, 0]),
+    ],
+)
+def test_a_pair_of_tags_holds_about_as_many_words_as_before_and_the_same_punctuation(source, expected, falls):
+    draft = Draft(mask(source, LATIN), expected.replace("<b>", "").replace("</b>", ""))
+    [content] = draft.doubts(of_marks=True)
+    draft.falls[content] = np.array(falls, float)
+    assert draft.finished() == expected
 
 
 def test_the_longest_term_wins_and_capitals_match_only_capitals():
@@ -124,6 +143,7 @@ WORDS = [
     "%d",
     "{a}",
     "17",
+    "x86_64",
     "3.5",
     "Łódź",
     "😀",
@@ -161,7 +181,7 @@ def test_any_output_with_any_alignment_ends_with_every_span_and_well_nested(spel
     assert [span.text for span in find_spans(text) if span.text in ("%s", "%d")] == [
         span.text for span in find_spans(source) if span.text in ("%s", "%d")
     ]
-    for kept in ("😀", "17", "3.5", *["Łódź", "→"] * (spelling is LATIN)):
+    for kept in ("😀", "17", "3.5", "x86_64", *["Łódź", "→"] * (spelling is LATIN)):
         assert text.count(kept) >= source.count(kept)
     assert text.count("Köter") == source.count("dog")
     ElementTree.fromstring(f"<root>{text}</root>")
