@@ -140,6 +140,8 @@ def _translate_document(config: Config, options: TranslateOptions, file_format: 
         output.write(content)
     kept = f", and kept {document.kept} existing translations" * bool(document.kept)
     logger.info("Translated %d segments%s.", len(translations), kept)
+    if model.job.glossary and translations:
+        model.job.glossary.warn_if_unused(options.src)
 
 
 def _translate_lines(config: Config, options: TranslateOptions) -> None:
@@ -191,6 +193,8 @@ def _translate_lines(config: Config, options: TranslateOptions) -> None:
         output.flush()
     report.finish(time.perf_counter() - started)
     report.remarks.warn(options.src)
+    if job.glossary:
+        job.glossary.warn_if_unused(options.src)
     if report.unfit:
         raise UserError(
             f"{options.src}, {report.unfit}: too large for {translator.size_limit}, so left empty. "

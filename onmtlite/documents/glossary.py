@@ -33,6 +33,7 @@ class Glossary:
             words = tuple(map(_composed, WORD.findall(source if source.isupper() else source.lower())))
             self._targets[words] = tuple(dict.fromkeys([*self._targets.get(words, ()), _composed(target)]))
         self._longest = max(map(len, self._targets), default=0)
+        self._was_found = False
 
     def __len__(self) -> int:
         return len(self._targets)
@@ -45,9 +46,18 @@ class Glossary:
         while first < len(matches):
             for last in range(min(first + self._longest, len(matches)), first, -1):
                 if targets := self._targets.get(written[first:last]) or self._targets.get(lower[first:last]):
+                    self._was_found = True
                     yield (matches[first].start(), matches[last - 1].end()), targets
                     break
             first = last
+
+    def warn_if_unused(self, name: str) -> None:
+        """After a file is translated. Swapped columns show only in this way."""
+        if not self._was_found:
+            logger.warning(
+                f"No term of the glossary occurs in {name}. If its columns or languages are the other way "
+                "round, see -glossary_langs."
+            )
 
 
 def read_glossary(path: str, languages: Sequence[str] = ()) -> Glossary:

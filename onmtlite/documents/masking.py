@@ -13,6 +13,10 @@ from onmtlite.documents.sentences import LETTER, UNSPACED, Range
 from onmtlite.documents.spans import IDENTIFIER, Span, blanked, find_numbers, find_spans
 
 INVISIBLE = regex.compile(r"[\xad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
+# Only between words: a model may have learnt those of 1 000 and of French punctuation.
+_ODD_SPACE = regex.compile(
+    r"(?<!«)[\xa0\u2000-\u200a\u202f](?=\p{L})|(?<=\p{L})[\xa0\u2000-\u200a\u202f](?=\d)"
+)
 _PLAINER = {
     **dict.fromkeys("‘’‚‛′`´", "'"),
     **dict.fromkeys("“”„‟«»″", '"'),
@@ -143,7 +147,7 @@ def _blanked(text: str, parts: Sequence[_Part]) -> str:
 def _in_plain_characters(text: str, spelling: Spelling) -> str:
     if text.isascii():
         return text
-    text = INVISIBLE.sub("", text)
+    text = _ODD_SPACE.sub(" ", INVISIBLE.sub("", text))
     if spelling.lacking(text):
         text = unicodedata.normalize("NFC", text)
     for character in spelling.lacking(text):
@@ -194,9 +198,17 @@ def _fill(masked: MaskedSentence, text: str, parts: Sequence[_Part], spelling: S
             following = text[end : end + 1]
             is_left_dangling = not following.isalnum() and not _is_tag(own)
             space = shown[len(shown.rstrip()) :] if is_left_dangling or following.isspace() else ""
-            if not shown and following == " " and not _is_tag(own):  # such as a bullet
-                own, done = own + " ", end + 1
-            masked.marks.append(Mark(len(shown := shown.removesuffix(space)), own, space))
+            beyond = len(masked.marks)  # the marks from here on stand in that space, or after it
+            while beyond and masked.marks[beyond - 1].offset > len(shown) - len(space):
+                beyond -= 1
+            is_bullet = not shown or beyond < len(masked.marks)
+            if is_bullet and following == " " and not _is_tag(own):
+                own, done, space, beyond = own + " ", end + 1, "", len(masked.marks)
+            shown = shown.removesuffix(space)
+            masked.marks[beyond:] = [
+                Mark(len(shown), mark.text, mark.space + space * (not index))
+                for index, mark in enumerate([*masked.marks[beyond:], Mark(0, own, "")])
+            ]
             if shown[-1:].isalpha() and following.isalpha() and not _is_half_of_pair(own):
                 shown += " "  # as for <br>
             continue

@@ -10,6 +10,7 @@ import pytest
 
 from onmtlite import UserError
 from onmtlite.documents.formats import Translated, base, format_of, translate_document
+from onmtlite.documents.formats.base import parse_document
 from onmtlite.documents.glossary import read_glossary
 from onmtlite.documents.spans import blanked, find_spans
 
@@ -369,3 +370,8 @@ def test_an_unclear_glossary_is_refused(name, text, message):
     Path(name).write_text(text)
     with pytest.raises(UserError, match=message):
         read_glossary(name)
+
+
+def test_front_matter_may_have_spaces_after_its_dashes():
+    document = parse_document(b"--- \ntitle: Guide \n--- \n# Start \n", "a.md")
+    assert [segment.text for segment in document.segments] == ["Start"]

@@ -90,6 +90,9 @@ def test_sentences_are_found_without_spaces_and_by_language():
         ("Open %s now", KNOWS_PRINTF, "Jetzt % öffnen", "Jetzt %s öffnen"),
         ("Open it", KNOWS_PRINTF, "Öffne %s.", "Öffne."),
         ("Open '%s'", KNOWS_PRINTF, "„%s“ in ‚%s‘ öffnen", "„%s“ in öffnen"),
+        ("Go <i></i>🐶", LATIN, "Geh", "Geh <i></i>🐶"),
+        ("Go <i></i> on", LATIN, "Go on", "Go <i></i> on"),
+        ("Go <b>✅ on</b>", LATIN, "Go on", "Go <b>✅ on</b>"),
         ("Item %s%d*", KNOWS_PRINTF, "Element %s*", "Element %s%d*"),
         ("Use x86_64 or S3TC", LATIN, "Nimm x64 oder S3TC-Bilder", "Nimm x86_64 oder S3TC-Bilder"),
         ("A 3D view of v2.10.", LATIN, "Eine 3D-Ansicht von v2.1.", "Eine 3D-Ansicht von v2.10."),
@@ -120,6 +123,10 @@ def test_a_pair_of_tags_holds_about_as_many_words_as_before_and_the_same_punctua
     [content] = draft.doubts(of_marks=True)
     draft.falls[content] = np.array(falls, float)
     assert draft.finished() == expected
+
+
+def test_a_no_break_space_between_words_is_read_as_a_plain_one():
+    assert mask("Page\xa07 has\u202fone\xa0?", LATIN).shown == "Page 7 has one\xa0?"
 
 
 def test_the_longest_term_wins_and_capitals_match_only_capitals():

@@ -154,6 +154,15 @@ def test_a_glossary_replaces_the_models_own_word(phrasebook):
     assert fourth == "Ein Mann sieht ein Buch."
 
 
+@pytest.mark.parametrize("name", ["in.txt", "in.md"])
+def test_a_glossary_that_changes_nothing_is_reported(phrasebook, name):
+    write_lines("terms.csv", ["de,en", "Drahtesel,bike"])
+    write_lines(name, ["A man sees a bike."])
+    command = f"translate -model {phrasebook} -src {name} -output out -glossary terms.csv"
+    assert f"No term of the glossary occurs in {name}" in run(command)
+    assert "No term" not in run(f"{command} -glossary_langs en de")
+
+
 def test_a_model_without_the_record_keeps_its_outputs_and_warns(phrasebook, translator):
     lines = [
         "A man sees a book.",

@@ -21,7 +21,7 @@ from onmtlite.documents.formats.html import HtmlText
 from onmtlite.documents.formats.inline import InlineText
 from onmtlite.errors import UserError, require_extra
 
-_FRONT_MATTER = re.compile(r"(---|\+\+\+)\n(?=\S).*?\n\1 *(?:\n|$)", re.DOTALL)
+_FRONT_MATTER = re.compile(r"(---|\+\+\+) *\n(?=\S).*?\n\1 *(?:\n|$)", re.DOTALL)
 _EXTENSION = re.compile(r"(\[[\^!][\w-]+\]:?|^\[[ xX]\](?= ))")  # footnotes, alerts and task lists
 _SYNTAX = re.compile(r"[\\`*_\[\]<|~]")
 _STARTS_BLOCK = re.compile(r"^(\d{0,9})((?<=\d)[.)](?= )|(?<!\d)(?:>|[-+#](?=[ #])))")
