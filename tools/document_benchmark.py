@@ -3,7 +3,7 @@
     python tools/document_benchmark.py placeholders --model mine --data DATA
     python tools/document_benchmark.py tags terms articles --model hf://google-t5/t5-small --data DATA \
         --src_prefix "translate English to German: "
-    python tools/document_benchmark.py sentences speed --model multi30k --data DATA
+    python tools/document_benchmark.py sentences stand-ins speed --model multi30k --data DATA
 
 DATA holds godot-en-de, markup-en-de, ntrex-en-de and multi30k/raw. Choose methods with `--split dev`.
 """
@@ -27,6 +27,7 @@ from onmtlite.api.decoding import LoadedModel
 from onmtlite.documents.glossary import Glossary
 from onmtlite.documents.spans import placeholders
 from onmtlite.inference.job import Line, SegmentOptions
+from onmtlite.inference.results import Remark, Result
 from onmtlite.io.files import read_lines
 
 PLAIN, FULL = (SegmentOptions(split_sentences=is_on, protect=is_on) for is_on in (False, True))
@@ -51,9 +52,12 @@ class Trial:
         step = max(len(sides[0]) // self.limit, 1) if self.limit and spread else 1
         return sides[0][::step][: self.limit], sides[1][::step][: self.limit]
 
-    def translate(self, lines: Sequence[str], options: SegmentOptions, **changes: Any) -> list[str]:
+    def results(self, lines: Sequence[str], options: SegmentOptions, **changes: Any) -> list[Result]:
         job = replace(self.model.job, segments=options, **changes)
-        return [result.outputs[0].text for result in self.model.segments.translate(map(Line, lines), job)]
+        return list(self.model.segments.translate(map(Line, lines), job))
+
+    def translate(self, lines: Sequence[str], options: SegmentOptions, **changes: Any) -> list[str]:
+        return [result.outputs[0].text for result in self.results(lines, options, **changes)]
 
 
 def bleu(outputs: Sequence[str], references: Sequence[str], lowercase: bool = False) -> str:
@@ -103,6 +107,22 @@ def check_tags(trial: Trial) -> Iterator[str]:
     yield f"BLEU without tags {bleu(untagged(outputs), wanted)}; untagged input {bleu(plain, wanted)}"
 
 
+def batches_of_one_glossary(lines: Sequence[str], terms: Sequence[list[tuple[str, str]]]) -> list[list[int]]:
+    """Lines that can share a glossary, as none of them holds another's term."""
+    glossaries = list(map(Glossary, terms))
+    batches: list[list[int]] = []
+    for number, line in enumerate(lines):
+        for batch in batches:
+            if not any(
+                any(glossaries[own].find(line)) or any(glossaries[number].find(lines[own])) for own in batch
+            ):
+                batch.append(number)
+                break
+        else:
+            batches.append([number])
+    return batches
+
+
 def check_terms(trial: Trial) -> Iterator[str]:
     """Each line is translated with a glossary of its own marked terms."""
     tagged = trial.pairs("markup-en-de/test-glossary.{}", "markup-en-de/dev-glossary.{}")
@@ -113,10 +133,12 @@ def check_terms(trial: Trial) -> Iterator[str]:
         terms.append(
             [(term.strip(), targets[key].strip()) for key, term in PAIR.findall(source) if key in targets]
         )
-    guided = [
-        trial.translate([line], FULL, glossary=Glossary(own))[0]
-        for line, own in zip(sources, terms, strict=True)
-    ]
+    guided = list(sources)
+    for batch in batches_of_one_glossary(sources, terms):
+        glossary = Glossary(entry for number in batch for entry in terms[number])
+        outputs = trial.translate([sources[number] for number in batch], FULL, glossary=glossary)
+        for number, output in zip(batch, outputs, strict=True):
+            guided[number] = output
     for name, outputs in (("plain", trial.translate(sources, PLAIN)), ("with the glossary", guided)):
         wanted = [
             (target.lower(), line.lower())
@@ -150,6 +172,26 @@ def check_sentences(trial: Trial) -> Iterator[str]:
     outputs = list(zip(trial.translate(decorated, FULL), emoji, strict=True))
     kept, bare = sum(own in line for line, own in outputs), [line.replace(own, "") for line, own in outputs]
     yield f"with an emoji: {kept} of {len(outputs)} kept; BLEU without them {bleu(bare, references)}"
+
+
+def check_stand_ins(trial: Trial) -> Iterator[str]:
+    """A noun that both languages spell alike, such as "baby", becomes a placeholder on both sides."""
+    sources, references = [], []
+    for source, reference in zip(
+        *trial.pairs("multi30k/raw/test2016.{}.gz", "multi30k/raw/val.{}.gz"), strict=True
+    ):
+        shared = (
+            own for own in re.findall(r" ([A-Z][a-z]{2,})\b", reference) if own.lower() in source.split()
+        )
+        if noun := next(shared, None):
+            sources.append(re.sub(rf"\b{noun.lower()}\b", "{name}", source, count=1))
+            references.append(re.sub(rf"\b{noun}\b", "{name}", reference, count=1))
+    results = trial.results(sources, FULL)
+    outputs = [result.outputs[0].text for result in results]
+    kept = sum(line.count("{name}") == 1 for line in outputs)
+    patched = sum(Remark.PATCHED in result.remarks for result in results)
+    score = bleu(*([line.replace("{name}", "X") for line in lines] for lines in (outputs, references)))
+    yield f"kept in {kept} of {len(outputs)} lines, {patched} of them patched; BLEU {score}"
 
 
 def check_articles(trial: Trial) -> Iterator[str]:
@@ -186,6 +228,7 @@ CHECKS = {
     "tags": check_tags,
     "terms": check_terms,
     "sentences": check_sentences,
+    "stand-ins": check_stand_ins,
     "articles": check_articles,
     "speed": check_speed,
 }
