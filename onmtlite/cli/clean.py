@@ -97,7 +97,8 @@ def _judged(corpora: Corpora) -> Iterator[tuple[str, str, str, str]]:
     for own in corpora.train:
         header = max(text.header_lines for text in own.sides)
         for (number, row), (_, judged) in zip(own.all_rows(), own.rows(), strict=True):
-            src, tgt = ("", "") if isinstance(row, str) else row[:2]
+            shown = row if isinstance(judged, str) else judged
+            src, tgt = ("", "") if isinstance(shown, str) else shown[:2]
             reason = judged if isinstance(judged, str) else "" if src.strip() and tgt.strip() else EMPTY_SIDE
             if number > header:
                 yield f"{own.files[0]}:{number}", src, tgt, reason

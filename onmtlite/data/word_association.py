@@ -1,4 +1,4 @@
-"""Which words go together across a corpus's pairs, and so whether a pair's sides are related."""
+"""Which words go together across a corpus's pairs, and so whether a pair's sides are related, and where."""
 
 import math
 import sys
@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import regex
 
+from onmtlite.documents.sentences import UNSPACED, Range
+
 # A script without spaces has a word for each character.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_WORD = regex.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
+_WORD = regex.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
+_WHOLE_WORD = regex.compile(rf"(?<![\w'’￨-])[^\W\d_{UNSPACED}]{{3,}}(?![\w'’-])")
 _STEM = 5  # characters, so that inflected forms count together
 _MOST_WORDS = 100  # of a side, as the work grows with the product of both sides'
 _FEWEST_PAIRS = 5  # that a word must occur in to tell anything
@@ -39,6 +41,28 @@ class WordAssociation:
         """That they are a pair, and not two lines drawn at random."""
         source, target = _stems(src), _stems(tgt)
         return (_log_odds(self._forward, source, target) + _log_odds(self._backward, target, source)) / 2
+
+    def surest_link(self, src: str, tgt: str) -> tuple[Range, Range] | None:
+        """Where two words lie that translate each other, and no other word of this pair."""
+        sources, targets = (list(_WHOLE_WORD.finditer(own))[:_MOST_WORDS] for own in (src, tgt))
+        links = [
+            (odds, own.span(), other.span())
+            for own in sources
+            for other in targets
+            if (odds := self._link_odds(own[0], other[0])) > 0
+        ]
+        starts, ends = (Counter(link[side] for link in links) for side in (1, 2))
+        surest = max((link for link in links if starts[link[1]] == ends[link[2]] == 1), default=None)
+        return surest[1:] if surest else None
+
+    def _link_odds(self, word: str, other: str) -> float:
+        if word == other and not word.islower():  # a name
+            return math.inf
+        word, other = word.casefold()[:_STEM], other.casefold()[:_STEM]
+        forward, backward = self._forward.get(word), self._backward.get(other)
+        if forward and backward and other in forward.partners and word in backward.partners:
+            return min(forward.if_present, backward.if_present)
+        return 0
 
 
 def _stems(text: str) -> Stems:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.prepared import open_prepared
 from onmtlite.data.transforms.cleaning import _Hashes
 from onmtlite.data.word_association import WordAssociation
@@ -104,6 +105,41 @@ def test_clean_keeps_line_breaks_in_json_and_refuses_what_it_cannot_do():
     assert "would overwrite the -train_src file" in refused(f"{command} out.tsv -rejected t.csv")
     assert "clean writes .tsv, .jsonl" in refused(f"{command} out.po")
     assert "works on tokens" in refused("clean -train_src t.csv -transforms tokendrop")
+
+
+def test_a_word_and_its_translation_become_a_placeholder():
+    things = {"cat": "Katze", "house": "Haus", "apple": "Apfel", "Paris": "Paris", "{cat}": "{Katze}"}
+    places = {"here": "hier", "there": "dort", "today": "heute", "again": "wieder", "often": "oft"}
+    pairs = [
+        (f"{n} {a} {b}.", f"{places[b]} {n} {things[a]}.") for n in range(9) for a in things for b in places
+    ]
+    write_lines("t.tsv", map("\t".join, pairs))
+    log = run("clean -train_src t.tsv -transforms addplaceholders -placeholder_share 0.5 -output out.tsv")
+    changed = [
+        (old, new)
+        for old, line in zip(pairs, read_lines("out.tsv"), strict=True)
+        if (new := tuple(line.split("\t"))) != old
+    ]
+    assert 0.3 < len(changed) / len(pairs) < 0.6
+    assert f"changes {len(changed) / len(pairs):.0%} of the pairs" in log
+    for (src, tgt), new in changed:
+        assert new in [
+            (src.replace(f" {a}", " %s"), tgt.replace(b, "%s"))
+            for a, b in (things | places).items()
+            if a.isalpha()
+        ]
+    write_lines("few.tsv", ["A cat\tEine Katze"])
+    assert "has no effect" in run("clean -train_src few.tsv -transforms addplaceholders")
+
+
+def test_a_model_records_the_placeholder_that_it_was_taught_and_validates_without_it():
+    write_lines("t.tsv", map("\t".join, CLEAN[:100]))
+    options = "-train_src t.tsv -valid_size 20 -transforms addplaceholders -placeholder_share 0.5"
+    run(f"preprocess {options} -num_threads 2 -save_data d")
+    valid = open_prepared("d").valid
+    assert {(valid.text("src", own), valid.text("tgt", own)) for own in range(len(valid))} < set(CLEAN)
+    run(f"train {options} -rnn_size 8 -word_vec_size 8 -train_steps 1 -save_model m")
+    assert Checkpoint.open("m_step_1.pt").traits["placeholders"] == ["%s"]
 
 
 def test_the_set_of_hashes_agrees_with_pythons():

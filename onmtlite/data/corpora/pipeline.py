@@ -15,7 +15,7 @@ from onmtlite.data.features import attach_features
 from onmtlite.data.media.source import MediaSource
 from onmtlite.data.shards import SIDES
 from onmtlite.data.tokenizer import Tokenizer
-from onmtlite.data.transforms.base import Dropped, Noise, PairFilter
+from onmtlite.data.transforms.base import Dropped, Noise, PairTransform
 from onmtlite.data.transforms.chain import TransformOptions
 from onmtlite.data.transforms.filters import LengthLimitOptions
 from onmtlite.errors import BadLine
@@ -62,12 +62,12 @@ class Pipeline:
     @property
     def transform_names(self) -> list[str]:
         """Those that work on each side's tokens."""
-        return [name for name in self._all_names if name not in self.filter_names]
+        return [name for name in self._all_names if name not in self.pair_transform_names]
 
     @property
-    def filter_names(self) -> list[str]:
-        """The transforms that judge whole pairs, before all others."""
-        return [name for name in self._all_names if issubclass(transforms.get(name), PairFilter)]
+    def pair_transform_names(self) -> list[str]:
+        """The transforms that judge or change whole pairs, before all others."""
+        return [name for name in self._all_names if issubclass(transforms.get(name), PairTransform)]
 
     @property
     def _all_names(self) -> list[str]:

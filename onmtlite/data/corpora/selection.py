@@ -1,4 +1,4 @@
-"""Which pairs of the training corpora are cleaned away, and which are held out for validation."""
+"""Which pairs of the training corpora are cleaned away or changed, and which are held out for validation."""
 
 import logging
 from array import array
@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache, cached_property, partial
 from itertools import pairwise, repeat
 from random import Random
+from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -13,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 
 from onmtlite.data.corpora.pipeline import Pipeline, Row
 from onmtlite.data.subword import reservoir_sample
-from onmtlite.data.transforms.base import PairCheck, PairContext
+from onmtlite.data.transforms.base import PairCheck, PairContext, PairEdit, PairEditor, PairFilter
 from onmtlite.data.transforms.cleaning import SHARED_SOURCE, text_hash
 from onmtlite.errors import UserError
 from onmtlite.io.files import is_stream
@@ -60,14 +61,25 @@ class Selection:
         if piped := [path for own in (*train, *valid) for path in own.files if is_stream(path)]:
             raise UserError(f"Cleaning and -valid_size read the text twice, so {piped[0]} must be a file.")
         self._train, self._valid, self._hold_out = train, valid, hold_out
-        self._filters = {own.name: [transforms.choose(n, config) for n in own.filter_names] for own in train}
+        self._choices = {
+            own.name: [transforms.choose(name, config) for name in own.pair_transform_names] for own in train
+        }
         self._reasons = {"kept": _KEPT, "held out": _HELD_OUT}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers are sent rows that are changed already, and an edit may be a closure."""
+        return {name: value for name, value in vars(self).items() if name != "_edits"}
 
     def training_rows(self, place: int, rows: Iterator[Row]) -> Iterator[Row]:
         verdicts, reasons = self._verdicts[place], list(self._reasons)
+        edits = self._edits[self._train[place].name]
         for (number, row), verdict in zip(rows, verdicts, strict=False):
-            if verdict != _HELD_OUT:
-                yield number, row if verdict == _KEPT else reasons[verdict]
+            if verdict == _KEPT:
+                for edit in () if isinstance(row, str) else edits:
+                    row = (*edit(*row[:2]), *row[2:])
+                yield number, row
+            elif verdict != _HELD_OUT:
+                yield number, reasons[verdict]
 
     def validation_rows(self, place: int, rows: Iterator[Row]) -> Iterator[Row]:
         return (
@@ -76,7 +88,7 @@ class Selection:
 
     @cached_property
     def _verdicts(self) -> list[bytes]:
-        checks = {name: self._checks(name) for name in self._filters}
+        checks = {name: self._checks(name) for name in self._choices}
         verdicts, ends = bytearray(), [0]
         usable, sources, groups = array("q"), array("Q"), array("Q")  # of the pairs that could be held out
         for own in self._train:
@@ -103,15 +115,30 @@ class Selection:
         return self._reasons.setdefault(reason, len(self._reasons))
 
     def _checks(self, name: str) -> list[PairCheck]:
+        context, choices = self._context(name), self._choices[name]
+        filters = [own for own in choices if issubclass(own.component, PairFilter)]
+        return [own.component.check(own.options, context) for own in filters]
+
+    @cached_property
+    def _edits(self) -> dict[str, list[PairEdit]]:
+        return {
+            name: [
+                own.component.edit(own.options, self._context(name))
+                for own in choices
+                if issubclass(own.component, PairEditor)
+            ]
+            for name, choices in self._choices.items()
+        }
+
+    def _context(self, name: str) -> PairContext:
         """The files of -train_src that share a name are one corpus."""
         parts = [own for own in self._train if own.name == name]
         text = parts[0].sides[0].options
-        context = PairContext(
+        return PairContext(
             cache(partial(_sample, parts)),
             lambda: (line for own in self._valid for line in own.lines(0)),
             lambda path: text.side(path, 0).lines(),
         )
-        return [choice.component.check(choice.options, context) for choice in self._filters[name]]
 
     def _groups(self, pipeline: Pipeline) -> Iterator[str | None]:
         if not (column := self._hold_out and self._hold_out.valid_by):

@@ -122,7 +122,7 @@ def read_corpora(config: Config, block: str | None) -> Corpora:
         held_out = {row[:2]: line for line, row in islice(rows, _MOST_HELD_OUT) if not isinstance(row, str)}
         train = [replace(own, held_out=held_out) for own in train]
     hold_out = None if valid else _hold_out(config, train)
-    if not (hold_out or any(own.filter_names for own in train)):
+    if not (hold_out or any(own.pair_transform_names for own in train)):
         return Corpora(train, valid, bool(block))
     selection = Selection(train, valid, hold_out, config)
     if hold_out:

@@ -245,8 +245,8 @@ def _following(corpora: Corpora, side: str, old: Tokenizer) -> Corpora:
 def _checked(corpora: Corpora) -> Corpora:
     for own in corpora:
         refuse_other_data_type(own.sides[0], own.media.data_type if own.media else "text")
-        if own.media and own.filter_names:
-            raise UserError(f"The transform {own.filter_names[0]} needs a text source.")
+        if own.media and own.pair_transform_names:
+            raise UserError(f"The transform {own.pair_transform_names[0]} needs a text source.")
     first = corpora.train[0]
     if first.corpus.path_align and not corpora.is_block and (first.media or not first.has_links):
         raise UserError(

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from onmtlite import options, registry
 from onmtlite.io.container import Header
 
-__all__ = ["Dropped", "Noise", "PairContext", "PairFilter", "Transform"]
+__all__ = ["Dropped", "Noise", "PairContext", "PairEditor", "PairFilter", "Transform"]
 
 
 class Noise(NamedTuple):
@@ -88,22 +88,36 @@ class Transform:
 
 
 PairCheck = Callable[[str, str], str | None]  # given a pair's raw text, any reason to drop it
+PairEdit = Callable[[str, str], tuple[str, str]]
 
 
 class PairContext(NamedTuple):
-    """What a filter may learn from. Each is read only if it is called."""
+    """What a filter or an editor may learn from. Each is read only if it is called."""
 
     sample: Callable[[], Sequence[tuple[str, str]]]  # of the corpus's own pairs
     validation_sources: Callable[[], Iterable[str]]
     sources_in: Callable[[str], Iterable[str]]  # of any other file
 
 
-class PairFilter(Transform):
-    """Drops training pairs by their raw text, in one pass before all other transforms."""
+class PairTransform(Transform):
+    """Works on the raw text of whole training pairs, before all other transforms."""
 
     @classmethod
     def build(cls, options: Any, side: str) -> None:
         return None
+
+
+class PairEditor(PairTransform):
+    """Changes the pairs that the filters keep."""
+
+    @classmethod
+    def edit(cls, options: Any, context: PairContext) -> PairEdit:
+        """For one corpus. It sees each pair several times, and must change it in the same way."""
+        raise NotImplementedError
+
+
+class PairFilter(PairTransform):
+    """Drops pairs, in one pass."""
 
     @classmethod
     def check(cls, options: Any, context: PairContext) -> PairCheck:
