@@ -1,8 +1,8 @@
 """Measure sentence splitting, protected spans and glossaries, each beside the plain run.
 
     python tools/document_benchmark.py placeholders --model mine --data DATA
-    python tools/document_benchmark.py tags terms articles --model hf://google-t5/t5-small --data DATA \
-        --src_prefix "translate English to German: "
+    python tools/document_benchmark.py tags word-tags terms articles --model hf://google-t5/t5-small \
+        --data DATA --src_prefix "translate English to German: "
     python tools/document_benchmark.py sentences stand-ins speed --model multi30k --data DATA
 
 DATA holds godot-en-de, markup-en-de, ntrex-en-de and multi30k/raw. Choose methods with `--split dev`.
@@ -15,6 +15,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -89,8 +90,8 @@ def check_placeholders(trial: Trial) -> Iterator[str]:
         yield f"{name}: kept in {sum(kept)} of {len(kept)} lines, chrF {chrf:.2f}"
 
 
-def check_tags(trial: Trial) -> Iterator[str]:
-    sources, references = trial.pairs("markup-en-de/test-eurlex.{}", "markup-en-de/dev-eurlex.{}")
+def check_tags(trial: Trial, name: str = "eurlex") -> Iterator[str]:
+    sources, references = trial.pairs(f"markup-en-de/test-{name}.{{}}", f"markup-en-de/dev-{name}.{{}}")
     outputs = trial.translate(sources, FULL)
     tagged = [(a, b) for a, b in zip(sources, outputs, strict=True) if TAG.search(a)]
     kept = sum(sorted(TAG.findall(a)) == sorted(TAG.findall(b)) for a, b in tagged)
@@ -226,6 +227,7 @@ def check_speed(trial: Trial) -> Iterator[str]:
 CHECKS = {
     "placeholders": check_placeholders,
     "tags": check_tags,
+    "word-tags": partial(check_tags, name="glossary"),  # most of eurlex's enclose a whole line
     "terms": check_terms,
     "sentences": check_sentences,
     "stand-ins": check_stand_ins,

@@ -26,6 +26,7 @@ _PLAINER = {
 _STAND_INS = "XYZQWVKJ"  # models take a capital letter for a name, and copy it
 _CASED_WORD = regex.compile(r"\p{L}+(?:['’]\p{L}+)?")
 _SPACED_WORD = regex.compile(rf"[^\W{UNSPACED}]+|\S")
+_CODES = regex.compile(r"\W*+(?:\p{Lu}{2,3}[,;/] ?)++\p{Lu}{2,3}\W*")  # DK, AT: no words in capitals
 _SAVING_OF_TITLES = 0.75  # a title is put in ordinary case if it then has at most this share of its tokens
 
 
@@ -160,7 +161,7 @@ def _in_plain_characters(text: str, spelling: Spelling) -> str:
 def _in_ordinary_case(text: str, spelling: Spelling) -> tuple[str, bool]:
     """Each word in the case in which the model knows it best, and whether the text was in capitals."""
     is_upper = text.isupper()
-    if not is_upper and not (text.istitle() and text.count(" ") > 2):
+    if _CODES.fullmatch(text) or not (is_upper or (text.istitle() and text.count(" ") > 2)):
         return text, False
     first = LETTER.search(text).start()
 

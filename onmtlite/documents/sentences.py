@@ -17,6 +17,7 @@ LETTER = regex.compile(r"\p{L}")
 _LINE = regex.compile(r"[^\n\r\t\v\f\x85\u2028\u2029]+")
 _MAY_END_EARLY = regex.compile(r"[\p{Sentence_Terminal}…].*\p{L}")
 _QUOTE = regex.compile(r"[\"“”„«»「」]|(?<!\w)['‘’]|['‘’](?!\w)")
+_GLUED = regex.compile(r"[!-~]{2}")  # as in .NET and Node.Name
 _OPENING = regex.compile(r"(?r)(?<!\S)[\"“„«»'‘]+$|[「“]$")
 
 
@@ -57,7 +58,8 @@ def _split(text: str, language: str) -> Iterator[Range]:
                 if opening := _OPENING.search(text, start, end):
                     end = opening.start()
                 rest = LETTER.search(text, end, line.end())
-                if rest and not rest[0].islower() and LETTER.search(text, start, end):
+                is_in_word = _GLUED.match(text, end - 1)
+                if rest and not (rest[0].islower() or is_in_word) and LETTER.search(text, start, end):
                     yield start, end
                     start = end
         yield start, line.end()

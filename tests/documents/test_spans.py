@@ -76,6 +76,10 @@ def test_sentences_are_found(sentences):
     assert [text[start:end] for start, end in sentence_ranges(text)] == sentences
 
 
+def test_a_full_stop_inside_a_name_ends_no_sentence():
+    assert sentence_ranges("Use C#/.NET or Node.Name. Done.") == [(0, 25), (26, 31)]
+
+
 def test_sentences_are_found_without_spaces_and_by_language():
     assert sentence_ranges("你好。再见！") == [(0, 3), (3, 6)]
     assert len(sentence_ranges("Am 3. Mai kam er.", "de")) == 1
@@ -127,6 +131,11 @@ def test_a_pair_of_tags_holds_about_as_many_words_as_before_and_the_same_punctua
 
 def test_a_no_break_space_between_words_is_read_as_a_plain_one():
     assert mask("Page\xa07 has\u202fone\xa0?", LATIN).shown == "Page 7 has one\xa0?"
+
+
+def test_a_list_of_codes_is_not_recased():
+    assert mask("DK, AT, BE.", LATIN).shown == "DK, AT, BE."
+    assert mask("BE AT HOME.", LATIN).shown == "Be at home."
 
 
 def test_the_longest_term_wins_and_capitals_match_only_capitals():
