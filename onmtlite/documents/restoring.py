@@ -24,11 +24,12 @@ from onmtlite.documents.spans import (
     with_ascii_digits,
 )
 
-# Falls in a word's log-probability, tuned with t5-small on the development sets of markup-en-de.
+# Falls in a word's log-probability, chosen with t5-small on markup-en-de/dev-glossary and dev-eurlex.
 _REPLACED_ABOVE = 2.0  # with less, no word answers the part, and it is inserted
-_INSIDE_ABOVE = 1.5  # the word belongs between a pair of tags
+_INSIDE_ABOVE = 2.5  # the word belongs between a pair of tags
 _DISTANCE_COST = 2.0  # for lying at the other end of the sentence
 _LENGTH_COST = 4.0  # for a pair that holds e times more or fewer words than is to be expected
+_WIDTH_COST = 4.0  # the same for characters, which tell a noun from its article
 _EDGE_COST = 3.0  # for punctuation at its edge where the source has a word, or the reverse
 _ITEM_GAIN = 3.0  # for a number, placeholder or term that is inside the pair, as in the source
 _CERTAIN = 100.0
@@ -334,7 +335,7 @@ class Draft:
 
     def _words_inside(self, content: Range, is_open: np.ndarray) -> Range:
         """The run of open words that best answers what a pair of tags holds."""
-        shown, starts = self.sentence.shown, np.array(self.words)[:, 0]
+        shown, (starts, ends) = self.sentence.shown, np.array(self.words).T
         gains = self._evidence(content) - _INSIDE_ABOVE
         if content[1] == len(shown.rstrip()) and not shown[content[1] - 1].isalnum():
             gains[-1] = _CERTAIN  # the pair holds the sentence's full stop
@@ -345,6 +346,9 @@ class Draft:
         lengths = (np.arange(len(starts)) + 1 - np.arange(len(starts))[:, None]).clip(min=1)
         expected = len(WORD.findall(shown, *content)) * len(starts) / len(WORD.findall(shown))
         scores -= _LENGTH_COST * np.abs(np.log(lengths / expected))
+        widths = (ends - starts[:, None]).clip(min=1)
+        expected = (content[1] - content[0]) * len(self.text) / len(shown)
+        scores -= _WIDTH_COST * np.abs(np.log(widths / expected))
         is_word = np.array([self.text[start].isalnum() for start in starts])
         scores -= _EDGE_COST * (is_word != shown[content[0]].isalnum())[:, None]
         scores -= _EDGE_COST * (is_word != shown[content[1] - 1].isalnum())

@@ -118,6 +118,7 @@ def test_an_output_gets_back_what_it_must_have(source, spelling, output, expecte
     ("source", "expected", "falls"),
     [
         ("See the <b>plan</b> now", "Sieh jetzt den <b>Plan</b>", [0, 0, 2.5, 9]),
+        ("<b>Cooperation</b> stays a big goal", "Die <b>Zusammenarbeit</b> bleibt ein Ziel", [6, 4, 0, 0, 0]),
         ("Go, <b>dear cat</b>", "Geh, <b>liebe Katze</b>", [0, 3, 9, 9]),
         ("Cats <b>slept well (2018).</b>", "Katzen <b>schliefen gut (2018).</b>", [0, 9, 9, 9, 0, 0, 0]),
     ],
