@@ -63,7 +63,7 @@ class Glossary:
 def read_glossary(path: str, languages: Sequence[str] = ()) -> Glossary:
     """`languages` names the source's and the target's language in a TBX file, or columns in a table."""
     suffixes = [suffix.lower() for suffix in PurePath(file_name(path)).suffixes]
-    entries = []
+    entries: list[tuple[str, str]] = []
     for line, source, target in _tbx(path, languages) if ".tbx" in suffixes else _table(path, languages):
         if not (source and target):
             raise UserError(

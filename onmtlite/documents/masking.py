@@ -118,7 +118,9 @@ def mask(sentence: str, spelling: Spelling | None, glossary: Glossary | None = N
     if glossary:
         parts += [_Part(*place, "term", targets) for place, targets in glossary.find(recased)]
     for word in IDENTIFIER.finditer(_blanked(recased, parts)):  # the digits of x86_64 are no numbers
-        parts.append(_Part(*word.span(), "placeholder" if spelling.lacking(word[0]) else "identifier"))
+        parts.append(
+            _Part(word.start(), word.end(), "placeholder" if spelling.lacking(word[0]) else "identifier")
+        )
     for number in find_numbers(_blanked(recased, parts)):
         is_legible = any(own.isdigit() and not spelling.lacking(own) for own in number[0])
         parts.append(_Part(number.start(), number.end(), "number" if is_legible else "placeholder"))

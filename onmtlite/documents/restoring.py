@@ -36,6 +36,7 @@ _CERTAIN = 100.0
 
 _ALPHANUMERIC = regex.compile(r"[\p{L}\p{N}]")
 _SPACED = regex.compile(rf"[^\W{UNSPACED}]")
+_HYPHENATED = regex.compile(rf"\b[^\W{UNSPACED}]++(?:-[^\W{UNSPACED}]++)++")
 _REMAINS = regex.compile(r"[%{}][\w$%{}]*")
 _EMPTY_QUOTES = regex.compile(r"""\"\"|''|„“|“”|‚‘|‘’|«»|»«|\(\)""")
 _LAST_WORD = regex.compile(rf"(?r)(?:[^\W{UNSPACED}]+|\w)\W*$")
@@ -93,6 +94,14 @@ class Draft:
         """The output up to the first missing item, and then that item, for the model to continue."""
         item, (start, _) = min(self._sites().items(), key=lambda each: each[1])
         return self.text[:start] + self._padded(item.expected[0], item, start, start).rstrip()
+
+    def continued(self, text: str) -> "Draft":
+        """From an output with the `forced_start`. A model may write the forced term and then its own word."""
+        item, site = min(self._sites().items(), key=lambda each: each[1])
+        start, replaced = self.forced_start(), self.text[slice(*site)]
+        if item.kind == "term" and replaced and text.startswith(start):
+            text = start + regex.sub(rf"^(?:[ -]{regex.escape(replaced)}(?!\w))+", "", text[len(start) :])
+        return Draft(self.sentence, text)
 
     @property
     def is_patched(self) -> bool:
@@ -198,8 +207,10 @@ class Draft:
                 return own
         if not _ALPHANUMERIC.search(shown[: place[0]] + shown[place[1] :]):
             return 0, len(self.text)
-        copies = list(regex.finditer(rf"(?<!\w){regex.escape(shown[place[0] : place[1]])}(?!\w)", self.text))
-        return copies[0].span() if len(copies) == 1 and shown.count(copies[0][0]) == 1 else None
+        any_case = "(?i)" * (place[1] - place[0] > 3)  # shorter words are often alike by chance
+        pattern = regex.compile(rf"{any_case}(?<!\w){regex.escape(shown[place[0] : place[1]])}(?!\w)")
+        copies = list(pattern.finditer(self.text))
+        return copies[0].span() if len(copies) == 1 and len(pattern.findall(shown)) <= 1 else None
 
     def _sites(self) -> dict[Required, Range]:
         """For each missing item, the words that it replaces, or an empty range where it is inserted."""
@@ -228,7 +239,8 @@ class Draft:
         if not _ALPHANUMERIC.search(shown, place[1]):
             return self._end_of_words(shown[place[1] :])
         gaps = [0] + [start for start, _ in self.words if not _SPACED.match(self.text, max(start - 1, 0))]
-        gaps = [gap for gap in gaps if not any(start < gap < end for start, end in taken)]
+        whole = [*taken, *(own.span() for own in _HYPHENATED.finditer(self.text))]
+        gaps = [gap for gap in gaps if not any(start < gap < end for start, end in whole)]
         return min(gaps, key=lambda gap: abs(gap / len(self.text) - place[0] / len(shown)))
 
     def _end_of_words(self, punctuation: str) -> int:

@@ -321,7 +321,7 @@ def translated(result: Result) -> Translated:
 
 def _improves(attempt: _Attempt, output: Output) -> bool:
     """Takes the new output if it lacks less. True if another try is then worth it."""
-    draft = Draft(attempt.sentence.masked, output.text)
+    draft = attempt.draft.continued(output.text)
     is_sound = not output.was_cut and 2 * len(output.text) > len(attempt.draft.text)
     if not is_sound or len(draft.missing) >= len(attempt.draft.missing):
         return False

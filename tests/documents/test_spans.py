@@ -117,7 +117,7 @@ def test_an_output_gets_back_what_it_must_have(source, spelling, output, expecte
 @pytest.mark.parametrize(
     ("source", "expected", "falls"),
     [
-        ("See the <b>plan</b> now", "Sieh jetzt den <b>Plan</b>", [0, 0, 2.5, 9]),
+        ("See the <b>map</b> now", "Sieh jetzt die <b>Karte</b>", [0, 0, 2.5, 9]),
         ("<b>Cooperation</b> stays a big goal", "Die <b>Zusammenarbeit</b> bleibt ein Ziel", [6, 4, 0, 0, 0]),
         ("Go, <b>dear cat</b>", "Geh, <b>liebe Katze</b>", [0, 3, 9, 9]),
         ("Cats <b>slept well (2018).</b>", "Katzen <b>schliefen gut (2018).</b>", [0, 9, 9, 9, 0, 0, 0]),
@@ -137,6 +137,19 @@ def test_a_no_break_space_between_words_is_read_as_a_plain_one():
 def test_a_list_of_codes_is_not_recased():
     assert mask("DK, AT, BE.", LATIN).shown == "DK, AT, BE."
     assert mask("BE AT HOME.", LATIN).shown == "Be at home."
+
+
+def test_a_forced_term_replaces_the_models_own_word_even_if_the_model_repeats_that():
+    draft = Draft(mask("Add a node here", LATIN, Glossary([("node", "Knoten")])), "Hier einen Node anlegen")
+    assert draft.forced_start() == "Hier einen Knoten"
+    assert draft.continued("Hier einen Knoten-Node anlegen").finished() == "Hier einen Knoten anlegen"
+    assert draft.continued("Hier einen Knoten Nodes").finished() == "Hier einen Knoten Nodes"
+
+
+def test_nothing_is_inserted_inside_a_hyphenated_word():
+    assert (
+        Draft(mask("Set the %s of child nodes", LATIN), "Die Kind-Knoten").finished() == "Die %s Kind-Knoten"
+    )
 
 
 def test_the_longest_term_wins_and_capitals_match_only_capitals():
