@@ -13,7 +13,7 @@ import html
 import logging
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
@@ -191,8 +191,8 @@ def check_stand_ins(trial: Trial) -> Iterator[str]:
     outputs = [result.outputs[0].text for result in results]
     kept = sum(line.count("{name}") == 1 for line in outputs)
     patched = sum(Remark.PATCHED in result.remarks for result in results)
-    score = bleu(*([line.replace("{name}", "X") for line in lines] for lines in (outputs, references)))
-    yield f"kept in {kept} of {len(outputs)} lines, {patched} of them patched; BLEU {score}"
+    found, wanted = ([line.replace("{name}", "X") for line in lines] for lines in (outputs, references))
+    yield f"kept in {kept} of {len(outputs)} lines, {patched} of them patched; BLEU {bleu(found, wanted)}"
 
 
 def check_articles(trial: Trial) -> Iterator[str]:
@@ -224,7 +224,7 @@ def check_speed(trial: Trial) -> Iterator[str]:
     yield f"best of three: {plain:.2f} s plain, {full:.2f} s split and protected ({full / plain - 1:+.1%})"
 
 
-CHECKS = {
+CHECKS: dict[str, Callable[[Trial], Iterator[str]]] = {
     "placeholders": check_placeholders,
     "tags": check_tags,
     "word-tags": partial(check_tags, name="glossary"),  # most of eurlex's enclose a whole line
