@@ -21,7 +21,11 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").r
 OURS = re.compile(
     r"(?:^|'\|' |=1 )(?:onmtlite (?=\w)|onmt_|python (?=(?:preprocess|build_vocab|train|translate)\.py))(.*)"
 )
-T5, WHISPER = "hf://google-t5/t5-small", "hf://openai/whisper-tiny"
+TINY_MODELS = {
+    "hf://google-t5/t5-small": lambda: tiny_folder("t5"),
+    "hf://facebook/bart-base": lambda: tiny_folder("bart"),
+    "hf://openai/whisper-tiny": tiny_whisper,
+}
 SHORTER = {"train": "-train_steps 2 -train_minutes 0", "translate": "-min_length 2 -max_length 3"}
 
 
@@ -74,10 +78,7 @@ def test_a_tutorials_commands_run(page, monkeypatch, capsys):
     client = None
     with ExitStack() as servers:
         for line in lines_of(page):
-            if T5 in line:
-                line = line.replace(T5, str(tiny_folder("t5")))
-            if WHISPER in line:
-                line = line.replace(WHISPER, str(tiny_whisper()))
+            line = re.sub(r"hf://\S+", lambda name: str(TINY_MODELS[name[0]]()), line)
             program, *words = shlex.split(line)
             if program == "cd":
                 monkeypatch.chdir(words[0])
