@@ -18,10 +18,11 @@ from onmtlite.api.translation import Translator
 from onmtlite.checkpoint.saver import SaverOptions
 from onmtlite.data.aligned import TextFile, TextOptions
 from onmtlite.data.corpora.sources import RawFileOptions
+from onmtlite.data.transforms.pretrained import PromptOptions
 from onmtlite.errors import UserError
-from onmtlite.io.checkpoint_names import find_checkpoint
+from onmtlite.io.checkpoint_names import find_checkpoint, saved_steps
 from onmtlite.io.files import atomic_path, is_stream, read_lines
-from onmtlite.io.hub import is_pretrained
+from onmtlite.io.hub import Repository, is_pretrained
 from onmtlite.io.locks import locked
 from onmtlite.io.storage import local_only, version_of
 from onmtlite.options import Config, Options, Origin
@@ -56,10 +57,8 @@ def run(config: Config, set_up: training.SetUp | None = None) -> None:
     folder = local_only(prefix, "-save_model").with_name(f"{Path(prefix).name}.distill")
     _check_before_translating(config, options, pairs)
     with locked(str(folder), "-save_model"):
-        teacher = Teacher(
-            options, config.read(TextOptions), folder, uses_gpu=bool(config.given.get("gpu_ranks"))
-        )
-        sources, outputs = teacher.corpus()
+        teacher = Teacher(config, folder)
+        sources, outputs = teacher.corpus(prefix)
         del teacher
         return_memory()
         targets = pairs.train_tgt or pairs.train_src  # then those files hold both sides
@@ -72,21 +71,28 @@ def run(config: Config, set_up: training.SetUp | None = None) -> None:
 class Teacher:
     """Each part of its output is a file named after all that decides it, so a restart repeats no work."""
 
-    def __init__(self, options: DistillOptions, text: TextOptions, folder: Path, uses_gpu: bool) -> None:
+    def __init__(self, config: Config, folder: Path) -> None:
+        options, text = config.read(DistillOptions), config.read(TextOptions)
         self._files, self._folder = [text.side(path, 0) for path in options.src], folder
         self._model = find_checkpoint(options.teacher)
         self._options = read_mapping("teacher_options", options.teacher_options)
-        self._device: dict[str, Any] = {"gpu": 0} if uses_gpu else {}
-        version = None if is_pretrained(self._model) else version_of(self._model)
-        self._identity = [self._model, version, self._options]
+        self._device: dict[str, Any] = {"gpu": 0} if config.given.get("gpu_ranks") else {}
+        if is_pretrained(self._model):  # a checkpoint remembers its task
+            self._options = config.read(PromptOptions).model_dump(exclude_defaults=True) | self._options
+        self._identity = [self._model, _version(self._model), self._options]
 
-    def corpus(self) -> tuple[str, str]:
+    def corpus(self, student: str) -> tuple[str, str]:
         """The paths of all sources, and of their translations."""
         self._folder.mkdir(parents=True, exist_ok=True)
         parts = [part for file in self._files for part in self._translated_parts(file)]
         name = _digest([part.name for part in parts])
         sources, outputs = (self._folder / f"corpus-{name}.{side}" for side in ("src", "tgt"))
         if not outputs.exists():
+            if saved_steps(student) and any(self._folder.glob("corpus-*.tgt")):
+                raise UserError(
+                    f"The checkpoints {student}_step_N.pt learnt from another text or teacher. Move them "
+                    "away, and run this command again; the translations are kept."
+                )
             _write(sources, (line for file in self._files for line in file.lines()))
             _write(outputs, (line for part in parts for line in read_lines(str(part))))
         logger.info("The teacher's corpus is %s and %s.", sources, outputs)
@@ -144,6 +150,14 @@ def _check_before_translating(config: Config, options: DistillOptions, pairs: Ra
         if not any(map(str.strip, file.lines())):
             raise UserError(f"{file} is empty.")
     TrainingSpec.read(_student_config(config), False, ProcessGroup(torch.device("cpu")))
+
+
+def _version(model: str) -> object:
+    if not is_pretrained(model):
+        return version_of(model)
+    if (files := Repository.open(model)).repo_id:
+        return files.pinned_name
+    return [version_of(str(path)) for path in sorted(files.folder.iterdir())]
 
 
 def _digest(value: object) -> str:

@@ -28,6 +28,9 @@ from onmtlite.training.resume import AUTO, Resume
 logger = logging.getLogger(__name__)
 
 _FEWEST_EXAMPLES = 4  # of the mean length, in a batch for fine-tuning
+_SENTENCES = 16  # in such a batch, if it is counted in sentences
+_RELATIVE = "relative_adam"
+_DROPOUTS = {"dropout", "attention_dropout", "lora_dropout"}
 _SHORTHANDS = {name: sides[-1] for name, sides in BothSidesOptions.SHORTHANDS.items()}
 
 
@@ -67,6 +70,8 @@ def with_checkpoint(config: Config, resume: Resume | None, device: torch.device)
             inherited |= _optimizer_options(config, resume)
     if config.values().get("preset") == "finetune":
         config = _with_finetuning(config, checkpoint, device)
+        if not resume.is_restart:
+            _warn_of_second_trimming(config, checkpoint)
         if resume.reset == "all":  # the point is a new recipe, so here the preset comes first
             inherited = {
                 name: own for name, own in inherited.items() if name not in config.values(Origin.PRESET)
@@ -78,12 +83,12 @@ def with_checkpoint(config: Config, resume: Resume | None, device: torch.device)
     if has_new_goal or not (resume.is_restart or _is_unfinished(resume, inherited)):
         for goal in DurationOptions.model_fields:  # only an unfinished run's goal still stands
             inherited.pop(goal, None)
-    if lost := [
-        f"-{name}"
-        for name, value in config.values(Origin.PRESET).items()
-        if name not in config.given and inherited.get(name, value) != value
-    ]:
-        logger.warning("The checkpoint's values override -preset for %s.", ", ".join(lost))
+    if not resume.is_restart or checkpoint.training.get("given", {}).get("preset") != config.given.get(
+        "preset"
+    ):
+        _warn_of_lost_preset(config, inherited)
+    if config.given.keys() & _DROPOUTS or config.given.get("objective") == "consistency":
+        inherited["dropout_after_epochs"] = 0
     return config.with_values(Origin.CHECKPOINT, inherited, checkpoint.path)
 
 
@@ -92,7 +97,7 @@ def with_data(config: Config, data: OpenedData, group: ProcessGroup) -> Config:
     if config.given.get("preset") == "auto" and not config.values(Origin.CHECKPOINT):
         config = _with_chosen_size(config, data, group)
     if config.values().get("preset") == "finetune" and data.lexicon.src.is_text:
-        config = _with_room_for_long_examples(config, data)
+        config = _with_fitting_batch(config, data)
     implied = {"model_type": data.lexicon.src.model_type}
     if data.is_block:
         implied["log_style"] = "yaml"
@@ -112,6 +117,21 @@ def with_data(config: Config, data: OpenedData, group: ProcessGroup) -> Config:
     return config.with_values(Origin.DATA, implied)
 
 
+def _warn_of_lost_preset(config: Config, inherited: Mapping[str, Any]) -> None:
+    if lost := [
+        f"-{name}"
+        for name, value in config.values(Origin.PRESET).items()
+        if name not in config.given and inherited.get(name, value) != value
+    ]:
+        logger.warning("The checkpoint's values override -preset for %s.", ", ".join(lost))
+
+
+def _warn_of_second_trimming(config: Config, checkpoint: Checkpoint) -> None:
+    tokenizer = checkpoint.lexicon.tgt.tokenizer.pretrained
+    if tokenizer and tokenizer.is_trimmed and any(map(config.given.get, ("trim_vocab", "trim_vocab_text"))):
+        logger.warning("-trim_vocab has no effect: the vocabulary of %s is already cut.", checkpoint.path)
+
+
 def _with_finetuning(config: Config, checkpoint: Checkpoint, device: torch.device) -> Config:
     """The preset's sections for this model and device, and no sequence beyond the model's positions."""
     model = checkpoint.model_options | config.given
@@ -119,6 +139,14 @@ def _with_finetuning(config: Config, checkpoint: Checkpoint, device: torch.devic
     values = section_values(
         "finetune", sections + ["lora"] * bool(model.get("lora_rank")), catalogued_schema("train")
     )
+    if (config.values(Origin.PRESET) | values)["optim"] == _RELATIVE:
+        if "learning_rate" in config.given:  # the rates that people know from elsewhere are absolute
+            values["optim"] = "adam"
+        elif config.given.get("optim", _RELATIVE) != _RELATIVE:
+            raise UserError(
+                f"-optim {config.given['optim']} needs a -learning_rate, as the preset's is relative to each "
+                "weight's scale. For Adam, try 1e-3 with T5 and 1e-4 with other models."
+            )
     if model.get("position_encoding") and model.get("position_encoding_type") == "Learned":
         most = model["n_positions"] - model["position_shift"]
         limits = {"src_seq_length": most, "src_seq_length_trunc": most, "tgt_seq_length": most - 1}
@@ -129,11 +157,16 @@ def _with_finetuning(config: Config, checkpoint: Checkpoint, device: torch.devic
     return config.with_values(Origin.PRESET, values, "finetune")
 
 
-def _with_room_for_long_examples(config: Config, data: OpenedData) -> Config:
-    """A batch that suits sentences would hold only an article or two."""
+def _with_fitting_batch(config: Config, data: OpenedData) -> Config:
+    """The preset counts tokens, and a batch that suits sentences would hold only an article or two."""
     if not (size := config.values(Origin.PRESET).get("batch_size")):
         return config
-    while size < _FEWEST_EXAMPLES * max(map(data.mean_length, SIDES)):
+    if config.values()["batch_type"] == "sents":
+        return config.with_values(Origin.PRESET, {"batch_size": _SENTENCES}, "finetune")
+    fewest = _FEWEST_EXAMPLES * max(map(data.mean_length, SIDES))
+    if "batch_type" not in config.given and config.given.get("batch_size", math.inf) < fewest:
+        logger.warning("-batch_size counts tokens here, and holds few examples; see -batch_type sents.")
+    while size < fewest:
         size *= 2
     return config.with_values(Origin.PRESET, {"batch_size": size}, "finetune")
 

@@ -14,6 +14,7 @@ from onmtlite.models.lora import LoraOptions, merge_adapters
 from onmtlite.options import Config
 
 _NO_LORA = LoraOptions().model_dump()
+_SUMMARY = ("data_sizes", "seconds", "scores")
 
 
 def average_checkpoints(
@@ -21,12 +22,13 @@ def average_checkpoints(
 ) -> None:
     """Options and vocabularies come from the first. The result has no optimizer, and the highest step.
 
-    With `shares`, one for each, the mean is weighted, and the others may lack some of the first one's tokens.
+    With `shares`, one for each, the mean is weighted. Then, and after fine-tuning a pretrained model, the
+    others may lack some of the first one's tokens.
     """
     checkpoints = [Checkpoint.open(find_checkpoint(path)) for path in paths]
     first, merges = checkpoints[0], len(checkpoints) > 1  # a mean of adapters is not that of their products
     for other in checkpoints[1:]:
-        if not (shares and _share_tokenizers(first, other)):
+        if not ((shares or first.pretrained) and _share_tokenizers(first, other)):
             require_one_lexicon([first, other])
     spec = ModelSpec.read(Config(first.model_options | (_NO_LORA if merges else {})))
     shares = [share / sum(shares) for share in shares] or [1 / len(paths)] * len(paths)
@@ -44,12 +46,14 @@ def average_checkpoints(
             if side := side_of(name):  # a token that only the first has keeps its row
                 weight[rows.added(side)] = mean[rows.added(side)].float()
             means[name] = mean.float().lerp(weight, share / so_far)
+    record = (first.training or first.summary) | ({"scores": {}} if merges else {})  # nobody scored a mean
     snapshot = Snapshot(
         max(each.step for each in checkpoints),
         {name: mean.to(dtypes[name]) for name, mean in means.items()},
         is_imported=any(each.is_imported for each in checkpoints),
         pretrained=first.pretrained,
         traits=first.traits,
+        summary={name: record[name] for name in _SUMMARY if name in record},
     )
     write_checkpoint(output, spec, first.lexicon, snapshot)
 
@@ -57,7 +61,7 @@ def average_checkpoints(
 def _share_tokenizers(tuned: Checkpoint, base: Checkpoint) -> bool:
     """Whether a token means the same to both. Fine-tuning may have added tokens, a prefix and languages."""
     if tuned.pretrained or base.pretrained:
-        return tuned.pretrained.get("config") == base.pretrained.get("config")
+        return tuned.pretrained.get("family") == base.pretrained.get("family")
     ours, theirs = (
         [side.tokenizer.splitters for side in own.lexicon.sides.values()] for own in (tuned, base)
     )

@@ -16,7 +16,7 @@ from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.errors import UserError
 from onmtlite.io import container
 from onmtlite.io.container import Format, Framework, Header
-from onmtlite.io.hub import is_ctranslate2_folder, is_pretrained
+from onmtlite.io.hub import is_ctranslate2_folder, is_pretrained, looks_like_hub_name
 from onmtlite.models.builder import DataShape, ModelSpec
 from onmtlite.models.seq2seq import Seq2Seq
 from onmtlite.options import Config
@@ -41,6 +41,7 @@ class Snapshot:
     is_imported: bool = False
     pretrained: Header = field(default_factory=dict)
     traits: Header = field(default_factory=dict)
+    summary: Header = field(default_factory=dict)
 
 
 def write_checkpoint(path: str, spec: ModelSpec, lexicon: Lexicon, snapshot: Snapshot) -> None:
@@ -57,6 +58,8 @@ def write_checkpoint(path: str, spec: ModelSpec, lexicon: Lexicon, snapshot: Sna
         header["pretrained"] = snapshot.pretrained
     if snapshot.traits:
         header["traits"] = snapshot.traits
+    if snapshot.summary:
+        header["summary"] = snapshot.summary
     arrays = {
         f"{section}.{name}": tensor
         for section, tensors in (("model", snapshot.weights), ("training", snapshot.training_tensors))
@@ -80,6 +83,7 @@ class Checkpoint:
     is_imported: bool = False  # OpenNMT-py trained it, so its text may have been split before it got there
     pretrained: Header = field(default_factory=dict)  # the hub model that it is, or that it started from
     traits: Header = field(default_factory=dict)  # of its training pairs, as `TextTraits` has them
+    summary: Header = field(default_factory=dict)  # what a model card needs of a dropped `training`
     _converted: Mapping[str, Tensor] | None = field(default=None, repr=False, compare=False)
 
     @classmethod
@@ -91,6 +95,8 @@ class Checkpoint:
                 f"{path} is a CTranslate2 folder, which only CTranslate2 reads. Give the checkpoint that "
                 "it was made from; -engine ctranslate2 converts that as it loads."
             )
+        if looks_like_hub_name(path):
+            raise UserError(f"There is no checkpoint {path}. For a model on the Hub, give hf://{path}.")
         if container.is_torch_save(path):
             return cls.of_header(path, *read_opennmt(path))
         return cls.of_header(path, container.read_header(path))
@@ -109,6 +115,7 @@ class Checkpoint:
                 bool(header.get("imported")),
                 dict(header.get("pretrained", {})),
                 dict(header.get("traits", {})),
+                dict(header.get("summary", {})),
                 weights,
             )
 

@@ -35,6 +35,11 @@ def is_ctranslate2_folder(name: str) -> bool:
     return bool(name) and os.path.isfile(os.path.join(plain_path(name), "model.bin"))
 
 
+def looks_like_hub_name(name: str) -> bool:
+    """ORG/NAME without hf://, where no folder ORG exists."""
+    return bool(re.fullmatch(r"[\w-]+/[\w.-]+(?<!\.pt)", name)) and not os.path.isdir(name.partition("/")[0])
+
+
 def hub_parts(name: str) -> tuple[str, str | None] | None:
     """The repository and the revision, if it is a name on the Hub."""
     match = _HUB_NAME.fullmatch(name)
@@ -139,6 +144,8 @@ def _cause(error: BaseException) -> str:
         return "the model has no such branch, tag or commit."
     if isinstance(error, errors.HFValidationError) or status in (401, 404):
         return f"the Hub has no model of that name. Check the spelling; for a private model, {log_in}"
+    if status == 403:
+        return f"the Hub or its mirror refuses it (403). Check the spelling; for a private model, {log_in}"
     if status and status >= 400:
         return f"the Hub answered {status}."
     if isinstance(error, errors.OfflineModeIsEnabled):

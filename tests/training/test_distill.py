@@ -1,3 +1,5 @@
+import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -6,6 +8,7 @@ import onmtlite
 from onmtlite.api import distillation
 from onmtlite.checkpoint.format import Checkpoint
 from tests.helpers import read_lines, refused, run, write_lines
+from tests.pretrained_models import ENGLISH, language_flags, tiny_folder
 
 
 @pytest.fixture
@@ -41,6 +44,27 @@ def test_the_same_command_goes_on_after_an_interruption_and_repeats_no_work(dist
     run(distill)
     assert "already finished" in run(distill)
     assert parts == [15, 15, 15, 10]
+
+
+def test_more_text_needs_a_new_student_and_keeps_the_translations(toy, distill):
+    run(distill)
+    write_lines("more", ["a b"])
+    assert "another text or teacher" in refused(more := f"{distill} -src {toy}/test.src more")
+    for checkpoint in Path().glob("student_step_*"):
+        checkpoint.unlink()
+    assert "has translated" not in run(more)
+    assert Checkpoint.open("student_step_2.pt").training["data_sizes"]["train"] > 35
+
+
+def test_a_pretrained_teacher_gets_the_languages_and_is_known_by_its_files(distill):
+    shutil.copytree(tiny_folder("nllb"), "teacher")
+    write_lines("en", ENGLISH)
+    options = "'{beam_size: 1, max_length: 3}'"
+    command = f"{distill} -teacher teacher -teacher_options {options} -src en {language_flags('nllb')}"
+    assert "no effect" not in run(command := f"{command} -train_src en -train_tgt en -preset tiny")
+    assert "has translated" not in run(command)
+    os.utime("teacher/model.safetensors", (1, 1))
+    assert "another text or teacher" in refused(command)
 
 
 def test_tables_serve_as_pairs_and_as_source_text(distill):

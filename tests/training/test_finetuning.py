@@ -51,14 +51,52 @@ def test_dropout_starts_after_the_first_epochs_unless_it_is_given():
     assert losses("-dropout 0.1")[0] != never[0]
 
 
+@pytest.mark.parametrize("flag", ["-dropout 0.5", "-attention_dropout 0.5", "-objective consistency"])
+def test_dropout_that_is_asked_for_starts_at_once_in_a_second_fine_tuning_too(flag):
+    run(tuning("t5", "-train_steps 1 -save_model first"))
+    run(tuning("t5", f"-train_from first -preset finetune -train_steps 1 {flag}"))
+    assert Checkpoint.open("model_step_1.pt").training["options"]["dropout_after_epochs"] == 0
+
+
+def test_a_given_rate_is_absolute_unless_the_relative_optimizer_is_named():
+    for name, flag in (("adam", ""), ("relative_adam", "-optim relative_adam")):
+        run(tuning("t5", f"-train_steps 1 -learning_rate 5e-5 -save_model {name} {flag}"))
+        assert Checkpoint.open(f"{name}_step_1.pt").training["optimizer"]["optim"] == name
+    assert "needs a -learning_rate" in refused(tuning("t5", "-optim adam"))
+
+
+def test_a_vocabulary_is_cut_only_once():
+    assert "no effect" not in run(tuning("nllb", "-train_steps 1 -trim_vocab -save_model cut"))
+    assert "already cut" in run(tuning("nllb", "-train_from cut -preset finetune -train_steps 1 -trim_vocab"))
+
+
+def test_the_model_card_outlives_releasing_and_blending():
+    run(tuning("t5", "-train_steps 1"))
+    run("release_model -model model -save_dtype bf16 -output small.pt")
+    run("export -model small.pt -format transformers -output small")
+    for first in ("small", "small.pt"):
+        run(f"average_models -models {first} {tiny_folder('t5')} -output blend.pt")
+    run("export -model blend.pt -format transformers -output blend")
+    small, blend = (Path(name, "README.md").read_text() for name in ("small", "blend"))
+    assert f"| Training examples | {len(ENGLISH) + 1} |" in small and "Validation ppl" in small
+    assert "Training examples" in blend and "Validation ppl" not in blend
+
+
+def test_a_name_on_the_hub_without_its_scheme_is_told_of_it():
+    write_lines("en", ENGLISH)
+    assert "give hf://org/name" in refused("translate -model org/name -src en")
+
+
 @pytest.mark.parametrize(
-    ("words", "flags", "size"), [(3, "", 512), (100, "", 1024), (100, "-batch_size 300", 300)]
+    ("words", "flags", "size"),
+    [(3, "", 512), (3, "-batch_type sents", 16), (100, "", 1024), (100, "-batch_size 300", 300)],
 )
 def test_the_batch_grows_to_hold_several_long_examples(words, flags, size):
-    train = tuning("t5", f"-train_steps 1 {flags}")
+    train = tuning("t5", f"-train_steps 1 -resume {flags}")
     write_lines("en", [" ".join("a" * words)] * (len(GERMAN) + 1))  # two tokens a word
-    run(train)
+    assert ("counts tokens here" in run(train)) == (size == 300)
     assert Checkpoint.open("model_step_1.pt").training["options"]["batch_size"] == size
+    assert "override -preset" not in run(f"{train} -train_steps 2")
 
 
 def test_the_prefix_stands_for_the_best_checkpoint(monkeypatch):

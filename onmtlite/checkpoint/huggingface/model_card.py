@@ -47,7 +47,7 @@ def model_card(
     checkpoint: Checkpoint, family: Family, is_adapter: bool = False, is_resized: bool = False
 ) -> str:
     """It names no path and quotes no data, as it may be published."""
-    pretrained, training = checkpoint.pretrained, checkpoint.training
+    pretrained, training = checkpoint.pretrained, checkpoint.training or checkpoint.summary
     repo_id, revision = hub_parts(name := pretrained.get("name", "")) or (None, None)
     base = repo_id or PurePath(name).name
     metadata = {

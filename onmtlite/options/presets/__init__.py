@@ -13,7 +13,7 @@ from onmtlite.options.config_file import read_config
 from onmtlite.options.schema import Schema
 
 _COMMANDS = ("preprocess", "train")
-_REPLACES = {"train_minutes": "train_steps", "valid_steps": "valid_count", "dropout": "dropout_after_epochs"}
+_REPLACES = {"train_minutes": "train_steps", "valid_steps": "valid_count"}
 _WIDTHS = {"enc_hid_size": "src_word_vec_size", "dec_hid_size": "tgt_word_vec_size"}
 
 
