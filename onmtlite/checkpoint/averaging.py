@@ -14,7 +14,6 @@ from onmtlite.models.lora import LoraOptions, merge_adapters
 from onmtlite.options import Config
 
 _NO_LORA = LoraOptions().model_dump()
-_SUMMARY = ("data_sizes", "seconds", "scores")
 
 
 def average_checkpoints(
@@ -46,14 +45,15 @@ def average_checkpoints(
             if side := side_of(name):  # a token that only the first has keeps its row
                 weight[rows.added(side)] = mean[rows.added(side)].float()
             means[name] = mean.float().lerp(weight, share / so_far)
-    record = (first.training or first.summary) | ({"scores": {}} if merges else {})  # nobody scored a mean
+    record = first.training or first.summary
+    facts = ["data_sizes", "seconds"] + ["scores"] * (not merges)  # nobody has scored a mean
     snapshot = Snapshot(
         max(each.step for each in checkpoints),
         {name: mean.to(dtypes[name]) for name, mean in means.items()},
         is_imported=any(each.is_imported for each in checkpoints),
         pretrained=first.pretrained,
         traits=first.traits,
-        summary={name: record[name] for name in _SUMMARY if name in record},
+        summary={name: record[name] for name in facts if name in record},
     )
     write_checkpoint(output, spec, first.lexicon, snapshot)
 
