@@ -125,10 +125,10 @@ class Comparison:
         for weight in arguments.weights:
             model = _located(arguments.checkpoint) if weight else self.model
             if 0 < weight < 1:
-                flags = ["-models", model, self.model, "-weights", str(weight), str(1 - weight), "-output"]
-                subprocess.check_call(
-                    [*ONMTLITE, "average_models", *flags, model := f"{self.folder}/blend.pt"]
-                )
+                rows = arguments.embedding_weight or weight
+                flags = ["-models", model, self.model, "-output", model := f"{self.folder}/blend.pt"]
+                flags += f"-weights {weight} {1 - weight} -embedding_weights {rows} {1 - rows}".split()
+                subprocess.check_call([*ONMTLITE, "average_models", *flags])
             outputs = iter(
                 read_lines(self._translate(arguments.engine, model, source, arguments.beam_size)[0])
             )
@@ -275,6 +275,7 @@ def parse_arguments() -> argparse.Namespace:
             add("--checkpoint", required=True, help="fine-tuned from --model")
             add("--general", type=Path, required=True, help="a folder with general text, as test.en")
             add("--weights", type=float, nargs="+", default=[0, 0.5, 0.7, 1], help="of the checkpoint")
+            add("--embedding-weight", type=float, help="of the checkpoint's embeddings, if another")
             add("--engine", choices=ENGINES, default="onmtlite", help="to translate with")
         if name in ("decode", "quality", "blend"):
             add("--metrics", nargs="+", default=["BLEU", "chrF"], help="as for onmtlite score")

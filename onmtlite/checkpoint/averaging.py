@@ -17,7 +17,11 @@ _NO_LORA = LoraOptions().model_dump()
 
 
 def average_checkpoints(
-    paths: Sequence[str], output: str, shares: Sequence[float] = (), dtype: torch.dtype | None = None
+    paths: Sequence[str],
+    output: str,
+    shares: Sequence[float] = (),
+    dtype: torch.dtype | None = None,
+    embedding_shares: Sequence[float] = (),
 ) -> None:
     """Options and vocabularies come from the first. The result has no optimizer, and the highest step.
 
@@ -30,21 +34,20 @@ def average_checkpoints(
         if not ((shares or first.pretrained) and _share_tokenizers(first, other)):
             require_one_lexicon([first, other])
     spec = ModelSpec.read(Config(first.model_options | (_NO_LORA if merges else {})))
-    shares = [share / sum(shares) for share in shares] or [1 / len(paths)] * len(paths)
+    shares = shares or [1] * len(paths)
     means = dict(_merged_weights(first) if merges else first.tensors("model."))
     dtypes = {name: dtype if dtype and own.is_floating_point() else own.dtype for name, own in means.items()}
-    so_far = shares[0]
-    for other, share in zip(checkpoints[1:], shares[1:], strict=True):
+    for place, other in enumerate(checkpoints[1:], 1):
         _require_same_shape(spec, first, other)
         weights, rows = _merged_weights(other), RowMap(other.lexicon, first.lexicon)
         if different := weights.keys() ^ means.keys():
             raise UserError(f"{first.path} and {other.path} differ at {min(different)}.")
-        so_far += share
         for name, mean in means.items():
             weight = rows.applied(name, weights[name]).to(torch.float32, copy=True)
             if side := side_of(name):  # a token that only the first has keeps its row
                 weight[rows.added(side)] = mean[rows.added(side)].float()
-            means[name] = mean.float().lerp(weight, share / so_far)
+            own = embedding_shares if side and embedding_shares else shares
+            means[name] = mean.float().lerp(weight, own[place] / sum(own[: place + 1]))
     record = first.training or first.summary
     facts = ["data_sizes", "seconds"] + ["scores"] * (not merges)  # nobody has scored a mean
     snapshot = Snapshot(

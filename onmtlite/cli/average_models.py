@@ -33,12 +33,16 @@ class AveragingOptions(StoredTypeOptions):
     weights: list[Annotated[float, Field(gt=0)]] = Field(
         [], description="Each model's share of the mean, such as 0.7 0.3 to blend a model with its base."
     )
+    embedding_weights: list[Annotated[float, Field(gt=0)]] = Field(
+        [], description="Other shares for the embeddings and the output layer, where most forgetting is."
+    )
     output: str = Field(min_length=1, description="The checkpoint to write; also -o.")
 
     @model_validator(mode="after")
     def _one_weight_each(self) -> Self:
-        if len(self.weights) not in (0, len(self.models)):
-            raise ValueError("-weights must have a value for each of -models")
+        for name in ("weights", "embedding_weights"):
+            if len(getattr(self, name)) not in (0, len(self.models)):
+                raise ValueError(f"-{name} must have a value for each of -models")
         return self
 
 
@@ -47,5 +51,7 @@ OPTIONS = (AveragingOptions,)
 
 def run(config: Config) -> None:
     options = config.read(AveragingOptions)
-    average_checkpoints(options.models, options.output, options.weights, options.dtype)
+    average_checkpoints(
+        options.models, options.output, options.weights, options.dtype, options.embedding_weights
+    )
     logger.info("Wrote the mean of %d checkpoints to %s.", len(options.models), options.output)

@@ -187,6 +187,15 @@ def test_blending_with_the_base_mixes_each_tokens_own_rows(kind, flags):
     assert_close(mixed, {name: 0.75 * new[name] + 0.25 * old[name] for name in old})
 
 
+def test_embeddings_may_have_shares_of_their_own():
+    run(tuning("t5", "-train_steps 2", new="a"))
+    run(f"average_models -models model {tiny_folder('t5')} -weights 3 1 -embedding_weights 1 3 -output x.pt")
+    names = ("model_step_2.pt", str(tiny_folder("t5")), "x.pt")
+    tuned, base, blend = (Checkpoint.open(name).tensors("model.") for name in names)
+    for name, weight in blend.items():
+        assert_close(weight, base[name].lerp(tuned[name], 0.25 if name == WORDS else 0.75))
+
+
 def test_unrelated_models_are_not_blended(half_trained):
     assert "differ" in refused(
         f"average_models -models {half_trained} {tiny_folder('t5')} -weights 1 1 -output x.pt"
