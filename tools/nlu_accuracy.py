@@ -20,6 +20,7 @@ from benchmarking.measure import peak_megabytes
 from onmtlite.errors import UserError
 from onmtlite.nlu.config.reading import load_config, with_pretrained
 from onmtlite.nlu.evaluation.audit import audit
+from onmtlite.nlu.evaluation.thresholds import FallbackTradeOff, Verdict
 from onmtlite.nlu.formats import load_data
 from onmtlite.nlu.message import FALLBACK_INTENT, Entity, Message
 from onmtlite.nlu.pipeline_config import default_pipeline
@@ -35,8 +36,9 @@ SETS = [
 ]
 UNRELATED = {"hwu64": "banking77", "snips": "banking77", "banking77": "snips"}
 COLUMNS = [
-    *("Training set", "Accuracy", "Span F1", "Token F1", "Training s", "Peak MB"),
+    *("Training set", "Accuracy", "Span F1", "Token F1", "Training CPU s", "Peak MB"),
     *("Gibberish falls back", "Unrelated falls back", "Test set falls back", "False fallbacks"),
+    "Unrelated at 2% false",
     *("parse ms", "parse_many ms"),
 ]
 PROBES = 500
@@ -53,6 +55,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the data folder")
     parser.add_argument("--sets", nargs="+", default=SETS, help="training files, without .yml")
     parser.add_argument("--pretrained", help="as for onmtlite nlu train")
+    parser.add_argument("--pretrained-seconds", type=float, help="likewise")
     parser.add_argument(
         "--swap", action="store_true", help="only swap labels, and see how many the audit finds"
     )
@@ -64,18 +67,21 @@ def main() -> None:
     print(_row(COLUMNS), _row(["---"] * len(COLUMNS)), sep="\n", flush=True)
     for name in arguments.sets:
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:  # so that the peak memory is this set's
-            print(_row(pool.submit(measure, arguments.data, name, arguments.pretrained).result()), flush=True)
+            job = pool.submit(
+                measure, arguments.data, name, arguments.pretrained, arguments.pretrained_seconds
+            )
+            print(_row(job.result()), flush=True)
 
 
-def measure(folder: Path, name: str, pretrained: str | None) -> list[str]:
+def measure(folder: Path, name: str, pretrained: str | None, budget: float | None = None) -> list[str]:
     corpus = name.partition("/")[0]
     language = language_of(name)
     pipeline = default_pipeline(language)
     config = load_config({"language": language, "pipeline": pipeline})
-    started = time.perf_counter()
-    trainer = Trainer(with_pretrained(config, pretrained) if pretrained else config)
+    started = time.process_time()
+    trainer = Trainer(with_pretrained(config, pretrained, budget) if pretrained else config)
     interpreter = trainer.train(load_data(folder / f"{name}.yml"))
-    seconds = time.perf_counter() - started
+    seconds = time.process_time() - started
     megabytes = peak_megabytes(resource.getrusage(resource.RUSAGE_SELF))
 
     def parse(texts: Iterable[str]) -> list[Parse]:
@@ -85,11 +91,13 @@ def measure(folder: Path, name: str, pretrained: str | None) -> list[str]:
     parses = parse(test.text for test in tests)
     is_right = [best_intent(own) == test.get("intent") for own, test in zip(parses, tests, strict=True)]
     scores = [_share(is_right), span_f1(tests, parses), token_f1(tests, parses)]
+    others = parse(unrelated(folder, corpus))
     rates = [
         _share(list(map(falls_back, parse(gibberish(language))))),
-        _share(list(map(falls_back, parse(unrelated(folder, corpus))))),
+        _share(list(map(falls_back, others))),
         _share(list(map(falls_back, parses))),
         _share([right and falls_back(own) for right, own in zip(is_right, parses, strict=True)]),
+        caught_at_suggested_threshold(parses, is_right, others),
     ]
     texts = [test.text for test in tests[:TIMED]]
     times = [_milliseconds(own, texts) for own in (lambda texts: map(interpreter.parse, texts), parse)]
@@ -104,9 +112,9 @@ def measure(folder: Path, name: str, pretrained: str | None) -> list[str]:
 
 
 def _milliseconds(parse: Callable[[list[str]], Iterable[Parse]], texts: list[str]) -> str:
-    started = time.perf_counter()
+    started = time.process_time()
     list(parse(texts))
-    return f"{1000 * (time.perf_counter() - started) / len(texts):.2f}"
+    return f"{1000 * (time.process_time() - started) / len(texts):.2f}"
 
 
 def language_of(name: str) -> str:
@@ -126,6 +134,19 @@ def swaps_found(folder: Path, name: str) -> float | None:
 
 def falls_back(parse: Parse) -> bool:
     return parse["intent"]["name"] == FALLBACK_INTENT
+
+
+def caught_at_suggested_threshold(
+    parses: Sequence[Parse], is_right: Sequence[bool], others: Sequence[Parse]
+) -> float | None:
+    """The share of `others` below the threshold that `nlu test` suggests for `parses`."""
+    trade_off = FallbackTradeOff()
+    verdicts: list[Verdict] = ["right" if own else "wrong" for own in is_right]
+    verdicts += ["out of scope"] * len(others)
+    for parse, verdict in zip([*parses, *others], verdicts, strict=True):
+        trade_off.add(verdict, parse["intent_ranking"][falls_back(parse)]["confidence"])
+    threshold = trade_off.suggestion()
+    return None if threshold is None else trade_off.fallback_shares(threshold).get("out of scope")
 
 
 def best_intent(parse: Parse) -> str:

@@ -1,6 +1,6 @@
-"""Time onmtlite beside Rasa 3.6.21: the whole training command, the first parse and the median parse.
+"""Time onmtlite beside Rasa 3.6.21 or its own release: the training command, the first and the median parse.
 
-Both get the same config file, which spells out Rasa's default pipeline, and the same data. The data folder
+All get the same config file, which spells out Rasa's default pipeline, and the same data. The data folder
 has a folder for each set, with `test.yml` and the training files.
 """
 
@@ -23,10 +23,6 @@ from onmtlite.nlu.formats import load_data
 
 PARSES = 300
 MEASURES = ["Training s", "Training MB", "First parse s", "Median parse ms", "Parsing MB"]
-ENVIRONMENTS = {
-    "onmtlite": {"PYTHONPATH": str(Path(__file__).resolve().parents[1])},
-    "rasa": {"RASA_TELEMETRY_ENABLED": "false"},
-}
 TRAIN_COMMANDS = {"onmtlite": ["nlu", "train"], "rasa": ["train", "nlu"]}
 
 
@@ -52,7 +48,8 @@ def main() -> None:
     )
     add = parser.add_argument
     add("data", type=Path, help="the data folder")
-    add("rasa_python", help="the Python of an environment that has Rasa")
+    add("rasa_python", nargs="?", help="the Python of an environment that has Rasa")
+    add("--released", type=Path, help="a checkout of an older onmtlite")
     add(
         "--sets",
         nargs="+",
@@ -62,9 +59,17 @@ def main() -> None:
     add("--epochs", type=int, default=100, help="in the config; 100 is Rasa's default pipeline")
     add("--folder", type=Path, default=Path("runs/nlu-benchmark"), help="for models and logs")
     arguments = parser.parse_args()
-    if not os.access(arguments.rasa_python, os.X_OK):
-        parser.error(f"{arguments.rasa_python} is not a program")
-    pythons = {"onmtlite": sys.executable, "rasa": os.path.abspath(arguments.rasa_python)}
+    peers = {
+        "onmtlite": ("onmtlite", sys.executable, {"PYTHONPATH": str(Path(__file__).resolve().parents[1])})
+    }
+    if arguments.released:
+        if not (arguments.released / "onmtlite").is_dir():
+            parser.error(f"{arguments.released} is not a checkout of onmtlite")
+        peers["released"] = "onmtlite", sys.executable, {"PYTHONPATH": str(arguments.released.resolve())}
+    if arguments.rasa_python:
+        if not os.access(arguments.rasa_python, os.X_OK):
+            parser.error(f"{arguments.rasa_python} is not a program")
+        peers["rasa"] = "rasa", os.path.abspath(arguments.rasa_python), {"RASA_TELEMETRY_ENABLED": "false"}
     arguments.folder.mkdir(parents=True, exist_ok=True)
     print(f"| Training set | Toolkit | {' | '.join(MEASURES)} |\n{'|---' * (2 + len(MEASURES))}|", flush=True)
     for name in arguments.sets:
@@ -72,20 +77,23 @@ def main() -> None:
         texts = [example.text for example in load_data(training.with_name("test.yml")).training_examples]
         texts = random.Random(0).choices(texts, k=1 + PARSES)
         figures = {}
-        for toolkit, python in pythons.items():
+        for peer, setup in peers.items():
             # A new one, so that no cache helps.
-            folder = Path(mkdtemp(prefix=f"{toolkit}-", dir=arguments.folder)).resolve()
+            folder = Path(mkdtemp(prefix=f"{peer}-", dir=arguments.folder)).resolve()
             (folder / "config.yml").write_text(yaml.safe_dump(rasa_default_config(arguments.epochs)))
             (folder / "texts.json").write_text(json.dumps(texts))
-            figures[toolkit] = measure(toolkit, python, training, folder)
-            _print_row(name, toolkit, figures[toolkit])
-        ratios = [theirs / ours for ours, theirs in zip(figures["onmtlite"], figures["rasa"], strict=True)]
-        _print_row(name, "ratio", ratios)
+            figures[peer] = measure(*setup, training, folder)
+            _print_row(name, peer, figures[peer])
+            if peer != "onmtlite":
+                pairs = zip(figures["onmtlite"], figures[peer], strict=True)
+                _print_row(name, "ratio", [theirs / ours for ours, theirs in pairs])
 
 
-def measure(toolkit: str, python: str, training: Path, folder: Path) -> list[float]:
+def measure(
+    toolkit: str, python: str, environment: dict[str, str], training: Path, folder: Path
+) -> list[float]:
     """The figures that MEASURES names. Both times count from the start of the process."""
-    environment, timings = ENVIRONMENTS[toolkit], folder / "timings.json"
+    timings = folder / "timings.json"
     files = ["--config", "config.yml", "--nlu", str(training), "--out", "models"]
     started = time.time()
     training_memory = run_logged(

@@ -40,7 +40,7 @@ class Component:
     language = "en"  # the config's, set by `create`
 
     # When fine-tuning, `train` finds here the same step of the old model, restored. The data then has
-    # every intent and response key of the old model, and maybe more. Only `epochs` can differ in the config.
+    # every intent and response key of the old model, and maybe more. Only `epochs` and `drop_rate` differ.
     previous: Self | None = None
     epoch_fraction = 1.0  # run ceil(epochs × this) epochs
 

@@ -15,7 +15,9 @@ logger = logging.getLogger(__name__)
 
 
 def check_config(old: StoredModel, config: PipelineConfig, components: Sequence[Component]) -> None:
-    refusal = f"{old.path} cannot be fine-tuned with this config, in which only `epochs` may change"
+    refusal = (
+        f"{old.path} cannot be fine-tuned with this config, in which only `epochs` and `drop_rate` may change"
+    )
     if old.config.language != config.language:
         raise UserError(f"{refusal}: its language is {old.config.language}, not {config.language}.")
     if (names := [step.name for step in old.config.pipeline]) != [step.name for step in config.pipeline]:
@@ -23,7 +25,7 @@ def check_config(old: StoredModel, config: PipelineConfig, components: Sequence[
     for before, now, component in zip(old.config.pipeline, config.pipeline, components, strict=True):
         given = now.stored_parameters
         for key, value in before.stored_parameters.items():
-            if key != "epochs" and given.get(key) != value:
+            if key not in ("epochs", "drop_rate") and given.get(key) != value:
                 change = f"{component.name}'s {key} was {value}, and is now {given.get(key)}"
                 raise UserError(f"{now.where}{refusal}: {change}.")
 

@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from onmtlite.data.aligned import EncodingOptions
+from onmtlite.errors import UserError
 from onmtlite.nlu import Interpreter, TrainingData, load_config, load_data
 from onmtlite.nlu.config.reading import with_pretrained
 from onmtlite.nlu.pipeline_config import PipelineConfig
@@ -42,10 +43,17 @@ class PipelineFlags(UnknownKeyOptions):
     pretrained: str | None = Field(
         None, description="Add a pretrained encoder: english, multilingual, a Hugging Face name or a folder."
     )
+    pretrained_seconds: float | None = Field(
+        None, ge=0, description="Fine-tune that encoder on the intents, for at most this long."
+    )
 
     def pipeline(self, path: str | Path) -> PipelineConfig:
+        if self.pretrained_seconds is not None and not self.pretrained:
+            raise UserError("--pretrained-seconds needs an encoder, such as --pretrained english.")
         config = load_config(path, self.unknown_keys)
-        return with_pretrained(config, self.pretrained) if self.pretrained else config
+        return (
+            with_pretrained(config, self.pretrained, self.pretrained_seconds) if self.pretrained else config
+        )
 
 
 class DomainFlags(Options):

@@ -1,9 +1,11 @@
 """Vectors from a pretrained encoder, through Hugging Face's `transformers`."""
 
+import logging
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.linalg import norm
@@ -11,7 +13,7 @@ from pydantic import Field, model_validator
 
 from onmtlite.errors import UserError
 from onmtlite.nlu import kinds
-from onmtlite.nlu.component import Arrays, Component, Json
+from onmtlite.nlu.component import Arrays, Component, Json, prefixed, unprefixed
 from onmtlite.nlu.message import Features, Message, Token
 from onmtlite.nlu.pipeline_config import PipelineConfig
 from onmtlite.nlu.training_data import TrainingData
@@ -19,6 +21,8 @@ from onmtlite.registry import nlu_components
 
 if TYPE_CHECKING:
     from onmtlite.nlu.learning.pretrained import PretrainedEncoder
+
+logger = logging.getLogger(__name__)
 
 USUAL_WEIGHTS = {
     "bert": "rasa/LaBSE",
@@ -30,6 +34,7 @@ USUAL_WEIGHTS = {
     "xlnet": "xlnet-base-cased",
 }
 _PROBE = Message({"text": "the same weights", "text_tokens": [Token("the", 0, 3)]})
+_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 _ROUNDING = 0.01  # far more than processors differ by, and far less than models do
 
 
@@ -39,6 +44,10 @@ class LanguageModelFeaturizer(kinds.BatchComponent, kinds.DenseFeaturizer):
         model_name: str = Field("bert", description="The family, which only chooses the default weights.")
         model_weights: str | None = Field(None, description="A name on the Hugging Face hub, or a folder.")
         cache_dir: str | None = Field(None, description="Where downloads are kept.")
+        finetune_seconds: float = Field(
+            0, ge=0, allow_inf_nan=False, description="At most, to fine-tune on the intents; 0 is not at all."
+        )
+        compute_type: Literal["float32", "int8"] = Field("float32", description="int8 is faster.")
 
         @model_validator(mode="after")
         def _has_weights(self) -> Self:
@@ -54,6 +63,8 @@ class LanguageModelFeaturizer(kinds.BatchComponent, kinds.DenseFeaturizer):
 
     _probe: np.ndarray | None = None  # the vector that the training's weights gave a fixed sentence
     _was_folder = False
+    _inner_tokens = True  # False in older models
+    _changes: Arrays | None = None  # what fine-tuning added to the weights; None until trained or restored
 
     @classmethod
     def required_components(cls) -> list[type[Component]]:
@@ -75,10 +86,11 @@ class LanguageModelFeaturizer(kinds.BatchComponent, kinds.DenseFeaturizer):
                 f"The model needs the weights in the folder {self.options.source}, which is not here. "
                 "Run from where it was trained, or copy the folder."
             )
-        return PretrainedEncoder(self.options.source, self.options.cache_dir)
+        return PretrainedEncoder(self.options.source, self.options.cache_dir, self._inner_tokens)
 
     def provide_context(self) -> None:
         """Runs before training and after loading, so that missing weights are noticed before any work."""
+        vars(self).pop("_encoder", None)  # the probe needs the weights without the changes
         ((_, _, probe),) = self._encoder.encode([_PROBE], shows_progress=False)
         if self._probe is None:
             self._probe = probe
@@ -87,13 +99,28 @@ class LanguageModelFeaturizer(kinds.BatchComponent, kinds.DenseFeaturizer):
                 f"The weights at {self.options.source} are not those of the training. "
                 "Put the old ones back, or train again."
             )
+        if self._changes is not None:
+            self._encoder.freeze(self._changes, self.options.compute_type)
 
     def train(self, training_data: TrainingData, config: PipelineConfig, **context: Any) -> None:
-        self._was_folder = bool(self.outside_files())
-        if self.previous:
-            self._probe = self.previous._probe
+        if self.previous:  # whose network goes on, and needs the same vectors
+            self.restore(*self.previous.state())
             self.provide_context()
+        else:
+            self._changes = self._learn_changes(training_data) if self.options.finetune_seconds else {}
+            self._encoder.freeze(self._changes, self.options.compute_type)
+        self._was_folder = bool(self.outside_files())
         self._add_features(training_data.training_examples, shows_progress=True)
+
+    def _learn_changes(self, data: TrainingData) -> Arrays:
+        pairs = [(example.text, example.full_intent or "") for example in data.intent_examples]
+        names = sorted({name for _, name in pairs})
+        if len(names) < 2:
+            logger.warning("%s: finetune_seconds has no effect with fewer than two intents.", self.name)
+            return {}
+        pairs += [(_WORD_BREAK.sub(" ", name), name) for name in names]  # one more example, as in FastFit
+        labels = np.searchsorted(names, [name for _, name in pairs])
+        return self._encoder.learn_changes([text for text, _ in pairs], labels, self.options.finetune_seconds)
 
     def process_together(self, messages: Sequence[Message]) -> None:
         self._add_features(messages)
@@ -104,7 +131,10 @@ class LanguageModelFeaturizer(kinds.BatchComponent, kinds.DenseFeaturizer):
 
     def state(self) -> tuple[Json, Arrays]:
         assert self._probe is not None
-        return {"was_folder": self._was_folder}, {"probe": self._probe}
+        changes = prefixed("changes", self._changes or {})
+        state = {"was_folder": self._was_folder, "inner_tokens": self._inner_tokens}
+        return state, {"probe": self._probe, **changes}
 
     def restore(self, state: Json, arrays: Arrays) -> None:
         self._was_folder, self._probe = bool(state["was_folder"]), arrays["probe"]
+        self._inner_tokens, self._changes = bool(state.get("inner_tokens")), unprefixed("changes", arrays)

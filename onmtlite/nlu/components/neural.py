@@ -21,7 +21,7 @@ from onmtlite.registry import nlu_components
 
 _USUAL_RATE = 0.001
 _INPUT_SIZE = 128
-_LSTM_WIDTH = 256
+_LSTM_WIDTH, _OTHER_WIDTH = 128, 256
 
 _TRANSFORMER_PARAMETERS = {"number_of_transformer_layers", "transformer_size", "number_of_attention_heads"}
 
@@ -31,7 +31,7 @@ class NeuralComponent(kinds.BatchComponent):
         featurizers: list[str] = Field([], description="Aliases of the featurizers to read; empty is all.")
         epochs: int = Field(300, gt=0, description="At most; training stops when the data has had enough.")
         learning_rate: float = Field(_USUAL_RATE, gt=0, description="The schedule peaks at a multiple of it.")
-        drop_rate: float = Field(0.3, ge=0, lt=1, description="Dropout around the encoder.")
+        drop_rate: float = Field(0.2, ge=0, lt=1, description="Dropout around the encoder.")
         random_seed: int | None = Field(None, ge=0, lt=1 << 63, description="None is 0.")
         ranking_length: int = Field(10, ge=0, description="Labels in the ranking; 0 is all.")
         renormalize_confidences: bool = Field(False, description="Make the ranking sum to 1.")
@@ -47,11 +47,11 @@ class NeuralComponent(kinds.BatchComponent):
         def network_config(self) -> NetworkConfig:
             defaults: dict[str, Any] = {
                 "enc_layers": 1,
-                "enc_hid_size": _LSTM_WIDTH,
+                "enc_hid_size": _LSTM_WIDTH if self.encoder_type == "brnn" else _OTHER_WIDTH,
                 "dropout": self.drop_rate,
             }
             if self.encoder_type == "transformer":
-                width = self.transformer_size or _LSTM_WIDTH
+                width = self.transformer_size or _OTHER_WIDTH
                 defaults |= {
                     "enc_layers": max(self.number_of_transformer_layers, 1),
                     "enc_hid_size": width,

@@ -51,15 +51,18 @@ def load_config(source: ConfigLike, unknown_keys: Literal["error", "warn"] | Non
     return PipelineConfig(language.lower(), tuple(_steps(keys.get("pipeline"), language.lower())))
 
 
-def with_pretrained(config: PipelineConfig, name: str) -> PipelineConfig:
+def with_pretrained(config: PipelineConfig, name: str, seconds: float | None = None) -> PipelineConfig:
     """With these weights in its LanguageModelFeaturizer. If it has none, one follows the tokenizer."""
-    weights = {"model_weights": RECOMMENDED_ENCODERS.get(name.lower(), name.removeprefix("hf://"))}
+    weights: dict[str, Any] = {} if seconds is None else {"finetune_seconds": seconds}
+    weights["model_weights"] = RECOMMENDED_ENCODERS.get(name.lower(), name.removeprefix("hf://"))
     steps, kinds = list(config.pipeline), [step.name.lower() for step in config.pipeline]
     if _LANGUAGE_MODEL.lower() in kinds:
         place = kinds.index(_LANGUAGE_MODEL.lower())
         steps[place] = replace(steps[place], parameters=steps[place].parameters | weights)
     else:
         place = next((place for place, kind in enumerate(kinds, 1) if kind.endswith("tokenizer")), 1)
+        if name.lower() in RECOMMENDED_ENCODERS:  # which are known to bear it
+            weights["compute_type"] = "int8"
         steps.insert(place, Step(_LANGUAGE_MODEL, weights, "--pretrained"))
         for later, step in enumerate(steps[place + 1 :], place + 1):
             if isinstance(listed := step.parameters.get("featurizers"), list) and listed:

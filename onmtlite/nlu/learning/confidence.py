@@ -17,6 +17,7 @@ _SHARPNESS = 4.0
 _STEEPNESS = 10.0
 _MARGIN_FOR_NEW_WORDS = 0.3  # a text of nothing but new words needs this much more
 _MARGIN_FOR_NEARNESS, _LENIENCE = 2.0, 0.05  # what being nearer to the examples than usual is worth
+_MARGIN_FOR_VECTORS, _LENIENCE_FOR_VECTORS = 3.0, 0.15  # the same, by pretrained vectors
 _NEW_IN_ENTITY = 0.4  # what such a word counts for inside an entity, where it is to be expected
 _SPELLING_COST = 0.99  # the share of its confidence that a text of nothing but new spellings loses
 _SPELLING_COST_WITH_VECTORS = 0.5  # pretrained ones may know the words that the data lacks
@@ -29,16 +30,17 @@ class ConfidenceModel:
     examples: int
     words: frozenset[str]
     trigrams: frozenset[str]
+    deep_weight: float  # what the network's scores count for beside the margins
 
     @classmethod
     def of(cls, sentences: Sequence[Iterable[Subtoken]]) -> Self:
         words = frozenset(map(word, chain.from_iterable(sentences)))
-        return cls(len(sentences), words, frozenset(chain.from_iterable(map(_trigrams, words))))
+        trigrams = frozenset(chain.from_iterable(map(_trigrams, words)))
+        return cls(len(sentences), words, trigrams, min(0.0075 * math.sqrt(len(sentences)), 0.2))
 
     def probabilities(self, margins: np.ndarray, deep_scores: np.ndarray) -> np.ndarray:
-        """Given that the text has one of the labels. The network counts for more, the more data there was."""
-        deep_weight = min(0.006 * math.sqrt(self.examples), 0.3)
-        return softmax(_SHARPNESS * (margins.astype(np.float64) + deep_weight * deep_scores))
+        """Given that the text has one of the labels."""
+        return softmax(_SHARPNESS * (margins.astype(np.float64) + self.deep_weight * deep_scores))
 
     def in_scope(
         self,
@@ -47,6 +49,7 @@ class ConfidenceModel:
         sentences: Sequence[Sequence[Subtoken]],
         entities: Sequence[Iterable[Entity]],
         neighbours: Neighbours | None,
+        vector_excess: np.ndarray | None,
     ) -> np.ndarray:
         """For each message, the chance that it has any of the labels."""
         excess = margins.max(axis=1).astype(np.float64) - self._doubtful_margin(margins.shape[1])
@@ -59,6 +62,8 @@ class ConfidenceModel:
             )
         if neighbours:
             excess += _MARGIN_FOR_NEARNESS * neighbours.excess(list(map(dict, weights))) + _LENIENCE
+        if vector_excess is not None:
+            excess += _MARGIN_FOR_VECTORS * vector_excess + _LENIENCE_FOR_VECTORS
         return (1 + np.tanh(_STEEPNESS * excess / 2)) / 2 * discounts
 
     def familiarity(self, message: Message, subtokens: Sequence[Subtoken]) -> float:
@@ -78,11 +83,12 @@ class ConfidenceModel:
         return sum(trigram not in self.trigrams for trigram in trigrams) / max(len(trigrams), 1)
 
     def to_json(self) -> dict[str, Any]:
-        return {"examples": self.examples, "words": sorted(self.words), "trigrams": sorted(self.trigrams)}
+        return vars(self) | {"words": sorted(self.words), "trigrams": sorted(self.trigrams)}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(stored["examples"], frozenset(stored["words"]), frozenset(stored["trigrams"]))
+        deep_weight = stored.get("deep_weight", min(0.006 * math.sqrt(stored["examples"]), 0.3))  # as it was
+        return cls(stored["examples"], frozenset(stored["words"]), frozenset(stored["trigrams"]), deep_weight)
 
 
 def novelty_weights(

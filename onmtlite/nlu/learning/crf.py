@@ -32,6 +32,7 @@ class Crf:
             factors[-1, :-1],
             factors[:-1, -1],
         )
+        self._backwards = self._between.T.copy()  # BLAS is slower on small transposed matrices
 
     def posterior(self, emissions: np.ndarray, lengths: np.ndarray) -> Posterior:
         """Forward-backward on probabilities, rescaled at each position, so that a step is one matmul."""
@@ -42,8 +43,8 @@ class Crf:
         scales: np.ndarray = np.empty((len(potentials), 1), self._dtype)
         for now, before in order.steps:
             reached = alphas[before] @ self._between if before else self._opening
-            scales[now] = (potentials[now] * reached).sum(axis=1, keepdims=True)
-            potentials[now] /= scales[now]
+            scales[now, 0] = np.einsum("...t,...t->...", potentials[now], reached)
+            potentials[now] *= 1 / scales[now]
             np.multiply(potentials[now], reached, out=alphas[now])
         endings = alphas[order.lasts] @ self._closing
 
@@ -51,7 +52,7 @@ class Crf:
         betas[order.lasts] = self._closing / endings[:, None]
         for now, before in reversed(order.steps[1:]):
             potentials[now] *= betas[now]
-            np.matmul(potentials[now], self._between.T, out=betas[before])
+            np.matmul(potentials[now], self._backwards, out=betas[before])
         betas *= alphas
         marginals = np.empty_like(betas)
         marginals[order.rows] = betas
@@ -104,7 +105,9 @@ class Crf:
 def moves_of(tags: np.ndarray, lengths: np.ndarray, edge: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows and the columns of the transitions that these tags take."""
     ends = lengths.cumsum()
-    return np.insert(tags, ends - lengths, edge), np.insert(tags, ends, edge)
+    sources = np.roll(tags, 1)
+    sources[ends - lengths] = edge
+    return np.append(sources, tags[ends - 1]), np.append(tags, np.full(len(ends), edge))
 
 
 def _rounded(gradient: np.ndarray, dtype: np.dtype) -> np.ndarray:

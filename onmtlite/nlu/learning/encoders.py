@@ -23,7 +23,9 @@ Backward = Callable[[np.ndarray, Gradients], np.ndarray]
 
 PREFIX = "encoder."
 _MAX_WIDTH = 4096
-_GATE_SCALES = np.array([0.5, 0.5, 1, 0.5], np.float32)  # sigmoid(x) = tanh(x / 2) / 2 + 1 / 2
+# Output, input, forget and candidate. The first three are sigmoids; the last three feed the cell.
+_GATES = [3, 0, 1, 2]
+_GATE_SCALES = np.array([0.5, 0.5, 0.5, 1], "f").reshape(4, 1, 1, 1)  # sigmoid(x) = (tanh(x / 2) + 1) / 2
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,16 @@ class LstmEncoder:
     """One bidirectional layer, with both directions in each matmul. Its weights are named like `brnn`'s."""
 
     def __init__(self, config: NetworkConfig, weights: Arrays) -> None:
-        def both(name: str) -> np.ndarray:
-            return np.stack([weights[own] for own in self._names(name)])
+        def by_gate(name: str) -> np.ndarray:
+            both = np.stack([weights[own] for own in self._names(name)])
+            return both.reshape(2, 4, both.shape[1] // 4, -1).swapaxes(0, 1)[_GATES]
 
-        self._from_input, self._from_state = both("weight_ih"), both("weight_hh")  # [2, 4H, E or H]
-        self._bias = (both("bias_ih") + both("bias_hh"))[:, None]
-        self._scales = np.repeat(_GATE_SCALES, self._from_state.shape[2])
+        self._weights = by_gate("weight_ih"), by_gate("weight_hh")  # [4, 2, H, E or H]
+        # Copied, as BLAS multiplies small matrices several times as fast if neither is transposed.
+        self._from_input, self._from_state, self._bias = (
+            np.multiply(own.swapaxes(2, 3), _GATE_SCALES, order="C")
+            for own in (*self._weights, by_gate("bias_ih") + by_gate("bias_hh"))
+        )
 
     @staticmethod
     def _names(name: str) -> list[str]:
@@ -78,54 +84,62 @@ class LstmEncoder:
 
     def __call__(self, x: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, Backward]:
         order, half = StepOrder(lengths), self._from_state.shape[2]
-        rows, directions = np.stack([order.rows, order.reversed_rows]), np.arange(2)[:, None]
-        inputs = x[rows]  # [2, N, E]
-        gates = inputs @ self._from_input.swapaxes(1, 2)
-        gates += self._bias
-        cells, squashed, states = np.empty((3, 2, len(x), half), x.dtype)
-        keep, forget, candidate, emit = np.split(gates, 4, axis=2)
-        from_state, shifts = self._from_state.swapaxes(1, 2), 1 - self._scales
+        rows, directions = np.stack([order.rows, order.reversed_rows], axis=1), np.arange(2)
+        inputs = x[rows].swapaxes(0, 1)  # [2, N, E]
+        # A step of one gate is contiguous, which NumPy works through fastest.
+        gates, recurrent = (np.empty((4, size, 2, half), x.dtype) for size in (len(x), len(lengths)))
+        np.matmul(inputs, self._from_input, out=gates.swapaxes(1, 2))
+        gates += self._bias.swapaxes(1, 2)
+        cells, squashed, states = np.empty((3, len(x), 2, half), x.dtype)
+        emit, keep, forget, candidate = gates
         for now, before in order.steps:
-            own = gates[:, now]
+            own, sigmoids = gates[:, now], gates[:3, now]
             if before:
-                own += states[:, before] @ from_state
-            own *= self._scales
+                added = recurrent[:, : own.shape[1]]
+                np.matmul(states[before].swapaxes(0, 1), self._from_state, out=added.swapaxes(1, 2))
+                own += added
             np.tanh(own, out=own)
-            own *= self._scales
-            own += shifts
-            cell = np.multiply(keep[:, now], candidate[:, now], out=cells[:, now])
+            sigmoids *= 0.5
+            sigmoids += 0.5
+            cell = np.multiply(keep[now], candidate[now], out=cells[now])
             if before:
-                cell += forget[:, now] * cells[:, before]
-            np.multiply(emit[:, now], np.tanh(cell, out=squashed[:, now]), out=states[:, now])
-        outputs = np.empty((len(x), 2, half), x.dtype)
+                cell += forget[now] * cells[before]
+            np.multiply(emit[now], np.tanh(cell, out=squashed[now]), out=states[now])
+        outputs = np.empty_like(states)
         outputs[rows, directions] = states
 
         def backward(for_outputs: np.ndarray, gradients: Gradients) -> np.ndarray:
             for_states, for_cells = for_outputs.reshape(-1, 2, half)[rows, directions], np.zeros_like(cells)
-            for_gates = np.empty_like(gates)
+            (from_input, from_state), later = self._weights, slice(len(lengths), None)
+            # First the slopes, for all steps at once: of the state for the output gate, else of the cell.
+            for_gates, through_state, added = 1 - gates, emit - states * squashed, keep * candidate
+            for_gates[0] *= states
+            for_gates[1] *= added
+            for_gates[2, : len(lengths)] = 0
+            for_gates[2, later] *= forget[later] * cells[order.previous]
+            for_gates[3] *= keep + added
             for now, before in reversed(order.steps):
-                for_state, for_cell, own = for_states[:, now], for_cells[:, now], gates[:, now]
-                for_cell += for_state * (emit[:, now] - states[:, now] * squashed[:, now])
-                parts = for_gates[:, now].reshape(2, -1, 4, half)
-                np.multiply(for_cell, candidate[:, now], out=parts[:, :, 0])
-                np.multiply(for_cell, cells[:, before] if before else 0, out=parts[:, :, 1])
-                np.multiply(for_cell, keep[:, now], out=parts[:, :, 2])
-                np.multiply(for_state, squashed[:, now], out=parts[:, :, 3])
-                for_gates[:, now] *= self._scales**2 - np.square(own - shifts)  # the slope of each gate
+                for_state, for_cell, own = for_states[now], for_cells[now], for_gates[:, now]
+                for_cell += for_state * through_state[now]
+                own[0] *= for_state
+                own[1:] *= for_cell
                 if before:
-                    for_states[:, before] += for_gates[:, now] @ self._from_state
-                    np.multiply(for_cell, forget[:, now], out=for_cells[:, before])
-            later, for_bias = for_gates[:, len(lengths) :].swapaxes(1, 2), for_gates.sum(axis=1)
+                    parts = recurrent[:, : own.shape[1]]
+                    np.matmul(own.swapaxes(1, 2), from_state, out=parts.swapaxes(1, 2))
+                    for_states[before] += parts.sum(axis=0)
+                    np.multiply(for_cell, forget[now], out=for_cells[before])
+            by_unit, for_bias = for_gates.transpose(0, 2, 3, 1), for_gates.sum(axis=1)  # [4, 2, H, N]
             for_weights = {
-                "weight_ih": for_gates.swapaxes(1, 2) @ inputs,
-                "weight_hh": later @ states[:, order.previous],
+                "weight_ih": by_unit @ inputs,
+                "weight_hh": by_unit[..., later] @ states[order.previous].swapaxes(0, 1),
                 "bias_ih": for_bias,
                 "bias_hh": for_bias,
             }
-            for kind, pair in for_weights.items():
-                gradients.update(zip(self._names(kind), pair, strict=True))
+            for kind, own in for_weights.items():
+                for direction, name in enumerate(self._names(kind)):
+                    gradients[name] = np.concatenate(own[np.argsort(_GATES), direction])
             for_inputs = np.empty_like(inputs)
-            for_inputs[directions, rows] = for_gates @ self._from_input
+            for_inputs[directions[:, None], rows.T] = (for_gates.swapaxes(1, 2) @ from_input).sum(axis=0)
             return for_inputs[0] + for_inputs[1]
 
         return outputs.reshape(len(x), -1), backward

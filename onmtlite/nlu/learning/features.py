@@ -46,18 +46,13 @@ class FeatureIndex:
         return counts([self.find(names) for names in rows], len(self))
 
     def matmul(self, rows: Iterable[Iterable[str]], weights: Matrix) -> np.ndarray:
-        """`count(rows) @ weights`. For one message, building SciPy's matrices would take most of the time."""
+        """`count(rows) @ weights`. Dense ones skip SciPy, whose set-up is most of one message's time."""
+        if not is_dense(weights):
+            return (self.count(rows) @ weights).toarray()
         found = [self.find(names) for names in rows]
         columns, sizes = np.fromiter(chain.from_iterable(found), np.intp), np.array(list(map(len, found)))
         sums = np.zeros((len(found), weights.shape[1]), weights.dtype)
-        if is_dense(weights):
-            sums[sizes > 0] = np.add.reduceat(weights[columns], (sizes.cumsum() - sizes)[sizes > 0])
-            return sums
-        starts = weights.indptr[columns]
-        widths = weights.indptr[columns + 1] - starts
-        places = np.repeat(starts - widths.cumsum() + widths, widths) + np.arange(widths.sum())
-        firsts = np.repeat(np.repeat(np.arange(len(found)) * sums.shape[1], sizes), widths)
-        np.add.at(sums.ravel(), firsts + weights.indices[places], weights.data[places])
+        sums[sizes > 0] = np.add.reduceat(weights[columns], (sizes.cumsum() - sizes)[sizes > 0])
         return sums
 
 
@@ -88,6 +83,16 @@ def stack(matrices: Sequence[Matrix]) -> Matrix:
 
 def row_of_each_value(matrix: csr_matrix) -> np.ndarray:
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+
+
+def used_columns(features: csr_matrix) -> tuple[np.ndarray, csr_matrix]:
+    """Their numbers, and the matrix without the others."""
+    is_used, places = np.zeros(features.shape[1], bool), np.empty(features.shape[1], np.int32)
+    is_used[features.indices] = True
+    columns = np.flatnonzero(is_used)
+    places[columns] = np.arange(len(columns))
+    parts = features.data, places[features.indices], features.indptr
+    return columns, csr_matrix(parts, shape=(features.shape[0], len(columns)))
 
 
 def with_values(matrix: csr_matrix, values: np.ndarray) -> csr_matrix:

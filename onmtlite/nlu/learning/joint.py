@@ -13,10 +13,11 @@ from onmtlite.nlu.component import Arrays, prefixed, unprefixed
 from onmtlite.nlu.learning.confidence import ConfidenceModel, has_vectors, novelty_weights
 from onmtlite.nlu.learning.crf import Crf
 from onmtlite.nlu.learning.encoders import NetworkConfig
-from onmtlite.nlu.learning.features import sentence_blocks, token_block_origins, token_blocks
-from onmtlite.nlu.learning.linear_crf import LinearTagger
+from onmtlite.nlu.learning.features import is_dense, sentence_blocks, token_block_origins, token_blocks
+from onmtlite.nlu.learning.gazetteer import Gazetteer
 from onmtlite.nlu.learning.linear_svm import LinearSvm, margins
-from onmtlite.nlu.learning.neighbours import Neighbours
+from onmtlite.nlu.learning.linear_tagger import LinearTagger
+from onmtlite.nlu.learning.neighbours import Neighbours, VectorNeighbours
 from onmtlite.nlu.learning.network import Network
 from onmtlite.nlu.learning.numerics import one_blas_thread
 from onmtlite.nlu.learning.subtokens import SubtokenSplitter
@@ -40,11 +41,13 @@ class JointModel:
 
     labels: list[str]
     splitter: SubtokenSplitter
+    gazetteer: Gazetteer
     wide: LinearSvm | None
     tagger: LinearTagger | None
     deep: Network
     confidence: ConfidenceModel
     neighbours: Neighbours | None
+    vectors: VectorNeighbours | None
 
     @classmethod
     @one_blas_thread
@@ -64,16 +67,30 @@ class JointModel:
         token_counts = [len(example.tokens) for example in task.examples]
         tokens = token_blocks(task.examples, task.featurizers)
         origins = token_block_origins(task.examples[0], task.featurizers)
-        data = TaggedSentences(sentences, token_counts, tokens, origins, spans, labels, len(names), scheme)
+        gazetteer = Gazetteer.of(sentences, spans)
+        mentions = list(map(list, map(gazetteer.find, sentences, spans)))
+        data = TaggedSentences(
+            sentences, token_counts, tokens, origins, spans, labels, len(names), scheme, mentions=mentions
+        )
+        if previous:  # which may be from a release with another default width
+            width = {"enc_hid_size": previous.deep.config.encoder_options["enc_hid_size"]}
+            config = replace(config, encoder_options=config.encoder_options | width)
 
         with ThreadPool(1) as pool:  # whose thread, unlike an executor's, does not hold up Ctrl-C
-            linear = pool.apply_async(_fit_linear, (task, data, settings.title))
+            linear = pool.apply_async(_fit_linear, (task, data, settings))
             if settings.threads == 1:
                 linear.wait()
             deep = fit_network(data, config, settings, previous.deep if previous else None)
             wide, tagger = linear.get()
         return cls(
-            names, splitter, wide, tagger, deep, ConfidenceModel.of(sentences), _neighbours(task, data)
+            names,
+            splitter,
+            gazetteer,
+            wide,
+            tagger,
+            deep,
+            ConfidenceModel.of(sentences),
+            *_neighbours(task, data),
         )
 
     @one_blas_thread
@@ -86,12 +103,14 @@ class JointModel:
         """For each message, the confidence of each label and the entities."""
         sentences = list(map(self.splitter.split, messages))
         token_counts = [len(message.tokens) for message in messages]
-        batch = Sentences(sentences, token_counts, token_blocks(messages, featurizers))
+        mentions = [list(self.gazetteer.find(own)) for own in sentences]
+        batch = Sentences(sentences, token_counts, token_blocks(messages, featurizers), mentions=mentions)
         states = self.deep.encode(batch)
         probabilities, labels = np.zeros((len(messages), len(self.labels))), np.full(len(messages), NO_TARGET)
         entities: list[list[Entity]] = [[] for _ in messages]
         if self.wide:
-            features = self.wide.features(sentence_blocks(messages, featurizers), sentences)
+            blocks = sentence_blocks(messages, featurizers)
+            features = self.wide.features(blocks, sentences, mentions)
             is_answer = np.zeros(probabilities.shape, bool)
             for row, answered in enumerate(
                 map(self.neighbours.answered, sentences) if self.neighbours else ()
@@ -104,10 +123,13 @@ class JointModel:
             labels = probabilities.argmax(axis=1)
         if self.tagger:
             scores, _ = self.deep.tag_scores(states, batch.lengths, probabilities.astype(np.float32))
-            scores = (scores + self.tagger.scores(batch, labels)) / 2
+            scores = self.tagger.mixed(self.tagger.scores(batch, labels, self.deep.scheme), scores)
             entities = self.deep.scheme.entities(messages, sentences, scores, self._crf, split_by_comma)
         if self.wide:
-            in_scope = self.confidence.in_scope(linear, messages, sentences, entities, self.neighbours)
+            excess = self.vectors.excess(blocks) if self.vectors else None
+            in_scope = self.confidence.in_scope(
+                linear, messages, sentences, entities, self.neighbours, excess
+            )
             in_scope[is_answer[np.arange(len(labels)), labels]] = 1
             probabilities *= in_scope[:, None]
         return probabilities, entities
@@ -115,16 +137,19 @@ class JointModel:
     @cached_property
     def _crf(self) -> Crf:
         assert self.tagger
-        return self.deep.scheme.crf((self.deep.weights["transitions"] + self.tagger.crf.transitions) / 2)
+        return self.deep.scheme.crf(
+            self.tagger.mixed(self.tagger.crf.transitions, self.deep.weights["transitions"])
+        )
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         state: dict[str, Any] = {
             "labels": self.labels,
             "cutter": self.splitter.to_json(),
+            "gazetteer": self.gazetteer.types,
             "judge": self.confidence.to_json(),
         }
         arrays: dict[str, np.ndarray] = {}
-        for name in ("wide", "tagger", "deep", "neighbours"):
+        for name in ("wide", "tagger", "deep", "neighbours", "vectors"):
             state[name], own = part.state() if (part := getattr(self, name)) else (None, {})
             arrays |= prefixed(name, own)
         return state, arrays
@@ -138,24 +163,34 @@ class JointModel:
         confidence = ConfidenceModel.from_json(state["judge"])
         near = state.get("neighbours")  # which models of format 1 lack
         neighbours = Neighbours.restore(near, unprefixed("neighbours", arrays)) if near else None
-        return cls(list(state["labels"]), splitter, wide, tagger, deep, confidence, neighbours)
+        near = state.get("vectors")
+        vectors = VectorNeighbours.restore(near, unprefixed("vectors", arrays)) if near else None
+        gazetteer = Gazetteer(dict(state.get("gazetteer", {})))
+        return cls(
+            list(state["labels"]), splitter, gazetteer, wide, tagger, deep, confidence, neighbours, vectors
+        )
 
 
 def _fit_linear(
-    task: JointTask, data: TaggedSentences, title: str
+    task: JointTask, data: TaggedSentences, settings: FitSettings
 ) -> tuple[LinearSvm | None, LinearTagger | None]:
     wide = None
     if labelled := np.flatnonzero(data.labels != NO_TARGET).tolist():
         blocks = sentence_blocks([task.examples[number] for number in labelled], task.featurizers)
         sentences = [data.subtokens[number] for number in labelled]
-        wide = LinearSvm.fit(blocks, sentences, data.labels[labelled], data.label_count)
-    return wide, LinearTagger.fit(data, f"{title}'s linear tagger") if data.scheme.types else None
+        mentions = [data.mentions[number] for number in labelled]
+        wide = LinearSvm.fit(blocks, sentences, data.labels[labelled], data.label_count, mentions)
+    title = f"{settings.title}'s linear tagger"
+    return wide, LinearTagger.fit(data, title, settings.seed) if data.scheme.types else None
 
 
-def _neighbours(task: JointTask, data: TaggedSentences) -> Neighbours | None:
-    """None with pretrained vectors, which understand words that no example has."""
-    if not data.label_count or has_vectors(task.examples[0]):
-        return None
+def _neighbours(task: JointTask, data: TaggedSentences) -> tuple[Neighbours | None, VectorNeighbours | None]:
+    """By words, unless there are pretrained vectors, which understand words that no example has."""
+    if not data.label_count:
+        return None, None
+    if has_vectors(task.examples[0]):
+        blocks = sentence_blocks(task.examples, task.featurizers)
+        return None, VectorNeighbours.of(blocks) if any(map(is_dense, blocks)) else None
     examples = [
         dict(novelty_weights(example, subtokens, example.get("entities", ()) if task.finds_entities else ()))
         for example, subtokens in zip(task.examples, data.subtokens, strict=True)
@@ -165,4 +200,4 @@ def _neighbours(task: JointTask, data: TaggedSentences) -> Neighbours | None:
         for label, subtokens, spans in zip(data.labels.tolist(), data.subtokens, data.spans, strict=True)
         if label != NO_TARGET and spans and spans[0].stop - spans[0].first == len(subtokens)
     )
-    return Neighbours.of(examples, answers)
+    return Neighbours.of(examples, answers), None

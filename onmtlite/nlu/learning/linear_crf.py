@@ -1,28 +1,20 @@
 """A CRF whose scores are linear in sparse features, trained with L1 and L2 penalties."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cache
-from itertools import chain
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_matrix, hstack
 from threadpoolctl import threadpool_limits
 
 from onmtlite.nlu.component import Arrays
-from onmtlite.nlu.learning.crf import moves_of
-from onmtlite.nlu.learning.features import FeatureIndex, is_dense
+from onmtlite.nlu.learning.crf import Crf, moves_of
+from onmtlite.nlu.learning.features import row_of_each_value, used_columns
 from onmtlite.nlu.learning.progress import Progress
-from onmtlite.nlu.learning.subtokens import context_features
-from onmtlite.nlu.learning.tags import NO_TARGET, Sentences, TaggedSentences, TagScheme
+from onmtlite.nlu.learning.tags import NO_TARGET, TagScheme
 
 _SENTENCES_AT_ONCE = 128
 _RARE = 3
-
-L2_PENALTY = 0.1
-ITERATIONS = 20
-MAX_FLAGS = 256  # a sparse featurizer with no more columns gives flags, such as those of lookup tables
 
 
 @dataclass(frozen=True)
@@ -31,14 +23,15 @@ class CrfExamples:
     targets: np.ndarray  # [subtokens, 3]: tag, role and group
     lengths: np.ndarray  # [sentences]
 
-    def chunks(self) -> Iterator["CrfExamples"]:
-        """Each of sentences of like length, as the CRF loops over the longest."""
-        rows = np.split(np.arange(len(self.targets)), self.lengths.cumsum()[:-1])
-        by_length = np.argsort(self.lengths, kind="stable")
-        for first in range(0, len(by_length), _SENTENCES_AT_ONCE):
-            sentences = by_length[first : first + _SENTENCES_AT_ONCE]
-            own = np.concatenate([rows[sentence] for sentence in sentences])
-            yield CrfExamples(self.features[own], self.targets[own], self.lengths[sentences])
+
+class CrfChunk(NamedTuple):
+    """Sentences of like length, as the CRF loops over the longest, with only the features that they have."""
+
+    rows: np.ndarray  # their subtokens' numbers
+    features: csr_matrix
+    lengths: np.ndarray
+    slots: np.ndarray  # of those features' weights in the vector of all
+    places: np.ndarray  # of the same in a flat [their features, scores]
 
 
 @dataclass(frozen=True)
@@ -49,10 +42,10 @@ class LinearCrf:
     @classmethod
     def fit(
         cls, data: CrfExamples, scheme: TagScheme, l1: float, l2: float, iterations: int, title: str
-    ) -> Self:
+    ) -> "LinearCrf":
         from scipy.optimize import Bounds, minimize
 
-        likelihood = CrfLikelihood(data, scheme)
+        likelihood = CrfLikelihood(data, scheme, _SENTENCES_AT_ONCE)
         # The loss is far steeper along frequent features. In these units L-BFGS needs far fewer steps.
         size, units = likelihood.size, np.sqrt(_RARE / (_RARE + likelihood.counts))
 
@@ -77,10 +70,7 @@ class LinearCrf:
                 callback=lambda _: progress.advance(),
                 options={"maxiter": iterations, "maxcor": 6},
             ).x
-        weights, transitions = likelihood.unpack(units * (best[:size] - best[size:] if l1 else best))
-        matrix = csr_matrix((weights, likelihood.seen.indices, likelihood.seen.indptr), likelihood.seen.shape)
-        matrix.eliminate_zeros()
-        return cls(matrix, transitions)
+        return likelihood.crf(*likelihood.unpack(units * (best[:size] - best[size:] if l1 else best)))
 
     def scores(self, features: csr_matrix) -> np.ndarray:
         return (features @ self.weights).toarray()
@@ -99,17 +89,29 @@ class LinearCrf:
 class CrfLikelihood:
     """The loss and its gradient for one vector: the weights at the places of `seen`, then the transitions."""
 
-    def __init__(self, data: CrfExamples, scheme: TagScheme) -> None:
-        self.scheme, self.seen = scheme, _seen_together(data, scheme)
+    def __init__(self, data: CrfExamples, scheme: TagScheme, chunk_size: int, shares: bool = False) -> None:
+        """With `shares`, a feature also has weights for the scheme's `factors`."""
+        self.scheme, self._targets, self.seen = scheme, data.targets, _seen_together(data, scheme)
+        self._factors = scheme.factors if shares else scheme.factors[:0]
+        self.seen = hstack([self.seen, self.seen @ csr_matrix(self._factors.T)], "csr")
         self.size = self.seen.nnz + scheme.forbidden.size
         self.counts = np.append(self.seen.data, _moves(data, scheme))  # how often each weight is right
         slots = csr_matrix((np.arange(self.seen.nnz), self.seen.indices, self.seen.indptr), self.seen.shape)
-        self._chunks = []
-        for chunk in data.chunks():  # each unfolds only the weights of its own features
-            used = np.unique(chunk.features.indices)
-            own = slots[used].tocoo()
-            places = own.row.astype(np.int64) * own.shape[1] + own.col
-            self._chunks.append((replace(chunk, features=chunk.features[:, used]), own.data, places))
+        shuffled, ends = np.random.default_rng(0).permutation(len(data.lengths)), data.lengths.cumsum()
+        by_length = shuffled[np.argsort(data.lengths[shuffled], kind="stable")]
+        self.chunks: list[CrfChunk] = []
+        for sentences in np.array_split(by_length, -(-len(by_length) // chunk_size)):
+            lengths = data.lengths[sentences]
+            rows = np.repeat(ends[sentences] - lengths.cumsum(), lengths) + np.arange(lengths.sum())
+            used, features = used_columns(data.features[rows])
+            own = slots[used]
+            places = row_of_each_value(own) * own.shape[1] + own.indices
+            self.chunks.append(CrfChunk(rows, features, lengths, own.data, places))
+
+    def crf(self, weights: np.ndarray, transitions: np.ndarray) -> LinearCrf:
+        matrix = csr_matrix((weights, self.seen.indices, self.seen.indptr), self.seen.shape, copy=True)
+        matrix.eliminate_zeros()
+        return LinearCrf(matrix, transitions)
 
     def unpack(self, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         weights, transitions = np.split(vector.astype(np.float32), [self.seen.nnz])
@@ -118,16 +120,27 @@ class CrfLikelihood:
     def __call__(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
         (weights, transitions), total, gradient = self.unpack(vector), 0.0, np.zeros(self.size)
         crf = self.scheme.crf(transitions, np.float32)
-        for chunk, slots, places in self._chunks:
-            unfolded = np.zeros((chunk.features.shape[1], self.seen.shape[1]), np.float32)
-            unfolded.ravel()[places] = weights[slots]
-            loss, for_scores, for_transitions = self.scheme.loss(
-                chunk.features @ unfolded, crf, chunk.lengths, chunk.targets
-            )
+        for chunk in self.chunks:
+            loss, for_slots, for_transitions, _ = self.of_chunk(chunk, weights, crf)
             total += loss
-            gradient[slots] += (chunk.features.T @ for_scores).ravel()[places]
+            gradient[chunk.slots] += for_slots
             gradient[len(weights) :] += for_transitions.ravel()
         return total, gradient
+
+    def of_chunk(
+        self, chunk: CrfChunk, weights: np.ndarray, crf: Crf, added: np.ndarray | None = None
+    ) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+        """The loss, and its gradients for the chunk's slots, the transitions and scores that are `added`."""
+        unfolded = np.zeros((chunk.features.shape[1], self.seen.shape[1]), np.float32)
+        unfolded.ravel()[chunk.places] = weights[chunk.slots]
+        scores = chunk.features @ unfolded
+        if added is not None:
+            scores += added
+        loss, for_scores, for_transitions = self.scheme.loss(
+            self.scheme.with_factors_added(scores), crf, chunk.lengths, self._targets[chunk.rows]
+        )
+        for_scores = np.hstack([for_scores, for_scores @ self._factors.T])
+        return loss, (chunk.features.T @ for_scores).ravel()[chunk.places], for_transitions, for_scores
 
 
 def _moves(data: CrfExamples, scheme: TagScheme) -> np.ndarray:
@@ -141,47 +154,3 @@ def _seen_together(data: CrfExamples, scheme: TagScheme) -> csr_matrix:
     columns = data.targets[rows, kinds] + np.cumsum([0, *scheme.sizes])[kinds]
     wanted = csr_matrix((np.ones(len(rows)), (rows, columns)), shape=(len(data.targets), sum(scheme.sizes)))
     return csr_matrix(abs(data.features).T @ wanted)
-
-
-@dataclass(frozen=True)
-class LinearTagger:
-    """The linear half of DIETClassifier's tagger: a CRF over nearby words, the intent and flags."""
-
-    columns: FeatureIndex
-    crf: LinearCrf
-
-    @classmethod
-    def fit(cls, data: TaggedSentences, title: str) -> Self:
-        columns, features = FeatureIndex().learn(_described(data, data.labels))
-        targets = np.concatenate(list(map(data.scheme.targets, data.spans, data.lengths)))
-        examples = CrfExamples(features, targets, data.lengths)
-        return cls(columns, LinearCrf.fit(examples, data.scheme, 0, L2_PENALTY, ITERATIONS, title))
-
-    def scores(self, batch: Sentences, labels: np.ndarray) -> np.ndarray:
-        return self.columns.matmul(_described(batch, labels), self.crf.weights)
-
-    def state(self) -> tuple[dict[str, Any], Arrays]:
-        return {"columns": self.columns.names}, self.crf.arrays()
-
-    @classmethod
-    def restore(cls, state: dict[str, Any], arrays: Arrays) -> Self:
-        return cls(FeatureIndex(state["columns"]), LinearCrf.restore(arrays))
-
-
-def _described(batch: Sentences, labels: np.ndarray) -> Iterator[list[str]]:
-    """The names of each subtoken's features."""
-    flags = [
-        (block.indptr.tolist(), [_flag(number, column) for column in block.indices.tolist()])
-        for number, block in enumerate(batch.tokens)
-        if not is_dense(block) and block.shape[1] <= MAX_FLAGS
-    ]
-    contexts = chain.from_iterable(map(context_features, batch.subtokens, labels.tolist()))
-    for names, token in zip(contexts, batch.token_rows, strict=True):
-        for starts, own in flags if token >= 0 else ():
-            names += own[starts[token] : starts[token + 1]]
-        yield names
-
-
-@cache
-def _flag(featurizer: int, column: int) -> str:
-    return f"flag {featurizer} {column}"

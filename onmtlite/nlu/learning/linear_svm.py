@@ -1,22 +1,29 @@
 """The linear half of the intent classifier: one-vs-rest SVMs over TF-IDF features and word pairs."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 
 from onmtlite.nlu.component import Arrays
-from onmtlite.nlu.learning.features import FeatureIndex, is_dense, row_of_each_value, with_values
+from onmtlite.nlu.learning.features import (
+    FeatureIndex,
+    is_dense,
+    row_of_each_value,
+    used_columns,
+    with_values,
+)
+from onmtlite.nlu.learning.gazetteer import mention_features
 from onmtlite.nlu.learning.numerics import one_blas_thread
 from onmtlite.nlu.learning.subtokens import Subtoken, word_pairs
+from onmtlite.nlu.learning.tags import Mention
 from onmtlite.nlu.message import Matrix
 
 MAX_PAIR_WEIGHTS = 20_000_000  # bounds the memory for many examples with many labels
 
 DENSE_LENGTH = 1.7
+MENTIONS_LENGTH = 0.4
 RICHNESS_POWER = 0.2
 
 # Fixed, not learned: a text with no known feature is then as far from every label as a wrong example.
@@ -72,24 +79,43 @@ def _centred(block: np.ndarray, mean: np.ndarray, length: float) -> np.ndarray:
 
 @dataclass(frozen=True)
 class SvmFeatures:
-    """The featurizers' blocks and one of word pairs, all scaled."""
+    """The featurizers' blocks, one of word pairs and maybe one of known entities, all scaled."""
 
     pairs: FeatureIndex
+    mentions: FeatureIndex
     scaler: FeatureScaler
 
     @classmethod
     def fit(
-        cls, blocks: list[Matrix], sentences: Sequence[Sequence[Subtoken]], label_count: int
+        cls,
+        blocks: list[Matrix],
+        sentences: Sequence[Sequence[Subtoken]],
+        label_count: int,
+        mentions: Sequence[Sequence[Mention]] = (),
     ) -> tuple[Self, list[Matrix]]:
         """With the features of these sentences."""
-        seen = Counter(chain.from_iterable(map(word_pairs, sentences)))
-        pairs = FeatureIndex(pair for pair, _ in seen.most_common(MAX_PAIR_WEIGHTS // label_count))
-        blocks = [*blocks, pairs.count(map(word_pairs, sentences))]
+        seen, found = FeatureIndex().learn(map(word_pairs, sentences))
+        kept = np.argsort(-np.bincount(found.indices, found.data), kind="stable")[
+            : MAX_PAIR_WEIGHTS // label_count
+        ]
+        pairs = FeatureIndex(map(seen.names.__getitem__, kept))
+        known, mentioned = FeatureIndex().learn(map(mention_features, sentences, mentions))
+        blocks = [*blocks, found[:, kept], *([mentioned] if known else [])]
         scaler = FeatureScaler.fit(blocks)
-        return cls(pairs, scaler), scaler(blocks)
+        if known:
+            scaler.lengths[-1] = MENTIONS_LENGTH
+        return cls(pairs, known, scaler), scaler(blocks)
 
-    def __call__(self, blocks: list[Matrix], sentences: Sequence[Sequence[Subtoken]]) -> list[Matrix]:
-        return self.scaler([*blocks, self.pairs.count(map(word_pairs, sentences))])
+    def __call__(
+        self,
+        blocks: list[Matrix],
+        sentences: Sequence[Sequence[Subtoken]],
+        mentions: Sequence[Sequence[Mention]] = (),
+    ) -> list[Matrix]:
+        blocks = [*blocks, self.pairs.count(map(word_pairs, sentences))]
+        if self.mentions:
+            blocks.append(self.mentions.count(map(mention_features, sentences, mentions)))
+        return self.scaler(blocks)
 
 
 @dataclass(frozen=True)
@@ -104,8 +130,9 @@ class LinearSvm:
         sentences: Sequence[Sequence[Subtoken]],
         labels: np.ndarray,
         label_count: int,
+        mentions: Sequence[Sequence[Mention]] = (),
     ) -> Self:
-        features, scaled = SvmFeatures.fit(blocks, sentences, label_count)
+        features, scaled = SvmFeatures.fit(blocks, sentences, label_count, mentions)
         return cls(features, fit_svm(scaled, labels, label_count))
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
@@ -113,13 +140,13 @@ class LinearSvm:
         arrays = {"lengths": scaler.lengths}
         for block, (weights, statistics) in enumerate(zip(self.weights, scaler.statistics, strict=True)):
             arrays |= {f"weights.{block}": weights, f"statistics.{block}": statistics}
-        return {"pairs": self.features.pairs.names}, arrays
+        return {"pairs": self.features.pairs.names, "mentions": self.features.mentions.names}, arrays
 
     @classmethod
     def restore(cls, state: dict[str, Any], arrays: Arrays) -> Self:
         blocks = range(len(arrays["lengths"]))
         scaler = FeatureScaler([arrays[f"statistics.{block}"] for block in blocks], arrays["lengths"])
-        features = SvmFeatures(FeatureIndex(state["pairs"]), scaler)
+        features = SvmFeatures(FeatureIndex(state["pairs"]), FeatureIndex(state.get("mentions", ())), scaler)
         return cls(features, [arrays[f"weights.{block}"] for block in blocks])
 
 
@@ -168,8 +195,10 @@ class _ExampleGroup:
 
     def __init__(self, blocks: Sequence[Matrix], signs: np.ndarray, ridge: float) -> None:
         self._blocks, self._signs, self._ridge, self._duals = blocks, signs, ridge, np.zeros_like(signs)
-        self._columns = [slice(None) if is_dense(block) else np.unique(block.indices) for block in blocks]
-        narrow = [block[:, columns] for block, columns in zip(blocks, self._columns, strict=True)]
+        self._columns, narrow = zip(
+            *((slice(None), block) if is_dense(block) else used_columns(block) for block in blocks),
+            strict=True,
+        )
         self._transposed = [block.T if is_dense(block) else block.T.tocsr() for block in narrow]
         grams = (block @ other for block, other in zip(narrow, self._transposed, strict=True))
         self._hessian = ridge * np.eye(len(signs), dtype=np.float32)

@@ -7,6 +7,7 @@ Shapes: B sentences, N subtokens, D width, I intents, T scores of a subtoken (ta
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -45,7 +46,8 @@ class Network:
         self, states: np.ndarray, lengths: np.ndarray, dropout: Dropout = _no_dropout
     ) -> tuple[np.ndarray, Backward]:
         """[B, I], from each sentence's largest states."""
-        pooled = np.stack([own.max(axis=0) for own in np.split(states, lengths.cumsum()[:-1])])
+        ends = lengths.cumsum().tolist()
+        pooled = np.array([np.maximum.reduce(states[start:end]) for start, end in pairwise([0, *ends])])
         kept = dropout(pooled)
         scores, through_linear = self._linear("intent", pooled * kept)
 

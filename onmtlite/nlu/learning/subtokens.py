@@ -13,6 +13,7 @@ from onmtlite.nlu.message import Message, Token
 Signs = dict[int, int]  # for each offset in the sign of a number, that of its first digit
 
 _FARTHEST_PAIR = 3
+_JOINS = ("joins 00", "joins 01"), ("joins 10", "joins 11")
 
 
 class Subtoken(NamedTuple):
@@ -57,7 +58,8 @@ class SubtokenSplitter:
         text, subtokens, done = message.text, list[Subtoken](), 0
         signs = self._signs(text)
         for number, token in enumerate(message.tokens):
-            subtokens += self._dropped_symbols(text, done, token.start)
+            if self.symbols:
+                subtokens += self._dropped_symbols(text, done, token.start)
             for start, end in pairwise([token.start, *self._cuts(text, token, signs), token.end]):
                 unsigned = text[signs.get(start, start) : end] or text[start:end]
                 subtokens.append(Subtoken(unsigned, start, end, number))
@@ -126,17 +128,15 @@ def word_pairs(subtokens: Sequence[Subtoken]) -> Iterator[str]:
 
 def own_features(subtokens: Sequence[Subtoken]) -> Iterator[list[str]]:
     """Of each subtoken: its word and shape, and where it stands in its token."""
-    for number, subtoken in enumerate(subtokens):
-        before, after = subtokens[max(number - 1, 0) : number], subtokens[number + 1 : number + 2]
-        joins = [bool(side) and side[0].token == subtoken.token for side in (before, after)]
-        names = [
-            f"word {word(subtoken)}",
-            f"shape {shape(subtoken.text)}",
-            f"joins {joins[0]:d}{joins[1]:d}",
+    for before, subtoken, after in zip([None, *subtokens], subtokens, [*subtokens[1:], None], strict=False):
+        text, token = subtoken.text, subtoken.token
+        joins = _JOINS[before is not None and before.token == token][
+            after is not None and after.token == token
         ]
-        if kind_of(subtoken.text[:1] or " ") == "unspaced":  # one character says too little
-            names += (f"after {other.text}{subtoken.text}" for other in before)
-            names += (f"before {subtoken.text}{other.text}" for other in after)
+        names = [f"word {word(subtoken)}", f"shape {shape(text)}", joins]
+        if not text.isascii() and kind_of(text[0]) == "unspaced":  # one character says too little
+            names += [f"after {before.text}{text}"] if before else []
+            names += [f"before {text}{after.text}"] if after else []
         yield names
 
 

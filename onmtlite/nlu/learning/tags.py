@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple, Self
@@ -23,6 +23,8 @@ NO_TARGET = -100  # of a role or group, outside entities
 ATTRIBUTES = ("role", "group")
 
 _BEGIN, _INSIDE, _LAST, _UNIT = range(4)
+
+Mention = tuple[int, int, int]  # of an entity that training has seen: first subtoken, stop and type
 
 
 class TaggedSpan(NamedTuple):
@@ -91,6 +93,20 @@ class TagScheme:
         may_stop = ~is_open | (not self.bilou)
         allowed = np.where(goes_on, is_open[:, None] & (kind[:, None] == kind), may_stop[:, None])
         return np.where(allowed, 0, -np.inf).astype(np.float32)
+
+    @cached_property
+    def factors(self) -> np.ndarray:
+        """[types + places, scores]: the tags of each type, and of each place. They can share weights."""
+        factors = np.zeros((len(self.types) + self.places, sum(self.sizes)), np.float32)
+        tags = np.arange(1, self.tag_count)
+        kinds, places = np.divmod(tags - 1, self.places)
+        factors[kinds, tags] = factors[len(self.types) + places, tags] = 1
+        return factors
+
+    def with_factors_added(self, scores: np.ndarray) -> np.ndarray:
+        """Any columns after the last group's are scores of the `factors`."""
+        width = self.factors.shape[1]
+        return scores if scores.shape[1] == width else scores[:, :width] + scores[:, width:] @ self.factors
 
     def crf(self, transitions: np.ndarray, dtype: type = np.float64) -> Crf:
         return Crf(transitions + self.forbidden, dtype)
@@ -221,6 +237,7 @@ class Sentences:
     subtokens: Sequence[Sequence[Subtoken]]  # of each message
     token_counts: Sequence[int]
     tokens: list[Matrix]  # of each featurizer, [all tokens, width]
+    mentions: Sequence[Sequence[Mention]] = field(default=(), kw_only=True)  # of each, for the linear models
 
     @cached_property
     def lengths(self) -> np.ndarray:

@@ -12,7 +12,7 @@ from scipy.sparse import csr_matrix
 from onmtlite.errors import UserError
 from onmtlite.nlu.component import Arrays
 from onmtlite.nlu.learning.encoders import Backward, Gradients, NetworkConfig
-from onmtlite.nlu.learning.features import row_of_each_value
+from onmtlite.nlu.learning.features import row_of_each_value, used_columns
 from onmtlite.nlu.learning.inputs import InputFeatures
 from onmtlite.nlu.learning.network import Dropout, Network
 from onmtlite.nlu.learning.numerics import cross_entropy
@@ -29,7 +29,7 @@ WEIGHT_DECAY = 0.05
 MAX_GRADIENT_NORM = 5.0
 INTENT_WEIGHT = 3.0  # a sentence has one intent but many tags
 LABEL_SMOOTHING = 0.1
-STEP_FACTOR = 10  # times examples^0.6
+STEP_LAWS = {False: (30, 0.35), True: (15, 0.5)}  # factor × examples^power, without entities and with them
 MIN_STEPS = 100
 MAX_STEPS = 2200
 MIN_EPOCHS = 5
@@ -40,6 +40,7 @@ FEATURE_DROPOUT = 0.2
 WORD_DROPOUT = 0.05
 HINT_DROPOUT = 0.1
 _BATCHES_SORTED_TOGETHER = 8
+_FLUSH_STEPS = 100  # or a momentum without gradients would decay to subnormal numbers, which are slow
 
 
 @dataclass(frozen=True)
@@ -179,6 +180,8 @@ class SparseAdam:
             weight, (mean, square), work = self._weights[name], self._moments[name], clip * gradients[name]
             mean *= first
             mean += work  # both moments lack their factor 1 - beta
+            if self._step % _FLUSH_STEPS == 0:
+                mean[np.abs(mean) < EPSILON**2] = 0
             square *= second
             square += np.square(work, out=work)
             np.sqrt(square, out=work)
@@ -209,9 +212,10 @@ def batch_size_for(examples: int) -> int:
     return 16 if examples < 400 else 32 if examples < 4000 else 64
 
 
-def enough_epochs(examples: int) -> int:
+def enough_epochs(examples: int, has_entities: bool) -> int:
     """Few examples need many passes and many need few, so the steps grow more slowly than the data."""
-    steps = min(max(STEP_FACTOR * examples**0.6, MIN_STEPS), MAX_STEPS)
+    factor, power = STEP_LAWS[has_entities]
+    steps = min(max(factor * examples**power, MIN_STEPS), MAX_STEPS)
     return max(math.ceil(steps / math.ceil(examples / batch_size_for(examples))), MIN_EPOCHS)
 
 
@@ -224,7 +228,8 @@ def fit_network(
     )
     examples = AugmentedBatches(data, *inputs.matrices(data))
     size = batch_size_for(len(examples))
-    epochs = math.ceil(min(enough_epochs(len(examples)), settings.max_epochs) * settings.epoch_fraction)
+    enough = enough_epochs(len(examples), bool(data.scheme.types))
+    epochs = math.ceil(min(enough, settings.max_epochs) * settings.epoch_fraction)
     steps = epochs * math.ceil(len(examples) / size)
 
     def dropout(x: np.ndarray) -> np.ndarray:
@@ -248,7 +253,7 @@ def fit_network(
                 loss, for_x, gradients = loss_and_gradients(network, encoder(), x, batch, dropout)
                 if not math.isfinite(loss):
                     raise UserError("Training has diverged: the loss is not finite. Lower learning_rate.")
-                rows, used = _used_columns(batch.sparse)
+                rows, used = used_columns(batch.sparse)
                 gradients |= {"sparse": used.T @ for_x, "dense": batch.dense.T @ for_x}
                 schedule = min(
                     (step + 1) / math.ceil(WARMUP_SHARE * steps), 1, (1 - step / steps) / DECAY_SHARE
@@ -256,13 +261,3 @@ def fit_network(
                 optimizer.update(gradients, rows, PEAK_RATE * settings.rate_factor * schedule)
         optimizer.apply_scale()
     return network
-
-
-def _used_columns(features: csr_matrix) -> tuple[np.ndarray, csr_matrix]:
-    """Their numbers, and the matrix without the others."""
-    is_used, places = np.zeros(features.shape[1], bool), np.empty(features.shape[1], np.int32)
-    is_used[features.indices] = True
-    columns = np.flatnonzero(is_used)
-    places[columns] = np.arange(len(columns))
-    parts = features.data, places[features.indices], features.indptr
-    return columns, csr_matrix(parts, shape=(features.shape[0], len(columns)))

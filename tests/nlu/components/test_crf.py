@@ -94,8 +94,8 @@ def test_long_sequences_with_extreme_scores_stay_finite(scheme, dtype):
     np.testing.assert_allclose(posterior.marginals.sum(axis=1), 1, rtol=1000 * np.finfo(dtype).eps)
 
 
-def test_the_linear_crf_s_chunked_likelihood_agrees_with_brute_force(monkeypatch):
-    monkeypatch.setattr(linear_crf, "_SENTENCES_AT_ONCE", 3)
+@pytest.mark.parametrize("shares", [False, True])
+def test_the_linear_crf_s_chunked_likelihood_agrees_with_brute_force(shares):
     rng, scheme = (
         np.random.default_rng(0),
         TagScheme(["a", "b"], {"role": [("a", "x"), ("a", "y")], "group": []}, False),
@@ -109,7 +109,7 @@ def test_the_linear_crf_s_chunked_likelihood_agrees_with_brute_force(monkeypatch
         scheme.targets(spans, LENGTHS.sum()),
     )
     likelihood = linear_crf.CrfLikelihood(
-        linear_crf.CrfExamples(csr_matrix(features), targets, LENGTHS), scheme
+        linear_crf.CrfExamples(csr_matrix(features), targets, LENGTHS), scheme, 3, shares
     )
     vector = torch.tensor(rng.normal(size=likelihood.size), dtype=torch.float32, requires_grad=True)
 
@@ -118,7 +118,12 @@ def test_the_linear_crf_s_chunked_likelihood_agrees_with_brute_force(monkeypatch
         (torch.tensor(seen.row), torch.tensor(seen.col)), vector[: seen.nnz]
     )
     transitions = vector[seen.nnz :].view(scheme.forbidden.shape) + torch.tensor(scheme.forbidden)
-    emissions, roles, _ = (torch.tensor(features) @ weights).split(scheme.sizes, dim=1)
+    emissions, roles, shared = (torch.tensor(features) @ weights).tensor_split([5, 7], dim=1)
+    if shares:  # the tags are outside, and begin and inside for each type
+        types, places = shared.split(2, dim=1)
+        emissions = emissions + torch.nn.functional.pad(
+            (types[:, :, None] + places[:, None]).flatten(1), (1, 0)
+        )
     plain = brute_force_loss(emissions, transitions, targets[:, 0])
     plain += torch.nn.functional.cross_entropy(roles, torch.tensor(targets[:, 1]), reduction="sum")
     plain.backward()

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
+from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -17,7 +18,7 @@ from onmtlite.nlu.learning.features import FeatureIndex, sentence_blocks, stack,
 from onmtlite.nlu.learning.inputs import FeatureBlock, InputFeatures
 from onmtlite.nlu.learning.kernel_svm import KERNELS, KernelSvm
 from onmtlite.nlu.learning.linear_svm import BIAS, FeatureScaler, fit_svm
-from onmtlite.nlu.learning.neighbours import Neighbours
+from onmtlite.nlu.learning.neighbours import Neighbours, VectorNeighbours
 from onmtlite.nlu.learning.network import Network
 from onmtlite.nlu.learning.numerics import one_blas_thread
 from onmtlite.nlu.learning.subtokens import SubtokenSplitter
@@ -165,6 +166,17 @@ def test_nearness_is_the_cosine_to_the_nearest_other_example():
     np.testing.assert_allclose(excess, [cosines - neighbours.usual, -0.5 - neighbours.usual, 0], atol=1e-6)
     others = ((vectors @ vectors.T).toarray() - np.eye(4)).max(axis=1)
     np.testing.assert_allclose(neighbours._nearness(words[:3], np.arange(3)), others[:3], atol=1e-6)
+
+
+def test_nearness_by_vectors_is_the_nearest_cosine_beyond_the_mean_one():
+    examples, messages = (np.random.default_rng(size).normal(0.5, 1, (size, 12)) for size in (40, 3))
+    neighbours, among = VectorNeighbours.of([random_counts(40, 4), examples]), cosine_similarity(examples)
+    others, plain = (
+        (own.max(axis=1) - among.mean()) / (1 - among.mean())
+        for own in (among - np.eye(40), cosine_similarity(messages, examples))
+    )
+    assert neighbours.usual == pytest.approx(np.quantile(others, 0.1), abs=1e-3)
+    np.testing.assert_allclose(neighbours.excess([messages]), plain - neighbours.usual, atol=1e-3)
 
 
 def test_a_batchs_features_are_its_messages_own_in_any_selection():

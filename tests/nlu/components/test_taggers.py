@@ -5,6 +5,9 @@ import json
 import pytest
 
 from onmtlite.nlu.interpreter import Interpreter
+from onmtlite.nlu.learning.gazetteer import Gazetteer
+from onmtlite.nlu.learning.subtokens import Subtoken
+from onmtlite.nlu.learning.tags import TaggedSpan
 from tests.nlu.components.pipelines import (
     CHARACTERS,
     TRAVEL,
@@ -126,3 +129,25 @@ def test_a_stronger_l1_penalty_leaves_fewer_weights():
         return len(interpreter.pipeline[-1].state()[1]["values"])
 
     assert weights(1.0) < weights(0.0) / 2
+
+
+def test_known_entities_are_found_but_not_by_an_example_s_own_annotation():
+    def subtokens(text):
+        return [Subtoken(word, 0, 0, number) for number, word in enumerate(text.split())]
+
+    sentences = list(map(subtokens, ["to New York", "york today", "in York"]))
+    spans = [[TaggedSpan(*own, 0, 0)] for own in [(1, 3, 0), (0, 1, 1), (1, 2, 1)]]
+    gazetteer = Gazetteer.of(sentences, spans)
+    assert list(gazetteer.find(subtokens("new new york"))) == [(1, 3, 0), (2, 3, 1)]
+    assert list(map(list, map(gazetteer.find, sentences, spans))) == [[(2, 3, 1)], [(0, 1, 1)], [(1, 2, 1)]]
+
+
+def test_a_known_entity_tells_the_intent_and_its_type_in_a_new_context():
+    songs, films = ["blue moon", "red rain", "old road"], ["blue rain", "red road", "old moon"]
+    intents = {
+        kind: [f"{verb} [{name}]({kind})" for name in names for verb in ("play", "find")]
+        for kind, names in {"song": songs, "film": films}.items()
+    }
+    parses = list(trained([*WORDS, small()], intents).parse_many(["now red rain", "now red road"]))
+    assert [own["intent"]["name"] for own in parses] == ["song", "film"]
+    assert list(map(found, parses)) == [[("red rain", "song")], [("red road", "film")]]

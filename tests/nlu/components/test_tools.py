@@ -41,3 +41,11 @@ def test_a_set_is_trained_and_scored(tool, monkeypatch):
     assert (row["Accuracy"], row["Span F1"], row["False fallbacks"]) == ("50.0", "100.0", "0.0")
     assert float(row["Gibberish falls back"]) > 90
     assert tool.swaps_found(Path(), "toy/train") == 1
+
+
+def test_unrelated_text_is_counted_below_the_threshold_that_costs_two_percent(tool):
+    def parses(confidences):
+        return [{"intent": {"name": "a"}, "intent_ranking": [{"confidence": own}]} for own in confidences]
+
+    tests, others = parses([0.1, 0.2, 0.5, *[0.9] * 97]), parses([0.1, 0.3, 0.4, 0.6])
+    assert tool.caught_at_suggested_threshold(tests, [True] * 100, others) == 0.75
