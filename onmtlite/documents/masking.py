@@ -24,6 +24,7 @@ _PLAINER = {
     **dict.fromkeys("\u200c\u200d\ufe0e\ufe0f", ""),
 }
 _STAND_INS = "XYZQWVKJ"  # models take a capital letter for a name, and copy it
+_PLAIN = regex.compile(r"[A-Za-z][A-Za-z ,'-]*+(?<! )[.!?]?")
 _CASED_WORD = regex.compile(r"\p{L}+(?:['’]\p{L}+)?")
 _SPACED_WORD = regex.compile(rf"[^\W{UNSPACED}]+|\S")
 _CODES = regex.compile(r"\W*+(?:\p{Lu}{2,3}[,;/] ?)++\p{Lu}{2,3}\W*")  # DK, AT: no words in capitals
@@ -129,6 +130,13 @@ def mask(sentence: str, spelling: Spelling | None, glossary: Glossary | None = N
     parts += unknown
     _fill(masked, text, sorted(parts), spelling)
     return masked
+
+
+def is_plain(text: str, spelling: Spelling | None) -> bool:
+    """Quickly, whether it is one sentence that `mask` would leave as it is. It may miss some."""
+    if not _PLAIN.fullmatch(text) or text.isupper() or text.istitle():
+        return False
+    return not (spelling and spelling.lacking(text))
 
 
 def is_in_capitals(text: str) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.lexicon import Lexicon, Side
 from onmtlite.documents.formats import Segment, Translated
-from onmtlite.documents.masking import INVISIBLE, MaskedSentence, Spelling, is_in_capitals, mask
+from onmtlite.documents.masking import INVISIBLE, MaskedSentence, Spelling, is_in_capitals, is_plain, mask
 from onmtlite.documents.restoring import Draft
 from onmtlite.documents.sentences import LETTER, sentence_ranges
 from onmtlite.documents.spans import find_spans, numbers
@@ -206,10 +206,13 @@ class SegmentTranslator:
             return None
         tag = next((own for own in source.tags if line.source.lstrip().startswith(own)), "")
         text = line.source.lstrip().removeprefix(tag).lstrip() if tag else line.source
+        spelling = self._spelling if protects else None
+        if not job.glossary and is_plain(text, spelling):
+            return [_Sentence(number, tag and f"{tag} ", MaskedSentence(text, text))]
         plan: list[str | _Sentence] = []
         done = 0
         for start, end in sentence_ranges(text, job.segments.sentence_lang, splits):
-            masked = mask(text[start:end], self._spelling if protects else None, job.glossary)
+            masked = mask(text[start:end], spelling, job.glossary)
             plan += [
                 text[done:start],
                 _Sentence(number, tag and f"{tag} ", masked) if masked.has_words else masked.original,
@@ -330,6 +333,8 @@ def _improves(attempt: _Attempt, output: Output) -> bool:
 
 
 def _joined(plan: Sequence[str | _Sentence], job: TranslationJob) -> Result:
+    if len(plan) == 1 and isinstance(plan[0], _Sentence):
+        return plan[0].result
     sentences = [own for own in plan if isinstance(own, _Sentence)]
     results = [sentence.result for sentence in sentences]
     joined = Result(

@@ -9,7 +9,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from onmtlite.documents.glossary import Glossary
-from onmtlite.documents.masking import Spelling, mask
+from onmtlite.documents.masking import MaskedSentence, Spelling, is_plain, mask
 from onmtlite.documents.restoring import Draft
 from onmtlite.documents.sentences import sentence_ranges
 from onmtlite.documents.spans import find_spans, numbers, placeholders
@@ -150,6 +150,15 @@ def test_nothing_is_inserted_inside_a_hyphenated_word():
     assert (
         Draft(mask("Set the %s of child nodes", LATIN), "Die Kind-Knoten").finished() == "Die %s Kind-Knoten"
     )
+
+
+@given(st.lists(st.sampled_from([*"aAé ,'-.?1%", "www", "cat", "Dog", "BIG"]), max_size=6).map("".join))
+def test_a_plain_sentence_is_one_that_nothing_would_change(text):
+    for line in (f"A cat{text}", f"BIG DOG{text}", f"Go To My Dog{text}", text):
+        if is_plain(line, LATIN):
+            assert sentence_ranges(line) == [(0, len(line))]
+            assert mask(line, LATIN) == MaskedSentence(line, line)
+    assert is_plain("A cat, a dog.", LATIN)
 
 
 def test_the_longest_term_wins_and_capitals_match_only_capitals():

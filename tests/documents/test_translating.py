@@ -51,6 +51,13 @@ def test_several_sentences_are_split_and_rejoined_with_their_own_white_space(phr
     ]
 
 
+def test_the_quick_way_for_plain_sentences_gives_the_same_results(translator, monkeypatch):
+    lines = ["A man sees a book.", "The dog likes", "My child finds 12 cats."]
+    quick = translator.translate(lines, n_best=2)
+    monkeypatch.setattr("onmtlite.inference.segments.is_plain", lambda text, spelling: False)
+    assert translator.translate(lines, n_best=2) == quick
+
+
 def test_the_server_splits_and_protects_too(phrasebook):
     with serving(f"-model {phrasebook}") as client:
         answer = post(client, [" A man sees {x}.\nThe dog likes a bike.\n"])
