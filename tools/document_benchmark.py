@@ -79,7 +79,8 @@ def is_well_formed(line: str) -> bool:
 
 def check_placeholders(trial: Trial) -> Iterator[str]:
     sources, references = trial.pairs("godot-en-de/test.{}", "godot-en-de/valid.{}")
-    for name, options in (("plain", PLAIN), ("protected", FULL)):
+    unsplit = SegmentOptions(split_sentences=False, protect=True)
+    for name, options in (("plain", PLAIN), ("protected", unsplit), ("split and protected", FULL)):
         outputs = trial.translate(sources, options)
         kept = [
             placeholders(a) == placeholders(b)
