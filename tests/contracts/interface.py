@@ -38,7 +38,9 @@ def _described(name, thing):
         fields = (
             [field.name for field in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else []
         )
-        for member in {*fields, *vars(thing)}:
+        # A method may move to a base class beside its own.
+        bases = [own for own in thing.__mro__ if own.__module__ == thing.__module__]
+        for member in {*fields, *(name for own in bases for name in vars(own))}:
             if not member.startswith(("_", "model_")) or (
                 member == "__init__" and thing is not onmtlite.Translator
             ):
