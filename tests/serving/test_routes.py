@@ -254,7 +254,7 @@ def test_the_token_guards_every_route_but_health_and_the_page(half_trained, monk
         ]
         let_in = {path for method, path in routes if client.request(method, path).status_code != 401}
         assert let_in == {"/", "/health", "/translator/health"}
-        assert len(routes) == 18
+        assert len(routes) == 20
         assert client.get("/translator/models", params={"token": "secret"}).status_code == 401
         assert (
             client.get("/translator/models", headers={"Authorization": b"Bearer secret"}).status_code == 401
@@ -327,13 +327,13 @@ def test_a_remote_checkpoint_is_fetched_again_after_unloading(s3, s3_store):
         write_lines("src", ["a b c"])
         return translate(f"-model {path} -src src -min_length 9 -max_length 9")
 
-    first = answer_of_new_model()
+    first, left_by_other_tests = answer_of_new_model(), set(storage.scratch_folder().glob("*"))
     with serving(f"-model {s3}/m.pt -min_length 9 -max_length 9") as client:
         second = answer_of_new_model()
         assert texts(post(client, ["a b c"])) == first != second
         client.get("/translator/unload_model/0")
         assert texts(post(client, ["a b c"])) == second
-    assert not list(storage.scratch_folder().iterdir())
+    assert set(storage.scratch_folder().iterdir()) <= left_by_other_tests
 
 
 def test_a_signed_address_works_and_is_not_shown(half_trained, s3, s3_store):
