@@ -91,13 +91,16 @@ class LexicalSyntacticFeaturizer(kinds.BatchComponent, kinds.SparseFeaturizer):
 
     def process_together(self, messages: Sequence[Message]) -> None:
         rows: list[list[int]] = []
-        window = self.options.features
+        size = len(self.options.features)
+        nothing: list[list[list[int]]] = [[[]] * size] * (size // 2)  # beyond the sentence's edges
         for words in map(_placed_words, messages):
             own = [(self._cached if len(word[0]) < LONG_WORD else self._columns_of)(word) for word in words]
-            for centre in range(len(words)):
-                rows.append([])
-                for offset, place, _ in around(window, centre, len(words)):
-                    rows[-1] += own[place][offset + len(window) // 2]
+            padded = [*nothing, *own, *nothing]
+            joined: list[list[int]] = [[] for _ in words]
+            for position in range(size):
+                for row, columns in zip(joined, padded[position:], strict=False):
+                    row += columns[position]
+            rows += joined
         add_features(messages, self.alias, counts(rows, len(self._columns)))
 
     def _names(self, word: PlacedWord) -> Iterator[list[str]]:

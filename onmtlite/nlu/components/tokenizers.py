@@ -90,7 +90,8 @@ class SpanTokenizer(kinds.WordTokenizer):
 
 def _with_signs(text: str, spans: list[Span]) -> list[Span]:
     """A token that starts at a number's first digit takes in the sign, which may have been a token."""
-    sign_starts = {end: start for start, end in number_signs(text).items()}
+    if not (sign_starts := {end: start for start, end in number_signs(text).items()}):
+        return spans
     kept: list[Span] = []
     for start, end in spans:
         start = sign_starts.get(start, start)

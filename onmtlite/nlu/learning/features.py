@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate, chain
 
 import numpy as np
@@ -46,23 +47,30 @@ class FeatureIndex:
         return counts([self.find(names) for names in rows], len(self))
 
     def matmul(self, rows: Iterable[Iterable[str]], weights: Matrix) -> np.ndarray:
-        """`count(rows) @ weights`. Dense ones skip SciPy, whose set-up is most of one message's time."""
-        if not is_dense(weights):
-            return (self.count(rows) @ weights).toarray()
-        found = [self.find(names) for names in rows]
-        columns, sizes = np.fromiter(chain.from_iterable(found), np.intp), np.array(list(map(len, found)))
-        sums = np.zeros((len(found), weights.shape[1]), weights.dtype)
-        sums[sizes > 0] = np.add.reduceat(weights[columns], (sizes.cumsum() - sizes)[sizes > 0])
-        return sums
+        """`count(rows) @ weights`, as an array. `weights` may have further rows."""
+        product = _ones(list(map(self.find, rows)), weights.shape[0]) @ weights
+        return product if is_dense(product) else product.toarray()
 
 
 def counts(rows: Sequence[Sequence[int]], width: int) -> csr_matrix:
     """How often each row lists each column."""
-    starts = np.fromiter(accumulate(map(len, rows), initial=0), np.int32)
-    columns = np.fromiter(chain.from_iterable(rows), np.int32)
-    matrix = csr_matrix((np.ones(len(columns), np.float32), columns, starts), shape=(len(rows), width))
+    matrix = _ones(rows, width)
     matrix.sum_duplicates()
     return matrix
+
+
+def _ones(rows: Sequence[Sequence[int]], width: int) -> csr_matrix:
+    """Filled into a copy, as the checks in SciPy's constructor would take much of one message's time."""
+    matrix = copy(_empty(len(rows), width))
+    matrix.indptr = np.fromiter(accumulate(map(len, rows), initial=0), np.int32)
+    matrix.indices = np.fromiter(chain.from_iterable(rows), np.int32)
+    matrix.data = np.ones(len(matrix.indices), np.float32)
+    return matrix
+
+
+@lru_cache(maxsize=256)
+def _empty(height: int, width: int) -> csr_matrix:
+    return csr_matrix((height, width), dtype=np.float32)
 
 
 def is_dense(matrix: Matrix) -> bool:

@@ -4,7 +4,6 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 from onmtlite.nlu.learning.scripts import kind_of, number_signs
@@ -60,9 +59,11 @@ class SubtokenSplitter:
         for number, token in enumerate(message.tokens):
             if self.symbols:
                 subtokens += self._dropped_symbols(text, done, token.start)
-            for start, end in pairwise([token.start, *self._cuts(text, token, signs), token.end]):
+            start = token.start
+            for end in (*self._cuts(text, token, signs), token.end):
                 unsigned = text[signs.get(start, start) : end] or text[start:end]
                 subtokens.append(Subtoken(unsigned, start, end, number))
+                start = end
             done = token.end
         subtokens += self._dropped_symbols(text, done, len(text))
         return [own for own in subtokens if own.text.strip()] or [Subtoken(text, 0, len(text), -1)]
