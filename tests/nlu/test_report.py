@@ -72,7 +72,7 @@ def test_the_page_stands_alone_and_shows_examples_as_text():
     write_data(data_with((odd, "alarm"), ("qwrt zxcv", "nlu_fallback")), "test.yml")
     run("nlu train")
     log = run("nlu test -u test.yml --no-plot")
-    assert "100.0% of the examples that are out of scope" in log and "lists 1 examples" in log
+    assert "100.0% of the examples that are out of scope" in log and "mislabelled (1)" in log
     page = Page("results/report.html")
     row = page.texts[page.texts.index(odd) :][:5]
     assert (row[1:3], row[4]) == (["alarm", "music"], "test.yml:49")

@@ -46,6 +46,7 @@ def workbook(path, **sheets):
             "sep=;\nOur data;;\nid;Label;Utterances\n1;book;to [Zürich](city), please\n2;faq/code;007\n",
         ),
         ("a.tsv", "text\tcategory\nto [Zürich](city), please\tbook\ntext\tcategory\n007\tfaq/code\n"),
+        ("joined.csv", f"\ufeff{CSV}\n\ufeff{CSV}"),
         ("a.txt", "text|intent\nto [Zürich](city), please|book\n007|faq/code\n"),
     ],
 )
@@ -56,7 +57,12 @@ def test_a_table_as_people_save_it(name, text):
 
 @pytest.mark.parametrize(
     ("row", "cause"),
-    [("hello, you,greet", "more cells"), ("hello,", "no intent"), ('"hi,greet\nb,c', "not valid CSV")],
+    [
+        ("hello, you,greet", "more cells"),
+        ("hello,", "no intent"),
+        ("hello,#N/A", "error #N/A"),
+        ('"hi,greet\nb,c', "not valid CSV"),
+    ],
 )
 def test_a_bad_row_is_named(row, cause):
     message = error_of(load_data, write("a.csv", f'text,intent\n"two\nlines",a\n{row}\n'), strict=True)
@@ -81,6 +87,20 @@ def test_a_workbook():
     with warnings_logged() as warnings:
         assert rows_of(load_data("a.xlsx")) == [ROWS[0], ("7", "n")]
     assert [warning.partition(": ")[0] for warning in warnings] == ["a.xlsx[second]:3", "a.xlsx[notes]"]
+
+
+def test_a_workbook_may_have_notes_beside_its_columns_and_carriage_returns():
+    workbook("a.xlsx", first=[("text", "intent"), ("hi_x000D_\nyou", "greet", "ask Ann")])
+    assert rows_of(load_data("a.xlsx", strict=True)) == [("hi\nyou", "greet")]
+
+
+def test_another_kind_of_spreadsheet_is_named():
+    Path("a.xls").write_bytes(b"\xd0\xcf\x11\xe0")
+    assert "save it as .xlsx or .csv" in error_of(load_data, "a.xls")
+
+
+def test_a_table_without_a_config_says_what_to_write():
+    assert "`language: en`" in refused(f"nlu train -u {write('a.csv', CSV)}")
 
 
 def test_archives_that_cannot_be_read(monkeypatch):
@@ -196,6 +216,14 @@ def test_luis():
     assert (data.entity_synonyms, len(data.regex_features)) == ({"nyc": "New York"}, 1)
     assert [table["elements"] for table in data.lookup_tables] == [["New York", "nyc"], ["fly", "drive"]]
     assert ["not read" in warning for warning in warnings] == [True, True]
+
+
+@pytest.mark.parametrize("rest", ["", " now"])
+@pytest.mark.parametrize("start", [5, 6], ids=["code points", "UTF-16"])
+def test_luis_offsets_after_an_emoji(start, rest):
+    span = {"entity": "city", "startPos": start, "endPos": start + 3}
+    app = LUIS | {"utterances": [{"text": f"😀 to Rome{rest}", "intent": "book", "entities": [span]}]}
+    assert rows_of(load_data(write("app.json", json.dumps(app)))) == [(f"😀 to [Rome](city){rest}", "book")]
 
 
 def test_wit():

@@ -50,6 +50,11 @@ class PipelineFlags(UnknownKeyOptions):
     def pipeline(self, path: str | Path) -> PipelineConfig:
         if self.pretrained_seconds is not None and not self.pretrained:
             raise UserError("--pretrained-seconds needs an encoder, such as --pretrained english.")
+        if path == DEFAULT_CONFIG and not os.path.lexists(path):
+            raise UserError(
+                f"There is no {path} here. Name a config with -c, or for the default pipeline "
+                "write one that has only your data's language, such as `language: en`."
+            )
         config = load_config(path, self.unknown_keys)
         return (
             with_pretrained(config, self.pretrained, self.pretrained_seconds) if self.pretrained else config

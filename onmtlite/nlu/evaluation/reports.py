@@ -39,7 +39,7 @@ def write_page(evaluation: Evaluation, audit: Audit | None, folder: Path) -> Non
     write_text(path := str(folder / "report.html"), html_report.page(evaluation, audit))
     if audit and audit.suspects:
         logger.info(
-            "%s lists %d examples that may be mislabelled, and %d pairs of intents that overlap.",
+            "%s lists the examples that may be mislabelled (%d) and the pairs of intents that overlap (%d).",
             *(path, len(audit.suspects), len(audit.overlaps)),
         )
 

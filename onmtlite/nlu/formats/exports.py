@@ -161,21 +161,29 @@ def _read_luis(root: JsonObject, export: _Export) -> None:
         text, spans = utterance.field("text", str), utterance.each("entities", dict)
         nested += [span for span in spans if span.get("children")]
         entities = [
-            export.entity(
-                *(
-                    text,
-                    span.field("startPos", int),
-                    span.field("endPos", int) + 1,
-                    span.field("entity", str),
-                ),
-                role=span.get("role"),
-            )
+            export.entity(text, *_luis_span(text, span), span.field("entity", str), role=span.get("role"))
             for span in spans
         ]
         export.add_example(utterance.place, text, utterance.field("intent", str), entities)
     for what, unread in (("patterns", root.each("patterns", dict)), ("entities inside entities", nested)):
         if unread:
             export.collector.warn(unread[0].place, f"{what} are not read ({len(unread)} in all).")
+
+
+def _luis_span(text: str, span: JsonObject) -> tuple[int, int]:
+    """After an emoji the offsets may count UTF-16 units. They are read so if only then they fit the words."""
+    given = span.field("startPos", int), span.field("endPos", int) + 1
+    units = text.encode("utf-16-le", "surrogatepass")
+    start, end = (len(units[: 2 * at].decode("utf-16-le", "replace")) for at in given)
+    is_inside = min(given) >= 0 and 2 * max(given) <= len(units)
+    return (
+        (start, end) if is_inside and _is_whole(text, start, end) and not _is_whole(text, *given) else given
+    )
+
+
+def _is_whole(text: str, start: int, end: int) -> bool:
+    cuts_word = any(0 < at < len(text) and text[at - 1 : at + 1].isalnum() for at in (start, end))
+    return end <= len(text) and text[start:end] == text[start:end].strip() and not cuts_word
 
 
 def _read_wit(folder: Entry, export: _Export) -> None:

@@ -32,6 +32,7 @@ READERS: dict[str, Callable[[str, str, Collector], None]] = {
     "csv": tables.read,
     "export": exports.read,
 }
+_OTHER_SPREADSHEETS = (".xls", ".xlsb", ".xlsm", ".ods", ".numbers")
 _YAML_SECTION = re.compile(r"^[\"']?(nlu|responses|stories|rules)[\"']? *:", re.IGNORECASE | re.MULTILINE)
 _JSON_START = re.compile(r"\s*[{\[]")
 
@@ -61,6 +62,8 @@ def load_data(
     for file in sorted(files, key=lambda file: suffix_format(file) == "csv"):
         if suffix_format(file) == "xlsx":
             tables.read_workbook(file, collector)
+        elif Path(file).suffix.lower() in _OTHER_SPREADSHEETS:
+            raise UserError(f"{file} is a kind of spreadsheet that is not read; save it as .xlsx or .csv.")
         elif suffix_format(file) == "zip":
             exports.read_zip(file, language, collector)
         elif suffix_format(file) == "csv" and Path(file).resolve() in collector.lookup_files:

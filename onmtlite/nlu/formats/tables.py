@@ -22,6 +22,8 @@ _TEXT_COLUMNS = ("text", "utterance", "example", "sentence", "phrase", "query", 
 _INTENT_COLUMNS = ("intent", "intent name", "label", "category", "class")
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 10  # may stand above the header
+_FORMULA_ERROR = re.compile(r"#(?:N/A|(?:REF|VALUE|NUM|NULL|DIV/0|SPILL)!|NAME\?)")
+_ESCAPED_CONTROL = re.compile(r"_x(00[01][0-9A-F])_")  # as Excel stores a carriage return
 _NO_HEADER = "as no row at its top names the columns `text` and `intent`."
 
 # What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
@@ -38,7 +40,9 @@ def separator_of(text: str) -> str | None:
 
 
 def read(text: str, file: str, collector: Collector) -> None:
-    if not (separator := separator_of(text)) or not _read_rows(_csv_rows(text, file, separator), collector):
+    text = text.replace("\n\ufeff", "\n")  # each of several joined files has its byte-order mark
+    separator = separator_of(text)
+    if not separator or not _read_rows(_csv_rows(text, file, separator), collector, may_spill=True):
         collector.warn(f"{file}:1", f"the file is skipped, {_NO_HEADER}")
 
 
@@ -54,7 +58,7 @@ def _is_protected(cell: str) -> bool:
 def read_workbook(file: str, collector: Collector) -> None:
     for name, rows in _sheets(file).items():
         cells = ((f"{file}[{name}]:{line}", list(map(_cell_text, row))) for line, row in enumerate(rows, 1))
-        if any(any(row) for row in rows) and not _read_rows(cells, collector):
+        if any(any(row) for row in rows) and not _read_rows(cells, collector, may_spill=False):
             collector.warn(f"{file}[{name}]", f"the sheet is skipped, {_NO_HEADER}")
 
 
@@ -78,7 +82,8 @@ def _sheets(file: str) -> dict[str, list[tuple[Any, ...]]]:
 def _cell_text(value: Any) -> str:
     if isinstance(value, date | time):
         return _Date(value)
-    return "" if value is None else str(value)
+    text = "" if value is None else str(value)
+    return _ESCAPED_CONTROL.sub(lambda found: chr(int(found[1], 16)), text).replace("\r\n", "\n")
 
 
 class _Date(str):
@@ -95,23 +100,27 @@ def _columns(cells: Sequence[str]) -> tuple[int, int] | None:
     return None if text is None or intent is None else (text, intent)
 
 
-def _read_rows(given: Iterable[Row], collector: Collector) -> bool:
-    """False if they have no header."""
+def _read_rows(given: Iterable[Row], collector: Collector, may_spill: bool) -> bool:
+    """False if they have no header. With `may_spill`, a separator in a text may have made two cells of it."""
     rows = iter(given)
     header = next((cells for _, cells in islice(rows, _TITLE_ROWS) if _columns(cells)), [])
     if not (columns := _columns(header)):
         return False
     for place, cells in rows:
         text, intent = (cells[column] if column < len(cells) else "" for column in columns)
-        if any(cell.strip() for cell in cells[len(header) :]):
+        if may_spill and any(cell.strip() for cell in cells[len(header) :]):
             collector.slip(place, "the row has more cells than the header; put the text in quotes.")
         elif isinstance(text, _Date) or isinstance(intent, _Date):
             collector.slip(place, "the spreadsheet has made a date of a cell; format the column as text.")
+        elif error := _FORMULA_ERROR.fullmatch(text) or _FORMULA_ERROR.fullmatch(intent):
+            collector.slip(place, f"a cell holds the spreadsheet's error {error[0]}.")
         elif intent.strip() or annotations.is_annotated(text):
             if cells != header:  # files that were joined repeat the header
                 collector.add_item(place, "intent", intent.strip(), text)
         elif text.strip():
-            collector.slip(place, "the row has no intent.")
+            collector.slip(
+                place, "the row has no intent; each row needs its own, in a cell that is not merged."
+            )
     return True
 
 
