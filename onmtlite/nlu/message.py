@@ -1,5 +1,6 @@
 """One text on its way through a pipeline, with all that components have added to it."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ Matrix = Any  # a float32 NumPy array, or a SciPy CSR matrix
 MAX_MESSAGE_LENGTH = 10_000  # characters; a message needs time and memory in proportion
 FALLBACK_INTENT = "nlu_fallback"
 TOKEN_PATTERNS = "token_patterns"  # the key that lists, for each token, the regexes and lookups that match it
+
+_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 
 
 class Token(NamedTuple):
@@ -90,6 +93,11 @@ class Message:
 
     def __repr__(self) -> str:
         return f"Message({self.data!r})"
+
+
+def name_as_text(label: str) -> str:
+    """`play music` for `PlayMusic` or `play_music`."""
+    return _WORD_BREAK.sub(" ", label).strip().lower()
 
 
 def check_length(text: str, place: str = "") -> None:

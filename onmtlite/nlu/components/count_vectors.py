@@ -123,7 +123,7 @@ class CountVectorsFeaturizer(kinds.BatchComponent, kinds.SparseFeaturizer):
         add_features(messages, self.alias, counts(list(chain(*by_word)), width), counts(wholes, width))
 
     def _columns_of(self, word: str) -> list[int]:
-        return self._columns.find(self._ngrams([word]))
+        return sorted(self._columns.find(self._ngrams([word])))  # once, and not in every matrix
 
     @cached_property
     def _cached(self) -> Callable[[str], list[int]]:

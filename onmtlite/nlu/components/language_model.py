@@ -1,7 +1,6 @@
 """Vectors from a pretrained encoder, through Hugging Face's `transformers`."""
 
 import logging
-import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +13,7 @@ from pydantic import Field, model_validator
 from onmtlite.errors import UserError
 from onmtlite.nlu import kinds
 from onmtlite.nlu.component import Arrays, Component, Json, prefixed, unprefixed
-from onmtlite.nlu.message import Features, Message, Token
+from onmtlite.nlu.message import Features, Message, Token, name_as_text
 from onmtlite.nlu.pipeline_config import PipelineConfig
 from onmtlite.nlu.training_data import TrainingData
 from onmtlite.registry import nlu_components
@@ -34,7 +33,6 @@ USUAL_WEIGHTS = {
     "xlnet": "xlnet-base-cased",
 }
 _PROBE = Message({"text": "the same weights", "text_tokens": [Token("the", 0, 3)]})
-_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 _ROUNDING = 0.01  # far more than processors differ by, and far less than models do
 
 
@@ -118,7 +116,7 @@ class LanguageModelFeaturizer(kinds.BatchComponent, kinds.DenseFeaturizer):
         if len(names) < 2:
             logger.warning("%s: finetune_seconds has no effect with fewer than two intents.", self.name)
             return {}
-        pairs += [(_WORD_BREAK.sub(" ", name), name) for name in names]  # one more example, as in FastFit
+        pairs += [(name_as_text(name), name) for name in names]  # one more example, as in FastFit
         labels = np.searchsorted(names, [name for _, name in pairs])
         return self._encoder.learn_changes([text for text, _ in pairs], labels, self.options.finetune_seconds)
 

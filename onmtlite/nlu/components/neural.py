@@ -14,7 +14,7 @@ from onmtlite.nlu.kinds import TaggingOptions, add_entities, ranked, set_intent
 from onmtlite.nlu.learning.encoders import NetworkConfig
 from onmtlite.nlu.learning.joint import JointModel, JointTask
 from onmtlite.nlu.learning.training import FitSettings
-from onmtlite.nlu.message import Message
+from onmtlite.nlu.message import Message, name_as_text
 from onmtlite.nlu.pipeline_config import PipelineConfig
 from onmtlite.nlu.training_data import TrainingData
 from onmtlite.registry import nlu_components
@@ -23,6 +23,7 @@ _USUAL_RATE = 0.001
 _INPUT_SIZE = 128
 _LSTM_WIDTH, _OTHER_WIDTH = 128, 256
 
+_PREDICTORS = kinds.IntentClassifier, kinds.EntityExtractor
 _TRANSFORMER_PARAMETERS = {"number_of_transformer_layers", "transformer_size", "number_of_attention_heads"}
 
 
@@ -122,8 +123,23 @@ class DIETClassifier(NeuralComponent, kinds.IntentClassifier, kinds.EntityExtrac
         if finds_entities or finds_intents:
             examples = training_data.training_examples if finds_entities else training_data.intent_examples
             labels = [example.get("intent") if finds_intents else None for example in examples]
-            task = JointTask(examples, labels, finds_entities, options.BILOU_flag, options.featurizers)
+            names = self._featurized_names(training_data) if finds_intents else {}
+            task = JointTask(examples, labels, finds_entities, options.BILOU_flag, options.featurizers, names)
             self.fit(task, context.get("num_threads"))
+
+    def _featurized_names(self, data: TrainingData) -> dict[str, Message]:
+        """An intent's name often has its key words. It gives way to an example with the same text."""
+        taken = {example.text.lower() for example in data.intent_examples}
+        texts = {name: name_as_text(name) for name in sorted(data.intents)}
+        names = {name: Message({"text": own}) for name, own in texts.items() if own and own not in taken}
+        last = max(
+            (at for at, own in enumerate(self._earlier) if isinstance(own, kinds.Featurizer)), default=-1
+        )
+        for component in self._earlier[: last + 1] if names else ():
+            # Those that only predict are left out, as one may ask a server.
+            if isinstance(component, kinds.Featurizer) or not isinstance(component, _PREDICTORS):
+                component.process_batch(list(names.values()), **self._earlier_context)
+        return names
 
     def process_together(self, messages: Sequence[Message]) -> None:
         options = self.options

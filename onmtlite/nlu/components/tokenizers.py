@@ -51,7 +51,7 @@ class SpanTokenizer(kinds.WordTokenizer):
                 raise ValueError(f"this is not a regular expression ({error})") from None
             return pattern
 
-    # Labels have no features here, so there is nothing to split their names for.
+    # An intent's name is split at every symbol anyway.
     ignored_parameters: ClassVar = (
         "intent_tokenization_flag",
         "intent_split_symbol",
@@ -102,7 +102,7 @@ def _with_signs(text: str, spans: list[Span]) -> list[Span]:
 
 
 def _matches(pattern: regex.Pattern, text: str) -> Iterator[Span]:
-    return (match.span() for match in pattern.finditer(text) if _NOT_EMOJI.search(match[0]))
+    return (own.span() for own in pattern.finditer(text) if own[0].isalpha() or _NOT_EMOJI.search(own[0]))
 
 
 @nlu_components.register("WhitespaceTokenizer")

@@ -36,7 +36,7 @@ class ConfidenceModel:
     def of(cls, sentences: Sequence[Iterable[Subtoken]]) -> Self:
         words = frozenset(map(word, chain.from_iterable(sentences)))
         trigrams = frozenset(chain.from_iterable(map(_trigrams, words)))
-        return cls(len(sentences), words, trigrams, min(0.0075 * math.sqrt(len(sentences)), 0.2))
+        return cls(len(sentences), words, trigrams, min(0.0075 * math.sqrt(len(sentences)), 0.3))
 
     def probabilities(self, margins: np.ndarray, deep_scores: np.ndarray) -> np.ndarray:
         """Given that the text has one of the labels."""

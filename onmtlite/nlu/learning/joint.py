@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from multiprocessing.pool import ThreadPool
 from typing import Any, Self
@@ -13,14 +13,14 @@ from onmtlite.nlu.component import Arrays, prefixed, unprefixed
 from onmtlite.nlu.learning.confidence import ConfidenceModel, has_vectors, novelty_weights
 from onmtlite.nlu.learning.crf import Crf
 from onmtlite.nlu.learning.encoders import NetworkConfig
-from onmtlite.nlu.learning.features import is_dense, sentence_blocks, token_block_origins, token_blocks
+from onmtlite.nlu.learning.features import is_dense, sentence_blocks, stack, token_block_origins, token_blocks
 from onmtlite.nlu.learning.gazetteer import Gazetteer
 from onmtlite.nlu.learning.linear_svm import LinearSvm, margins
 from onmtlite.nlu.learning.linear_tagger import LinearTagger
 from onmtlite.nlu.learning.neighbours import Neighbours, VectorNeighbours
 from onmtlite.nlu.learning.network import Network
 from onmtlite.nlu.learning.numerics import one_blas_thread
-from onmtlite.nlu.learning.subtokens import SubtokenSplitter
+from onmtlite.nlu.learning.subtokens import Subtoken, SubtokenSplitter
 from onmtlite.nlu.learning.tags import NO_TARGET, Sentences, TaggedSentences, TagScheme
 from onmtlite.nlu.learning.training import FitSettings, fit_network
 from onmtlite.nlu.message import Entity, Message
@@ -33,6 +33,7 @@ class JointTask:
     finds_entities: bool
     bilou: bool
     featurizers: Collection[str]
+    label_names: Mapping[str, Message] = field(default_factory=dict)  # as further examples for the SVM
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,9 @@ class JointModel:
             width = {"enc_hid_size": previous.deep.config.encoder_options["enc_hid_size"]}
             config = replace(config, encoder_options=config.encoder_options | width)
 
+        named = [(own, splitter.split(own), numbers[name]) for name, own in task.label_names.items()]
         with ThreadPool(1) as pool:  # whose thread, unlike an executor's, does not hold up Ctrl-C
-            linear = pool.apply_async(_fit_linear, (task, data, settings))
+            linear = pool.apply_async(_fit_linear, (task, data, settings, named))
             if settings.threads == 1:
                 linear.wait()
             deep = fit_network(data, config, settings, previous.deep if previous else None)
@@ -117,9 +119,8 @@ class JointModel:
             ):
                 is_answer[row, answered] = True
             linear = margins(features, self.wide.weights) + is_answer
-            probabilities = self.confidence.probabilities(
-                linear, self.deep.intent_scores(states, batch.lengths)[0]
-            )
+            deep, _ = self.deep.intent_scores(states, batch.lengths)
+            probabilities = self.confidence.probabilities(linear, deep)
             labels = probabilities.argmax(axis=1)
         if self.tagger:
             scores, _ = self.deep.tag_scores(states, batch.lengths, probabilities.astype(np.float32))
@@ -172,14 +173,23 @@ class JointModel:
 
 
 def _fit_linear(
-    task: JointTask, data: TaggedSentences, settings: FitSettings
+    task: JointTask,
+    data: TaggedSentences,
+    settings: FitSettings,
+    named: Sequence[tuple[Message, list[Subtoken], int]],
 ) -> tuple[LinearSvm | None, LinearTagger | None]:
     wide = None
     if labelled := np.flatnonzero(data.labels != NO_TARGET).tolist():
         blocks = sentence_blocks([task.examples[number] for number in labelled], task.featurizers)
         sentences = [data.subtokens[number] for number in labelled]
-        mentions = [data.mentions[number] for number in labelled]
-        wide = LinearSvm.fit(blocks, sentences, data.labels[labelled], data.label_count, mentions)
+        mentions, labels = [data.mentions[number] for number in labelled], data.labels[labelled]
+        if named:
+            messages, subtokens, numbers = zip(*named, strict=True)
+            blocks = list(map(stack, zip(blocks, sentence_blocks(messages, task.featurizers), strict=True)))
+            sentences += subtokens
+            mentions += [[] for _ in named]
+            labels = np.append(labels, numbers)
+        wide = LinearSvm.fit(blocks, sentences, labels, data.label_count, mentions)
     title = f"{settings.title}'s linear tagger"
     return wide, LinearTagger.fit(data, title, settings.seed) if data.scheme.types else None
 

@@ -19,6 +19,7 @@ _KINDS: dict[Kind, regex.Pattern] = {
 # After a word, a bracket or an amount, a dash is a hyphen, as in `COVID-19`, `5%-10%` or `3点-5点`.
 _AFTER_WORD = rf"[[\w\p{{Pe}}%°.+\-]--[{UNSPACED}]]|\d[{UNSPACED}]"
 _SIGN = regex.compile(rf"(?<!{_AFTER_WORD})(?:[+\-±−–＋－]\p{{Sc}}?[.．]?|[.．])(?=\d)", regex.V1)
+_DIGIT = regex.compile(r"\d")  # far quicker to rule out
 
 
 @lru_cache(maxsize=1 << 16)
@@ -28,4 +29,4 @@ def kind_of(character: str) -> Kind:
 
 def number_signs(text: str) -> dict[int, int]:
     """The start and end of what belongs to a number before its first digit: `-18`, `+3`, `.5`, `-$2`."""
-    return dict(match.span() for match in _SIGN.finditer(text))
+    return dict(match.span() for match in _SIGN.finditer(text)) if _DIGIT.search(text) else {}

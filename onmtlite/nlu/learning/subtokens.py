@@ -59,12 +59,15 @@ class SubtokenSplitter:
         for number, token in enumerate(message.tokens):
             if self.symbols:
                 subtokens += self._dropped_symbols(text, done, token.start)
-            start = token.start
-            for end in (*self._cuts(text, token, signs), token.end):
+            _, start, done = token
+            whole = text[start:done]
+            if whole.isascii() and whole.isalpha() and whole.lower() not in self.words:  # as most are
+                subtokens.append(Subtoken(whole, start, done, number))
+                continue
+            for end in (*self._cuts(text, token, signs), done):
                 unsigned = text[signs.get(start, start) : end] or text[start:end]
                 subtokens.append(Subtoken(unsigned, start, end, number))
                 start = end
-            done = token.end
         subtokens += self._dropped_symbols(text, done, len(text))
         return [own for own in subtokens if own.text.strip()] or [Subtoken(text, 0, len(text), -1)]
 
@@ -73,10 +76,7 @@ class SubtokenSplitter:
         return {at: end for start, end in signs for at in range(start, end)}
 
     def _cuts(self, text: str, token: Token, signs: Signs) -> list[int]:
-        word = text[token.start : token.end]
-        known = self.words.get(word.lower(), ())
-        if not known and word.isascii() and word.isalpha():
-            return []
+        known = self.words.get(text[token.start : token.end].lower(), ())
         inner = range(token.start + 1, token.end)
         return [at for at in inner if at - token.start in known or self._is_cut(text, at, signs)]
 
@@ -117,14 +117,13 @@ def word(subtoken: Subtoken) -> str:
     return "0" if subtoken.text.isdecimal() else subtoken.text.lower()
 
 
-def word_pairs(subtokens: Sequence[Subtoken]) -> Iterator[str]:
+def word_pairs(subtokens: Sequence[Subtoken]) -> list[str]:
     """Each word, each with its neighbour, and each with those a little further on."""
-    words = [word(subtoken) for subtoken in subtokens]
-    yield from (f"<{words[0]}", f"{words[-1]}>")
-    for number, first in enumerate(words):
-        yield first
-        for second in words[number + 1 : number + 1 + _FARTHEST_PAIR]:
-            yield f"{first} {second}"
+    words = list(map(word, subtokens))
+    names = [f"<{words[0]}", f"{words[-1]}>", *words]
+    for distance in range(1, _FARTHEST_PAIR + 1):
+        names += map(" ".join, zip(words, words[distance:], strict=False))
+    return names
 
 
 def own_features(subtokens: Sequence[Subtoken]) -> Iterator[list[str]]:

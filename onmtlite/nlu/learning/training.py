@@ -29,7 +29,7 @@ WEIGHT_DECAY = 0.05
 MAX_GRADIENT_NORM = 5.0
 INTENT_WEIGHT = 3.0  # a sentence has one intent but many tags
 LABEL_SMOOTHING = 0.1
-STEP_LAWS = {False: (30, 0.35), True: (15, 0.5)}  # factor × examples^power, without entities and with them
+STEP_FACTORS = {False: 12, True: 15}  # times the root of the examples, without entities and with them
 MIN_STEPS = 100
 MAX_STEPS = 2200
 MIN_EPOCHS = 5
@@ -214,8 +214,7 @@ def batch_size_for(examples: int) -> int:
 
 def enough_epochs(examples: int, has_entities: bool) -> int:
     """Few examples need many passes and many need few, so the steps grow more slowly than the data."""
-    factor, power = STEP_LAWS[has_entities]
-    steps = min(max(factor * examples**power, MIN_STEPS), MAX_STEPS)
+    steps = min(max(STEP_FACTORS[has_entities] * math.sqrt(examples), MIN_STEPS), MAX_STEPS)
     return max(math.ceil(steps / math.ceil(examples / batch_size_for(examples))), MIN_EPOCHS)
 
 

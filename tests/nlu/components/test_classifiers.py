@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 
 from onmtlite.errors import UserError
 from onmtlite.nlu.components.neural import DIETClassifier
+from onmtlite.nlu.components.patterns import RegexEntityExtractor
 from onmtlite.nlu.interpreter import Interpreter
 from onmtlite.nlu.learning.features import token_blocks
 from onmtlite.nlu.learning.tags import Sentences
@@ -321,6 +322,27 @@ def test_known_words_in_a_text_far_from_every_example_lower_the_confidence(defau
         own.predict(messages, ())[0].max(axis=1) for own in (model, replace(model, neighbours=None))
     )
     assert near[0] < 0.3 < without[0] and near[1] >= without[1] > 0.9
+
+
+def test_an_intent_s_name_is_one_more_example_unless_an_example_has_its_text():
+    intents = {
+        "CancelOrder": ["i do not want it", "take it back"],
+        "track_parcel": ["where is it", "has it left"],
+        "stop": ["be quiet", "enough"],
+        "deny": ["no", "stop"],
+    }
+    interpreter = trained([*WORDS, CHARACTERS, small()], intents)
+    parses = list(interpreter.parse_many(["cancelling orders", "track my parcel", "stop"]))
+    assert [own["intent"]["name"] for own in parses] == ["CancelOrder", "track_parcel", "deny"]
+    assert parses[2]["intent"]["confidence"] > 0.9
+
+
+def test_featurizing_the_names_asks_no_extractor(monkeypatch):
+    asked = []
+    monkeypatch.setattr(RegexEntityExtractor, "process", lambda _, message, **__: asked.append(message.text))
+    pipeline = ["WhitespaceTokenizer", "RegexEntityExtractor", "CountVectorsFeaturizer", small()]
+    trained(pipeline, lookup={"city": CITIES}).parse("hello")
+    assert asked == ["hello"]
 
 
 def test_what_a_pattern_matches_counts_as_known():
