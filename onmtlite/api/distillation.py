@@ -79,7 +79,10 @@ class Teacher:
         self._device: dict[str, Any] = {"gpu": 0} if config.given.get("gpu_ranks") else {}
         if is_pretrained(self._model):  # a checkpoint remembers its task
             self._options = config.read(PromptOptions).model_dump(exclude_defaults=True) | self._options
-        self._identity = [self._model, _version(self._model), self._options]
+            version = Repository.open(self._model).version
+        else:
+            version = version_of(self._model)
+        self._identity = [self._model, version, self._options]
 
     def corpus(self, student: str) -> tuple[str, str]:
         """The paths of all sources, and of their translations."""
@@ -150,14 +153,6 @@ def _check_before_translating(config: Config, options: DistillOptions, pairs: Ra
         if not any(map(str.strip, file.lines())):
             raise UserError(f"{file} is empty.")
     TrainingSpec.read(_student_config(config), False, ProcessGroup(torch.device("cpu")))
-
-
-def _version(model: str) -> object:
-    if not is_pretrained(model):
-        return version_of(model)
-    if (files := Repository.open(model)).repo_id:
-        return files.pinned_name
-    return [version_of(str(path)) for path in sorted(files.folder.iterdir())]
 
 
 def _digest(value: object) -> str:

@@ -96,8 +96,7 @@ def with_data(config: Config, data: OpenedData, group: ProcessGroup) -> Config:
     """With what follows from the data, and without the preset's values that the data rules out."""
     if config.given.get("preset") == "auto" and not config.values(Origin.CHECKPOINT):
         config = _with_chosen_size(config, data, group)
-    if config.values().get("preset") == "finetune" and data.lexicon.src.is_text:
-        config = _with_fitting_batch(config, data)
+    config = _with_fitting_batch(config, data)
     implied = {"model_type": data.lexicon.src.model_type}
     if data.is_block:
         implied["log_style"] = "yaml"
@@ -109,11 +108,6 @@ def with_data(config: Config, data: OpenedData, group: ProcessGroup) -> Config:
             )
     if not data.lexicon.shares_vocab:
         config = config.without(["share_embeddings"], Origin.PRESET)
-    if not data.lexicon.src.is_text:  # a preset's tokens are words, and not pixels or frames
-        names = ["batch_type", "batch_size"] * (config.values(Origin.PRESET).get("batch_type") == "tokens")
-        if config.values(Origin.PRESET).get("valid_batch_type") == "tokens":
-            names += ["valid_batch_type", "valid_batch_size"]
-        config = config.without(names, Origin.PRESET)
     return config.with_values(Origin.DATA, implied)
 
 
@@ -158,8 +152,12 @@ def _with_finetuning(config: Config, checkpoint: Checkpoint, device: torch.devic
 
 
 def _with_fitting_batch(config: Config, data: OpenedData) -> Config:
-    """The preset counts tokens, and a batch that suits sentences would hold only an article or two."""
-    if not (size := config.values(Origin.PRESET).get("batch_size")):
+    """A preset counts the tokens of sentences. That would hold only an article or two, and no picture."""
+    preset = config.values(Origin.PRESET)
+    if not data.lexicon.src.is_text:
+        batches = [own for own in ("batch", "valid_batch") if preset.get(f"{own}_type") == "tokens"]
+        return config.without([f"{own}_{end}" for own in batches for end in ("type", "size")], Origin.PRESET)
+    if config.values().get("preset") != "finetune" or not (size := preset.get("batch_size")):
         return config
     if config.values()["batch_type"] == "sents":
         return config.with_values(Origin.PRESET, {"batch_size": _SENTENCES}, "finetune")

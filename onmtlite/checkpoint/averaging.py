@@ -7,6 +7,7 @@ from torch import Tensor
 
 from onmtlite.checkpoint.format import Checkpoint, Snapshot, require_one_lexicon, weights_of, write_checkpoint
 from onmtlite.checkpoint.rows import RowMap, side_of
+from onmtlite.data.lexicon import Lexicon
 from onmtlite.errors import UserError
 from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.models.builder import ModelSpec
@@ -64,11 +65,25 @@ def average_checkpoints(
 def _share_tokenizers(tuned: Checkpoint, base: Checkpoint) -> bool:
     """Whether a token means the same to both. Fine-tuning may have added tokens, a prefix and languages."""
     if tuned.pretrained or base.pretrained:
-        return tuned.pretrained.get("family") == base.pretrained.get("family")
+        if tuned.pretrained.get("family") != base.pretrained.get("family"):
+            return False
+        return (
+            tuned.pretrained["name"] == base.pretrained["name"]  # each may have been trimmed in its own way
+            or _has_subwords_of(base.lexicon, tuned.lexicon)
+            or _has_subwords_of(tuned.lexicon, base.lexicon)
+        )
     ours, theirs = (
         [side.tokenizer.splitters for side in own.lexicon.sides.values()] for own in (tuned, base)
     )
     return ours == theirs and tuned.lexicon.src.vocabs[1:] == base.lexicon.src.vocabs[1:]
+
+
+def _has_subwords_of(base: Lexicon, tuned: Lexicon) -> bool:
+    """Fine-tuning adds only characters, tags, and subwords that the base's tokenizers can already make."""
+    known = {token for side in base.sides.values() for token in side.vocab.tokens}
+    known.update(token for step in tuned.pretrained_steps for token in (*step.reserved, *step.tags))
+    new = {token for side in tuned.sides.values() for token in side.vocab.tokens} - known
+    return all(len(own) == 1 or any(step.backend.knows(own) for step in base.pretrained_steps) for own in new)
 
 
 def _merged_weights(checkpoint: Checkpoint) -> Mapping[str, Tensor]:

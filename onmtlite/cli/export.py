@@ -50,7 +50,7 @@ def run(config: Config) -> None:
     lexicon = checkpoint.lexicon
     if advice := padding_advice(lexicon):
         logger.warning(advice)
-    elif lexicon.src.model_type == "whisper":
+    elif lexicon.src.pads_to_window:
         logger.info("It reads clips padded to its window, as transformers and faster-whisper give them.")
     if options.format == "ctranslate2":
         if lexicon.tgt.tokenizer.lower:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any, Literal, Self
@@ -34,6 +34,7 @@ from onmtlite.scoring.tokenizers import BleuOptions
 logger = logging.getLogger(__name__)
 
 _FOR_LINES = ("tgt", "tgt_file_prefix", "src_feats", "with_score", "report_align")
+_VIEWS = ("verbose", "attn_debug", "align_debug", "plot_attention")
 
 
 class TranslateOptions(LoadingOptions, OutputOptions):
@@ -120,13 +121,19 @@ def run(config: Config) -> None:
         _translate_lines(config, options)
 
 
+def _refuse_line_flags(config: Config, reason: str, more: Sequence[str] = ()) -> None:
+    given = config.given
+    flags = [name for name in (*_FOR_LINES, *more) if given.get(name)] + ["n_best"] * (
+        given.get("n_best", 1) > 1
+    )
+    if flags:
+        raise UserError(f"-{flags[0]} is for lines, and {reason}.")
+
+
 def _translate_document(config: Config, options: TranslateOptions, file_format: FileFormat) -> None:
-    if flag := next((name for name in _FOR_LINES if config.given.get(name) not in (None, False)), None):
-        raise UserError(f"-{flag} is for lines, and {options.src} is read as a document; see -format.")
+    _refuse_line_flags(config, f"{options.src} is read as a document; see -format")
     if options.output_format != "auto":
         raise UserError(f"-output_format is for recordings, and {options.src} is read as a document.")
-    if config.given.get("n_best", 1) > 1:
-        raise UserError("A document has room for one translation, so leave out -n_best.")
     document = parse_document(read_whole(options.src), options.src, file_format)
     tune_process()
     model = LoadedModel(options.model, config)
@@ -209,10 +216,7 @@ def _transcribe(
     style: Literal["text", "srt", "vtt"],
 ) -> None:
     transcriber, given = model.transcriber(f"Writing {style}"), model.config.given
-    for_lines = (*_FOR_LINES, "verbose", "attn_debug", "align_debug", "plot_attention")
-    flags = [name for name in for_lines if given.get(name)] + ["n_best"] * (model.job.search.n_best > 1)
-    if flags:
-        raise UserError(f"-{flags[0]} is for lines, and the output is {style}; see -output_format.")
+    _refuse_line_flags(model.config, f"the output is {style}; see -output_format", _VIEWS)
     lines = list(islice((own for own in options.lines(inputs) if own[1].source.strip()), 2))
     if len(lines) != 1:
         raise UserError(f"The output is {style}, so -src must give one recording; see -output_format.")

@@ -171,6 +171,10 @@ class Lexicon:
         return self.tgt.tokenizer.is_pretrained
 
     @property
+    def pretrained_steps(self) -> list[PretrainedSubwords]:
+        return [step for side in self.sides.values() if (step := side.tokenizer.pretrained)]
+
+    @property
     def forced_start(self) -> tuple[int, ...]:
         """What every output begins with, such as a language's tag."""
         return tuple(self.tgt.vocab.encode(self.tgt.tokenizer.encode_start("")))
@@ -178,7 +182,7 @@ class Lexicon:
     @property
     def prompt(self) -> dict[str, str]:
         """A pretrained model's -src_prefix, -src_lang, -tgt_lang and -task, where they are set."""
-        steps = self._pretrained_steps
+        steps = self.pretrained_steps
         values = {step.language_option: step.language for step in steps}
         values["src_prefix"] = "".join(step.prefix for step in steps)
         values["task"] = "".join(step.task for step in steps if step.task != "transcribe")
@@ -252,24 +256,24 @@ class Lexicon:
                 )
             if add_langs:
                 raise UserError("Whisper cannot take -add_langs; fine-tune with a related -src_lang instead.")
-            if not self._pretrained_steps[0].languages and src_lang not in (None, "en", "auto"):
+            if not self.pretrained_steps[0].languages and src_lang not in (None, "en", "auto"):
                 raise UserError(f"This model knows only English, and not -src_lang {src_lang}.")
-            src_lang = src_lang if self._pretrained_steps[0].languages else None
-        taken = {step.language_option for step in self._pretrained_steps} - {""}
+            src_lang = src_lang if self.pretrained_steps[0].languages else None
+        taken = {step.language_option for step in self.pretrained_steps} - {""}
         for name, language in (("src_lang", src_lang), ("tgt_lang", tgt_lang)):
             if language and name not in taken:
                 raise UserError(f"This model has no tag for -{name}; leave it out. T5's task is -src_prefix.")
         if add_langs and not taken:
             raise UserError("This model has no language tags, so -add_langs can add none; use -src_prefix.")
         sides = self.sides
-        for (name, side), step in zip(self.sides.items(), self._pretrained_steps, strict=True):
+        for (name, side), step in zip(self.sides.items(), self.pretrained_steps, strict=True):
             prompted = step.with_languages(add_langs).prompted(src_prefix, src_lang, tgt_lang)
             prompted = prompted.with_task(task) if task else prompted
             sides[name] = replace(side, tokenizer=side.tokenizer.with_first(prompted))
         return self.with_sides(sides)
 
     def require_languages(self) -> None:
-        for step in self._pretrained_steps:
+        for step in self.pretrained_steps:
             step.require_language()
 
     def to_header(self) -> Header:
@@ -297,7 +301,3 @@ class Lexicon:
             VOCABULARY.check(path, header)
         with container.intact(path):
             return cls.from_header(header["lexicon"])
-
-    @property
-    def _pretrained_steps(self) -> list[PretrainedSubwords]:
-        return [step for side in self.sides.values() if (step := side.tokenizer.pretrained)]

@@ -14,7 +14,6 @@ from onmtlite.batch import Batch
 from onmtlite.data.batching import BatchLimit, BatchType
 from onmtlite.data.collation import collate, load_batch
 from onmtlite.data.corpora.mixture import Pools
-from onmtlite.data.media.whisper import FRAMES_A_POSITION
 from onmtlite.data.prepared import Dataset, Examples
 from onmtlite.data.whisper_tokens import with_timestamps
 from onmtlite.io.container import Header
@@ -89,7 +88,7 @@ class TrainingBatches:
             self.longest_source = max(self.longest_source, int(examples.lengths("src").max(initial=0)))
             batches = by_length(examples.dataset, examples.numbers, self._limit)
             (rng := np.random.default_rng([self._seed, epoch, pool + 1])).shuffle(batches)
-            share = self._timestamp_share if examples.dataset.lexicon.src.model_type == "whisper" else 0
+            share = self._timestamp_share if examples.dataset.lexicon.src.has_timestamps else 0
             seeds, are_timed = rng.integers(1 << 62, size=len(batches)), rng.random(len(batches)) < share
             for index in range(first_batch if pool == first_pool else 0, len(batches)):
                 is_last = pool + 1 == self._data.pools and index + 1 == len(batches)
@@ -195,9 +194,7 @@ class BatchLoader:
 
     def _collate(self, examples: Examples) -> list[Batch]:
         dataset, count = examples.dataset, self._streams
-        rows = examples.lengths("tgt").sum()
-        if dataset.lexicon.src.model_type == "whisper":  # its work is in the encoder
-            rows = examples.lengths("src").sum() // FRAMES_A_POSITION
+        rows = dataset.lexicon.src.matmul_rows(examples.lengths("src").sum(), examples.lengths("tgt").sum())
         if count > len(examples) or rows < count * FEWEST_TOKENS:
             count = 1
         if examples.timestamp_seed is None:

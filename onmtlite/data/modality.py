@@ -47,6 +47,9 @@ class Modality(ABC):
     data_type: ClassVar[str]  # as -data_type names it
     is_text: ClassVar[bool]
     read_ahead: ClassVar[int]  # so many examples may be held in memory, to be sorted by length
+    has_batchnorm: ClassVar[bool] = False  # in its front end, so that a batch's examples affect each other
+    has_timestamps: ClassVar[bool] = False  # its model hears a window at a time, and says when
+    takes_prompts: ClassVar[bool] = False  # a task, and text that came before, for each input
 
     tokenizer: Tokenizer
     folder: str | None  # where listed paths start
@@ -55,6 +58,15 @@ class Modality(ABC):
     def model_type(self) -> str:
         """The -model_type that reads it."""
         return self.data_type
+
+    @property
+    def pads_to_window(self) -> bool:
+        """Whether every input is filled up to one length."""
+        return False
+
+    def matmul_rows(self, src_length: int, tgt_length: int) -> int:
+        """The positions of the side that has most of the work, for a batch of these total lengths."""
+        return tgt_length
 
     def tokens(self, line: str) -> list[str]:
         """None for a blank line."""

@@ -58,7 +58,7 @@ def load_translator(
         shortlist = Shortlist.required_of(first)
     engine: Engine | None = None
     longest_output = _least(member.longest_output for member in scorer.members)
-    whisper = WhisperIds.of(lexicon) if lexicon.src.model_type == "whisper" else None
+    whisper = WhisperIds.of(lexicon) if lexicon.src.has_timestamps else None
     skips_silence = bool(whisper and config.read(SilenceOptions).skip_silence)
     if options.engine != "native":
         try:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from onmtlite.errors import UserError, require_extra
-from onmtlite.io.storage import is_url, plain_path
+from onmtlite.io.storage import is_url, plain_path, version_of
 
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
@@ -80,6 +80,13 @@ class Repository:
     def pinned_name(self) -> str:
         """A name that will mean the same files later, and from another folder."""
         return f"hf://{self.repo_id}@{self.folder.name}" if self.repo_id else str(self.folder.resolve())
+
+    @property
+    def version(self) -> object:
+        """Something that changes when its files do."""
+        if self.repo_id:
+            return self.pinned_name
+        return [version_of(str(path)) for path in sorted(self.folder.iterdir())]
 
     def file(self, name: str) -> Path | None:
         """None if the model has no such file."""

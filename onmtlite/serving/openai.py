@@ -44,7 +44,7 @@ def openai_routes(answerer: Answerer) -> APIRouter:
         served, style = await _audio_model(answerer.pool, form.model), form.response_format
         line = Line((form.file.filename or "").strip() or "the file", content=await form.file.read())
         listening = Listening(style not in ("json", "text"), form.language or None, task, form.prompt)
-        if (await served.load()).lines.lexicon.src.model_type != "whisper" and (task or form.prompt):
+        if not (await served.load()).lines.lexicon.src.takes_prompts and (task or form.prompt):
             raise Refusal(400, f"Model {served.entry.id} is not Whisper, so it takes no prompt or task.")
         changes: dict[str, Any] = {"n_best": 1}
         if form.temperature:

@@ -141,7 +141,7 @@ def _traits(model: LoadedModel, entry: ModelEntry) -> dict[str, Any]:
         score += f", adjusted for {'coverage' if job.search.length_divisor(1) == 1 else 'length'}"
     source = model.lines.lexicon.src
     traits = {"data_type": source.data_type, "has_attention": model.has_attention, "score": score}
-    return traits | ({"has_timestamps": True} if source.model_type == "whisper" else {})
+    return traits | ({"has_timestamps": True} if source.has_timestamps else {})
 
 
 class ModelPool:

@@ -171,7 +171,8 @@ def options_idle_on(data: OpenedData, group: ProcessGroup) -> set[str]:
     idle |= data.idle
     if group.size == 1:
         idle |= {"shard_optimizer", "sync_batchnorm"}
-    if data.lexicon.src.is_text:
+    if not data.lexicon.src.has_batchnorm:
         idle.add("sync_batchnorm")
-    idle.add("sync_batchnorm" if data.lexicon.src.model_type == "whisper" else "timestamp_share")
+    if not data.lexicon.src.has_timestamps:
+        idle.add("timestamp_share")
     return idle if data.lexicon.has_features else idle | {"feat_merge", "feat_vec_size", "feat_vec_exponent"}

@@ -64,8 +64,7 @@ def choose_streams(
 ) -> int:
     """Sentences must be independent, with no randomness but our dropout. A plug-in might have some."""
     suits_process = group.size == 1 and group.device.type == "cpu" and not compiles
-    has_batchnorm = lexicon.src.model_type not in ("text", "whisper")
-    if objective.is_built_in and objective.is_divisible and not has_batchnorm and suits_process:
+    if objective.is_built_in and objective.is_divisible and not lexicon.src.has_batchnorm and suits_process:
         return options.streams or stream_count(group.device)
     if options.streams > 1:
         raise UserError(

@@ -1,5 +1,6 @@
 """Adapting a trained or pretrained model: the preset, new tokens, LoRA, blending and restarts."""
 
+import json
 import re
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.models.lora import merge_adapters
 from onmtlite.training.validation import Validator
 from tests.helpers import read_lines, refused, run, write_lines
-from tests.pretrained_models import ENGLISH, GERMAN, language_flags, tiny_folder
+from tests.pretrained_models import ENGLISH, GERMAN, copy_of, language_flags, tiny_folder
 from tests.processes import Script
 
 WORDS = "src_embeddings.words.weight"
@@ -200,6 +201,21 @@ def test_unrelated_models_are_not_blended(half_trained):
     assert "differ" in refused(
         f"average_models -models {half_trained} {tiny_folder('t5')} -weights 1 1 -output x.pt"
     )
+
+
+def test_models_of_one_family_are_blended_only_if_they_have_the_same_subwords():
+    for name, new in (("a", NEW), ("b", "ß")):
+        run(tuning("marian", f"-train_steps 1 -trim_vocab -save_model {name}", new))
+    copy_of("marian", "moved")
+    for models in ("a b", "a moved", "moved a"):
+        run(f"average_models -models {models} -output x.pt")
+    other = copy_of("marian", "other")
+    (other / "vocab.json").write_text(
+        json.dumps(json.loads((other / "vocab.json").read_text("utf-8")), ensure_ascii=False), "utf-8"
+    )
+    for name in ("source.spm", "target.spm", "vocab.json"):
+        (other / name).write_bytes((other / name).read_bytes().replace("▁d".encode(), "▁#".encode()))
+    assert "differ on the src side" in refused("average_models -models moved other -output x.pt")
 
 
 def test_a_bf16_checkpoint_is_half_the_size_and_translates_and_trains(toy, half_trained):

@@ -88,7 +88,7 @@ def model_card(
 
 def padding_advice(lexicon: Lexicon) -> str:
     """For a Whisper model that does not suit other engines."""
-    if not isinstance(source := lexicon.src, WhisperSource) or source.options.pads_to_window:
+    if not isinstance(source := lexicon.src, WhisperSource) or source.pads_to_window:
         return ""
     return (
         f"This model was fine-tuned on clips with {source.options.audio_padding:g} seconds of padding. "

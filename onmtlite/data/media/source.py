@@ -37,6 +37,7 @@ class PathTokenizer(Tokenizer):
 class MediaSource(Modality):
     is_text = False
     read_ahead = 256
+    has_batchnorm = True
     kinds: ClassVar[str]  # the files that it reads
     Options: ClassVar[type[option_groups.Options]]
 

@@ -45,10 +45,6 @@ class WhisperFeatures(Options):
     window_frames: int = Field(3000, gt=0)
     audio_padding: float = Field(30.0, ge=0)
 
-    @property
-    def pads_to_window(self) -> bool:
-        return self.audio_padding * FRAMES_A_SECOND >= self.window_frames
-
     def padded_length(self, frames: int) -> int:
         return min(frames + round(self.audio_padding * FRAMES_A_SECOND), self.window_frames)
 
@@ -61,6 +57,8 @@ class BeyondWindow(BadLine, Dropped):
 class WhisperSource(SoundSource):
     Options = WhisperFeatures
     model_type = "whisper"
+    has_batchnorm = False
+    has_timestamps = takes_prompts = True
 
     options: WhisperFeatures
 
@@ -71,6 +69,13 @@ class WhisperSource(SoundSource):
     @property
     def window_seconds(self) -> float:
         return self.options.window_frames / FRAMES_A_SECOND
+
+    @property
+    def pads_to_window(self) -> bool:
+        return self.options.audio_padding >= self.window_seconds
+
+    def matmul_rows(self, src_length: int, tgt_length: int) -> int:
+        return src_length // FRAMES_A_POSITION
 
     def configured(self, config: Config) -> Self:
         if not config.source("audio_padding"):
@@ -122,7 +127,7 @@ class Recording:
     def padded(self, window: np.ndarray) -> np.ndarray:
         """The end of a long recording is filled with zeros and not silence, as in OpenAI's code."""
         padded = self._source.padded(window, self._floor)
-        if not self.is_clip and self._source.options.pads_to_window:
+        if not self.is_clip and self._source.pads_to_window:
             padded[..., window.shape[1] :] = 0
         return padded
 
