@@ -30,21 +30,24 @@ class SpecAugmentOptions(InputOptions):
 
 
 class SpecAugment(nn.Module):
-    def __init__(self, options: SpecAugmentOptions) -> None:
+    def __init__(self, options: SpecAugmentOptions, longest: float = math.inf) -> None:
+        """The bands of a recording of more than `longest` frames get no wider."""
         super().__init__()
-        self.masks, self.widest = options.specaugment_masks, options.specaugment_width
+        self.masks, self.widest, self.longest = options.specaugment_masks, options.specaugment_width, longest
 
-    def forward(self, images: Images) -> Tensor:
+    def forward(self, images: Images, lengths: Tensor) -> Tensor:
+        """Bands of time lie within the first `lengths` frames."""
         if not (self.training and self.masks):
             return images.data
-        bins = self._shown(images.layout.tensor(images.heights), images.data.shape[2])
-        frames = self._shown(images.layout.lengths, images.data.shape[3])
+        heights = images.layout.tensor(images.heights)
+        bins = self._shown(heights, heights, images.data.shape[2])
+        frames = self._shown(lengths, lengths.float().clamp(max=self.longest), images.data.shape[3])
         return images.data * (bins[:, None, :, None] & frames[:, None, None, :])
 
-    def _shown(self, lengths: Tensor, size: int) -> Tensor:
+    def _shown(self, lengths: Tensor, scales: Tensor, size: int) -> Tensor:
         """[B, size]: false inside random bands within each length."""
         width_draw, start_draw = uniform_draws((2, self.masks, len(lengths), 1), lengths.device)
-        width = width_draw * self.widest * lengths[:, None]
+        width = width_draw * self.widest * scales[:, None]
         start = start_draw * (lengths[:, None] - width)
         place = torch.arange(size, device=lengths.device) + 0.5
         return ((place < start) | (place >= start + width)).all(dim=0)
@@ -77,4 +80,4 @@ class AudioFrontEnd(ConvolutionFrontEnd):
         self.augment = SpecAugment(options)
 
     def prepare(self, images: Images) -> Tensor:
-        return self.augment(images)
+        return self.augment(images, images.layout.lengths)
