@@ -91,7 +91,11 @@ class Transcriber(LineTranslator):
                 if ids.no_timestamps in request.prefix:
                     written = [token for token in written if token < ids.eos]
                 parts, advance = _segments(written, ids, frames)
-            parts = [own for own in parts if own.ids and not (skips and _is_in_silence(own, features))]
+            parts = [
+                _Segment(min(own.start, frames), min(own.end, frames), own.ids)
+                for own in parts
+                if own.ids and not (skips and _is_in_silence(own, features))
+            ]
             if parts:  # the language of the first speech holds for the rest
                 request = _with_prefix(request, found.ids[: len(request.prefix)])
             text_ids = [index for own in parts for index in own.ids]
@@ -201,7 +205,7 @@ class Transcriber(LineTranslator):
 
 
 class _Segment(NamedTuple):
-    start: int  # in frames of its window
+    start: int  # in frames of its window, even beyond the end of the recording
     end: int
     ids: list[int]  # of its text
 
@@ -214,10 +218,10 @@ def _segments(tokens: list[int], ids: WhisperIds, frames: int) -> tuple[list[_Se
     segments = []
     for first, last in pairwise([0, *cuts, len(tokens)] if is_finished else [0, *cuts]):
         own = tokens[first:last]
-        times = [min(ids.frame(token), frames) for token in own if token >= ids.first_timestamp]
+        times = [ids.frame(token) for token in own if token >= ids.first_timestamp]
         start, end = times[0] if times else 0, times[-1] if len(times) > 1 else frames
         segments.append(_Segment(start, end, [token for token in own if token < ids.eos]))
-    return segments, frames if is_finished else segments[-1].end or frames
+    return segments, frames if is_finished else min(segments[-1].end or frames, frames)
 
 
 def _is_in_silence(segment: _Segment, features: np.ndarray) -> bool:
