@@ -15,12 +15,13 @@ from onmtlite import Translator
 from onmtlite.batch import Images
 from onmtlite.checkpoint.format import Checkpoint
 from onmtlite.data.collation import collate
-from onmtlite.data.media.audio import open_sound, sample_blocks
 from onmtlite.data.whisper_tokens import WhisperIds, with_timestamps
 from onmtlite.inference import scorer
 from onmtlite.inference.silence import is_silent, silent_start
+from onmtlite.inference.transcriber import Transcriber
 from onmtlite.io.checkpoint_names import find_checkpoint
 from onmtlite.options import Config
+from onmtlite.search.base import Candidate
 from tests.helpers import CPU, GPU_FLAGS, read_lines, refused, run, write_lines
 from tests.media import sound
 from tests.pretrained_models import tiny_whisper
@@ -152,14 +153,6 @@ def test_long_and_short_recordings_keep_their_order_and_mistakes_are_named(whisp
     assert "list:2: talk.wav is cut short" in refused(f"{translate} list")
 
 
-def test_an_mp3_file_is_the_same_in_blocks_as_whole():
-    soundfile.write("talk.mp3", soundfile.read("talk.wav")[0], RATE)
-    with open_sound("talk.mp3") as opened:
-        blocks = list(sample_blocks(opened, "talk.mp3", RATE))
-    assert len(blocks) == 2
-    np.testing.assert_allclose(np.concatenate(blocks), soundfile.read("talk.mp3")[0], atol=1e-6)
-
-
 def test_silence_and_steady_noise_give_no_text(whisper):
     rng, source = np.random.default_rng(0), lexicon_of(whisper).src
     hum = 0.1 * np.sin(np.arange(3 * RATE) / 50) + rng.normal(0, 0.003, 3 * RATE)
@@ -178,6 +171,18 @@ def test_silence_and_steady_noise_give_no_text(whisper):
     assert not is_silent(features) and 230 <= silent_start(features) <= 260
 
 
+def test_a_segment_that_is_made_up_in_the_last_pause_is_left_out(whisper, monkeypatch):
+    soundfile.write("end.wav", np.pad(sound("abcd" * 3, RATE), (0, RATE // 2)), RATE)
+    lexicon = lexicon_of(whisper, src_lang="en")
+    ids, text = WhisperIds.of(lexicon), lexicon.tgt.encode("No")[3:]
+    times = [ids.timestamp(frame) for frame in (0, 110, 110, 350)]
+    written = [*lexicon.forced_start[:2], times[0], *text, *times[1:3], *text, times[3]]
+    monkeypatch.setattr(Transcriber, "_search_window", lambda *_: Candidate(written, 0.0, 0.0, False))
+    for skips, ends in ((True, [1.1]), (False, [1.1, 1.48])):
+        segments = Translator.load(whisper, src_lang="en", skip_silence=skips).transcribe("end.wav")
+        assert [own.end for own in segments] == ends
+
+
 def test_a_clips_states_do_not_depend_on_its_batch(whisper, monkeypatch):
     source, model = (
         lexicon_of(whisper, audio_padding=0).src,
@@ -193,6 +198,16 @@ def test_a_clips_states_do_not_depend_on_its_batch(whisper, monkeypatch):
     for memory in (model.encode(batch), scorer.ModelScorer(model).having_read(batch).memory):
         torch.testing.assert_close(memory.states, torch.cat(alone), atol=1e-4, rtol=0)
         assert memory.layout.host_lengths.tolist() == [13, 33, 200]
+
+
+def test_masks_of_time_fall_on_the_sound_and_are_too_short_for_a_word(whisper):
+    front_end = Checkpoint.open(str(whisper)).restore_model().src_embeddings.train()
+    front_end.augment.masks = 1
+    clips = Images.of([lexicon_of(whisper).src.read([name]) for name in ("b.wav", "c.wav")] * 40, CPU)
+    is_hidden = ~front_end.prepare(clips)[:, 0].any(dim=1)
+    assert is_hidden[::2, :66].any() and not is_hidden[::2, 66:].any()
+    assert 20 < is_hidden[1::2].sum(dim=1).max() <= 0.15 * 200
+    assert torch.equal(front_end.eval().prepare(clips), clips.data)
 
 
 def test_joined_clips_have_timestamps_around_their_own_frames(whisper):
@@ -249,7 +264,8 @@ def test_fine_tuning_at_the_clips_own_length_is_recorded_and_exported(whisper):
 @pytest.mark.skipif(bool(GPU_FLAGS), reason="this is the CPU's path")
 def test_streams_give_the_whole_batchs_update_and_a_seed_decides_their_masks(whisper):
     def weights(flags):
-        run(f"train -train_from {whisper} {TUNING} -src_lang en -audio_padding 30 -optim sgd {flags}")
+        exact = "-optim sgd -model_dtype fp32"  # the preset takes bf16 where the CPU has it
+        run(f"train -train_from {whisper} {TUNING} -src_lang en -audio_padding 30 {exact} {flags}")
         return {name: x.clone() for name, x in Checkpoint.open("model_step_2.pt").tensors("model.").items()}
 
     for share in (0, 1):

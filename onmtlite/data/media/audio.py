@@ -1,15 +1,19 @@
-"""Audio, read with soundfile and turned into a normalised spectrogram."""
+"""Audio, read from its file and turned into a normalised spectrogram."""
 
 import re
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from tempfile import TemporaryFile
 from typing import IO, Any, Literal, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import Field, model_validator
 
+from onmtlite.data.media.containers import container_format, open_container
+from onmtlite.data.media.mp3 import mp3_frames
 from onmtlite.data.media.source import MediaSource
 from onmtlite.errors import BadLine, require_extra
 from onmtlite.options import Options
@@ -66,11 +70,11 @@ class AudioOptions(Options):
 @dataclass(frozen=True)
 class SoundSource(MediaSource):
     data_type = "audio"
-    kinds = "WAV, FLAC, Ogg and MP3 recordings"
+    kinds = "WAV, FLAC, Ogg and MP3 recordings, and with PyAV also M4A, WebM and video"
 
     def seconds(self, name: str, content: bytes | None = None) -> float:
-        """From the header alone."""
-        with self.opened(name, content) as (file, _), open_sound(file) as sound:
+        """Without decoding it."""
+        with self.opened(name, content) as (file, name), open_sound(file, name) as sound:
             return sound.frames / sound.samplerate
 
 
@@ -95,15 +99,27 @@ class AudioSource(SoundSource):
         return self.options.spectrogram(samples)
 
 
-def open_sound(file: str | IO[bytes]) -> Any:
-    """With only its header read."""
+@contextmanager
+def open_sound(file: str | IO[bytes], name: str) -> Iterator[Any]:
+    """With nothing decoded yet."""
     require_extra("soundfile", "audio")
     import soundfile
 
-    sound = soundfile.SoundFile(file)
-    # Or soundfile would seek after each block that it reads, and in an MP3 file that garbles what follows.
-    vars(sound)["seekable"] = lambda: False
-    return sound
+    with ExitStack() as stack:
+        stream = stack.enter_context(open(file, "rb")) if isinstance(file, str) else file
+        if format := container_format(stream.read(8)):
+            yield stack.enter_context(open_container(stream, name, format))
+            return
+        frames = mp3_frames(stream, name)
+        stream.seek(0)
+        if frames and not frames.is_whole:
+            frames.copy(stream, file := stack.enter_context(TemporaryFile()))
+        elif not frames and name.lower().endswith(".mp3"):
+            file = stream  # or libsndfile would go by the name, and print notes on the bytes
+        sound = stack.enter_context(soundfile.SoundFile(file))
+        # Or soundfile would seek after each block, and in an MP3 file that garbles what follows.
+        vars(sound)["seekable"] = lambda: False
+        yield sound
 
 
 def sample_blocks(sound: Any, name: str, rate: int) -> Iterator[np.ndarray]:
@@ -128,12 +144,12 @@ def sample_blocks(sound: Any, name: str, rate: int) -> Iterator[np.ndarray]:
         raise BadLine(f"{name} holds no usable samples.")
 
 
-def _opened(file: str | IO[bytes], name: str) -> Any:
-    sound = open_sound(file)
-    if sound.frames > MAX_SECONDS * sound.samplerate:
-        sound.close()
-        raise BadLine(f"{name} is longer than {MAX_SECONDS} seconds.")
-    return sound
+@contextmanager
+def _opened(file: str | IO[bytes], name: str) -> Iterator[Any]:
+    with open_sound(file, name) as sound:
+        if sound.frames > MAX_SECONDS * sound.samplerate:
+            raise BadLine(f"{name} is longer than {MAX_SECONDS} seconds.")
+        yield sound
 
 
 @lru_cache

@@ -102,3 +102,9 @@ class MediaSource(Modality):
             raise BadLine(
                 f"{name} is damaged, or of another kind{cause}. This model reads {self.kinds}."
             ) from None
+
+
+def require_length(name: str, seconds: float, stated: float) -> None:
+    """Encoders differ by some frames in what they count."""
+    if stated - seconds > min(0.1 + stated / 10, 1):
+        raise BadLine(f"{name} is cut short: it has {seconds:.1f} of its {stated:.1f} seconds.")

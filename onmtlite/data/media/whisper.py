@@ -84,12 +84,12 @@ class WhisperSource(SoundSource):
         return replace(self, options=self.options.model_copy(update=padding))
 
     def measure(self, file: str | IO[bytes], name: str) -> tuple[int, int]:
-        with open_sound(file) as sound:
+        with open_sound(file, name) as sound:
             frames = _frames_touching(round(sound.frames * SAMPLE_RATE / sound.samplerate))
         return self.options.mel_bins, max(frames, self.options.padded_length(frames))
 
     def decode(self, file: str | IO[bytes], name: str) -> np.ndarray:
-        with open_sound(file) as sound:
+        with open_sound(file, name) as sound:
             if sound.frames > self.window_seconds * sound.samplerate:
                 raise BeyondWindow(f"a recording longer than Whisper's {self.window_seconds:g} seconds")
             features = _clip_features(sample_blocks(sound, name, SAMPLE_RATE), self.options)
@@ -132,7 +132,7 @@ class Recording:
         return padded
 
     def _blocks(self) -> Iterator[np.ndarray]:
-        with self._source.opened(self._name, self._content) as (file, name), open_sound(file) as sound:
+        with self._source.opened(self._name, self._content) as (file, name), open_sound(file, name) as sound:
             blocks, options = sample_blocks(sound, name, SAMPLE_RATE), self._source.options
             yield from (
                 [_clip_features(blocks, options)] if self.is_clip else _log_mels(blocks, options.mel_bins)

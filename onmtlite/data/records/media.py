@@ -12,7 +12,7 @@ from onmtlite.io.storage import file_name, is_file
 
 _SUFFIXES = {
     "img": ".png .jpg .jpeg .bmp .gif .tif .tiff .webp .heic .avif",
-    "audio": ".wav .flac .mp3 .ogg .opus .m4a .aac .aif .aiff .wma .mp4 .webm",
+    "audio": ".wav .flac .mp3 .ogg .opus .m4a .aac .aif .aiff .wma .mp4 .webm .mov .mkv",
 }
 _DATA_TYPES = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 
