@@ -230,6 +230,14 @@ def test_markdown_changes_only_in_its_text():
     )
 
 
+def test_an_alerts_label_and_footnotes_keep_their_own_lines():
+    text = "> [!NOTE]\n> Read it.[^a]\n\n[^a]: First one.\n[^b]: Second one.\n"
+    document = parse_document(text.encode(), "a.md", format_of("a.md", "parse"))
+    assert [own.line for own in document.segments] == [1, 2, 4, 5]
+    new = [Translated(own.text.replace("it", "es").replace("one", "eins"), 1) for own in document.segments]
+    assert document.write(new).decode() == text.replace("it", "es").replace("one", "eins")
+
+
 @pytest.mark.parametrize(
     ("name", "text", "expected"),
     [

@@ -23,6 +23,8 @@ from onmtlite.errors import UserError, require_extra
 
 _FRONT_MATTER = re.compile(r"(---|\+\+\+) *\n(?=\S).*?\n\1 *(?:\n|$)", re.DOTALL)
 _EXTENSION = re.compile(r"(\[[\^!][\w-]+\]:?|^\[[ xX]\](?= ))")  # footnotes, alerts and task lists
+# An alert's label and each footnote need a line of their own, though CommonMark sees one paragraph.
+_OWN_LINE = re.compile(r"^(\[!\w+\]) *\n|\n(?=\[\^[\w-]+\]:)")
 _SYNTAX = re.compile(r"[\\`*_\[\]<|~]")
 _STARTS_BLOCK = re.compile(r"^(\d{0,9})((?<=\d)[.)](?= )|(?<!\d)(?:>|[-+#](?=[ #])))")
 _WORDS = ("code_inline", "autolink")
@@ -101,11 +103,10 @@ def _blocks(text: str, name: str) -> Iterator[_Block]:
         elif token.type == "inline" and token.content:
             is_cell = before is not None and before.tag in ("td", "th")
             content = token.content.replace("|", "\\|") if is_cell else token.content
-            paragraph = _Paragraph(text, content, max(done, starts[line]), f"{name}:{line + 1}", references)
-            done = paragraph.end
-            yield _Block(
-                paragraph.start, done, [Segment(line + 1, paragraph.inline.text)], paragraph.rewritten
-            )
+            for part in filter(None, _OWN_LINE.split(content)):
+                own = _Paragraph(text, part, max(done, starts[line]), f"{name}:{line + 1}", references)
+                done, number = own.end, bisect_right(starts, own.start)
+                yield _Block(own.start, done, [Segment(number, own.inline.text)], own.rewritten)
 
 
 class _Paragraph:
