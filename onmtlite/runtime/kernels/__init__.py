@@ -1,0 +1,112 @@
+"""Compiled kernels for the CPU. Each has a plain version in torch, which runs where they do not.
+
+The C files beside this one are compiled at their first use, for Linux on x86, and kept in the user's cache.
+"""
+
+import ctypes
+import logging
+import os
+import shutil
+import struct
+import subprocess
+import sys
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from torch import Tensor
+from xxhash import xxh3_64_hexdigest
+
+logger = logging.getLogger(__name__)
+
+FLOATS = (torch.float32, torch.bfloat16)
+ROWS_PER_ITEM = 32
+
+_SOURCES = Path(__file__).parent
+_FLAGS = ["-O3", "-shared", "-fPIC", "-ffp-contract=fast", f"-DROWS_PER_ITEM={ROWS_PER_ITEM}"]
+_INSTRUCTIONS = {
+    "AVX2": ["-mavx2", "-mfma"],
+    "AVX512": ["-mavx2", "-mfma", "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"],
+}
+_LEAST_SHARED = 1 << 15  # numbers; for fewer, waking the other threads costs more than it saves
+
+
+def suit(*tensors: Tensor, dtypes: tuple[torch.dtype, ...] = (torch.float32,)) -> bool:
+    """Whether kernels may work on these, which must then have one of these types in common."""
+    if torch.compiler.is_compiling() or (dtype := tensors[0].dtype) not in dtypes:
+        return False
+    return all(x.is_cpu and x.dtype == dtype for x in tensors) and library() is not None
+
+
+def run(name: str, items: int, size: int, *fields: Tensor | int | float | None) -> None:
+    """Share a kernel's items, which read about `size` numbers in all, among torch's threads.
+
+    `fields` fill its struct. It gets only the address of a tensor, so shapes and strides are the caller's care.
+    """
+    words = (ctypes.c_int64 * (len(fields) + 2))(0, items, *map(_word, fields))
+    kernel, threads = getattr(library(), name), min(torch.get_num_threads(), items)
+    if threads > 1 and size >= _LEAST_SHARED:
+        _process().GOMP_parallel(kernel, words, threads, 0)
+    else:
+        kernel(words)
+
+
+def blocks(rows: int) -> int:
+    """The items of a kernel that takes `ROWS_PER_ITEM` rows at a time."""
+    return -(-rows // ROWS_PER_ITEM)
+
+
+def _word(field: Tensor | int | float | None) -> int:
+    if isinstance(field, int):
+        return field
+    if isinstance(field, float):
+        return struct.unpack("q", struct.pack("d", field))[0]
+    return 0 if field is None else field.data_ptr()
+
+
+@cache
+def _process() -> ctypes.CDLL:
+    """It holds the OpenMP library that torch loaded."""
+    return ctypes.CDLL(None)
+
+
+@cache
+def library() -> ctypes.CDLL | None:
+    instructions = torch.backends.cpu.get_cpu_capability()
+    is_wanted = os.environ.get("ONMTLITE_KERNELS") != "0" and instructions in _INSTRUCTIONS
+    if not (is_wanted and sys.platform == "linux" and hasattr(_process(), "GOMP_parallel")):
+        return None
+    if not (compiler := [sys.executable, "-m", "ziglang", "cc"] if find_spec("ziglang") else _system_compiler()):
+        logger.info("With no C compiler here, the CPU is slower than it could be; install onmtlite[kernels].")
+        return None
+    try:
+        return build(compiler, instructions)
+    except (OSError, subprocess.CalledProcessError) as error:
+        cause = getattr(error, "stderr", None) or str(error)
+        logger.warning("The CPU's kernels are not used, which is slower: %s", cause.strip().partition("\n")[0])
+        return None
+
+
+def _system_compiler() -> list[str]:
+    return ["cc"] if shutil.which("cc") else []
+
+
+def build(compiler: list[str], instructions: str) -> ctypes.CDLL:
+    flags = _FLAGS + _INSTRUCTIONS[instructions]
+    if instructions == "AVX512" and torch.cpu.get_capabilities().get("avx512_vnni"):
+        flags.append("-mavx512vnni")
+    if "ziglang" in compiler:
+        flags.append("-mcpu=x86_64")  # by default it uses all that this processor has, and caches are shared
+    sources = sorted(_SOURCES.glob("*.[ch]"))
+    key = xxh3_64_hexdigest(" ".join(flags).encode() + b"".join(map(Path.read_bytes, sources)))
+    path = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "onmtlite", f"{key}.so")
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=path.parent) as folder:  # other processes may be building it too
+            built = Path(folder, path.name)
+            files = [str(source) for source in sources if source.suffix == ".c"]
+            subprocess.run([*compiler, *flags, *files, "-o", built], capture_output=True, text=True, check=True)
+            built.replace(path)
+    return ctypes.CDLL(str(path))
