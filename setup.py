@@ -7,6 +7,7 @@ setup(
     package_dir={"onmtlite.examples": "configs"},
     package_data={
         "onmtlite": ["py.typed", "api/catalog.json", "serving/page/*", "options/presets/*.yaml"],
+        "onmtlite.runtime.kernels": ["*.c", "*.h"],
         "onmtlite.examples": ["**/*"],
     },
 )

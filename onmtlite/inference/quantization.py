@@ -11,13 +11,15 @@ from onmtlite.errors import UserError
 from onmtlite.models.front_ends.base import ConvolutionFrontEnd
 from onmtlite.models.layers.linear import Linear
 from onmtlite.models.layers.matmul import padded_vocabulary
+from onmtlite.models.layers.packed_matmul import PackedMatmul
 from onmtlite.models.layers.private_ops import has_int8_linear, int8_layout, int8_linear
 from onmtlite.models.seq2seq import Seq2Seq
+from onmtlite.runtime import kernels
 from onmtlite.runtime.devices import has_fast_bf16, has_fast_fp16
 
 logger = logging.getLogger(__name__)
 
-_FEWEST_WEIGHTS = 1 << 18  # for a smaller matrix, quantizing the input costs more than int8 saves
+_FEWEST_WEIGHTS = 1 << 18  # without our kernels, a smaller matrix is faster in float32
 _HALF_TYPES = {"bfloat16": (torch.bfloat16, has_fast_bf16), "float16": (torch.float16, has_fast_fp16)}
 
 
@@ -29,10 +31,10 @@ def convert(model: Seq2Seq, compute_type: str, device: torch.device) -> None:
         output.matmul = lambda x, weight, _: F.linear(x, *padded)[:, : len(weight)]
     if compute_type != "int8":
         return
-    if device.type != "cpu" or not has_int8_linear():
+    if device.type != "cpu" or not (kernels.library() or has_int8_linear()):
         raise UserError(f"On this {device.type} device, -compute_type int8 needs -engine ctranslate2.")
     for layer in model.modules():
-        if isinstance(layer, Linear) and layer.weight.numel() >= _FEWEST_WEIGHTS:
+        if isinstance(layer, Linear) and (kernels.library() or layer.weight.numel() >= _FEWEST_WEIGHTS):
             layer.matmul = Int8Matmul(layer.weight)
 
 
@@ -59,10 +61,14 @@ class Int8Matmul:
 
     def __init__(self, weight: Tensor) -> None:
         self._scales = weight.abs().amax(dim=1).clamp_(min=1e-20) / _weight_levels()
-        self._weight = int8_layout((weight / self._scales[:, None]).round_().to(torch.int8))
-        self._zero_points = torch.zeros(len(weight), dtype=torch.long)
+        levels = (weight / self._scales[:, None]).round_().to(torch.int8)
+        self._packed = PackedMatmul(levels, self._scales) if kernels.suit(weight) else None
+        if not self._packed:
+            self._weight, self._zero_points = int8_layout(levels), torch.zeros(len(weight), dtype=torch.long)
 
     def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        if self._packed:
+            return self._packed(x.flatten(0, -2), bias).unflatten(0, x.shape[:-1])
         peaks = x.abs().amax(dim=-1, keepdim=True).clamp_(min=1e-20)
         shifted = (x * (127 / peaks)).add_(128.5)  # the half makes the conversion round
         levels = torch.from_numpy(shifted.numpy().astype(np.uint8))  # NumPy's is vectorised
@@ -73,8 +79,5 @@ class Int8Matmul:
 def _weight_levels() -> int:
     """Without VNNI, x86 adds pairs of products in 16 bits, which weights of 8 bits would overflow."""
     abilities = torch.cpu.get_capabilities()
-    return (
-        64
-        if abilities.get("sse2") and not (abilities.get("avx512_vnni") or abilities.get("avx_vnni"))
-        else 127
-    )
+    has_vnni = torch.backends.cpu.get_cpu_capability() == "AVX512" and abilities.get("avx512_vnni")
+    return 64 if abilities.get("sse2") and not has_vnni else 127

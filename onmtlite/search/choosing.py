@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from onmtlite.runtime import kernels
 from onmtlite.search.base import Request, SearchOptions
 
-_BLOCK = 64
+_MOST_FOR_KERNEL = 128  # it keeps the best by insertion
 
 # For each new hypothesis [B, beams]: its total log-probability, the row that it extends, and its token.
 Chosen = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -18,10 +19,9 @@ def choose_best(log_probs: Tensor, totals: np.ndarray, charges: np.ndarray | flo
     """The best extensions [R, V] of each sentence's rows [B, rows], ranked after subtracting `charges`."""
     (sentences, rows_each), vocab_size = totals.shape, log_probs.shape[1]
     charges = np.broadcast_to(np.asarray(charges, np.float32), totals.shape)
-    candidates = log_probs.add_(torch.from_numpy(totals - charges).to(log_probs.device).view(-1, 1))
-    best, choices = (
-        x.cpu().numpy() for x in top_k(candidates.view(sentences, -1), min(beams, rows_each * vocab_size))
-    )
+    so_far = torch.from_numpy(np.ascontiguousarray(totals - charges)).to(log_probs.device)
+    found = top_k(log_probs.unflatten(0, totals.shape), min(beams, rows_each * vocab_size), so_far)
+    best, choices = (x.cpu().numpy() for x in found)
     parents = choices // vocab_size + np.arange(sentences)[:, None] * rows_each
     return best + charges.ravel()[parents], parents, choices % vocab_size
 
@@ -60,25 +60,17 @@ class Sampler:
             k = min(k if k > 0 else probs.shape[1], int(1 / epsilon))
             probs = probs * (probs >= probs.amax(dim=1, keepdim=True).clamp(max=epsilon))
         if k > 0:
-            probs, tokens = top_k(probs, min(k, probs.shape[1]))
+            probs, tokens = top_k(probs[:, None], min(k, probs.shape[1]), probs.new_zeros(len(probs), 1))
         elif p:
             probs, tokens = probs.sort(dim=1, descending=True)
         return probs * (probs.cumsum(dim=1) - probs < p) if p else probs, tokens
 
 
-def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """As `scores.topk(k)` on [R, V], which a CPU does an element at a time.
-
-    The k largest entries lie in the k blocks with the largest maxima, and maxima are vectorised.
-    """
-    rows, size = scores.shape
-    if k == 1 and scores.is_cpu and scores.dtype == torch.float32:  # NumPy's is vectorised
-        columns = torch.from_numpy(scores.numpy(force=True).argmax(axis=1, keepdims=True))
-        return scores.gather(1, columns), columns
-    if not scores.is_cpu or size < 4 * k * _BLOCK:
-        return scores.topk(k)
-    chosen = scores.unfold(1, _BLOCK, _BLOCK).amax(dim=2).topk(k).indices  # [R, k]
-    leftover = torch.arange(size - size % _BLOCK, size).expand(rows, -1)
-    columns = torch.cat([(chosen[..., None] * _BLOCK + torch.arange(_BLOCK)).flatten(1), leftover], dim=1)
-    best, places = scores.gather(1, columns).topk(k)
-    return best, columns.gather(1, places)
+def top_k(scores: Tensor, k: int, totals: Tensor) -> tuple[Tensor, Tensor]:
+    """The k best of each sentence's scores [B, rows, V] plus its totals [B, rows], and their flat places."""
+    if k > _MOST_FOR_KERNEL or not kernels.suit(scores, totals):
+        return scores.add_(totals[..., None]).flatten(1).topk(k)
+    sentences, rows, size = scores.shape
+    best, places = scores.new_empty(sentences, k), torch.empty(sentences, k, dtype=torch.long)
+    kernels.run("top_k", sentences, scores.numel(), scores.contiguous(), totals, best, places, rows, size, k)
+    return best, places

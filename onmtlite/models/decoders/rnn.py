@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from onmtlite.batch import Decoded, Layout, Memory, Packed
 from onmtlite.models.decoders.base import Decoder
+from onmtlite.models.decoders.fused_input_feed import Layer, fused_input_feed
 from onmtlite.models.encoders.base import MemoryShape
 from onmtlite.models.layers.context_gate import ContextGate
 from onmtlite.models.layers.coverage import CoverageOptions, Covered
@@ -119,6 +120,9 @@ class RnnDecoder(Decoder):
             )
         self.dropout = Dropout(options.dropout)
         self.truncation = options.truncated_decoder
+        is_luong = options.global_attention in ("dot", "general")
+        has_more = options.coverage_attn or options.context_gate or options.truncated_decoder
+        self._is_plain = is_luong and options.global_attention_function == "softmax" and not has_more
 
     def prepare(self, tgt: Layout, src: Layout, is_half: bool) -> None:
         tgt.derived(TimeMajor)
@@ -132,6 +136,8 @@ class RnnDecoder(Decoder):
 
     def forward(self, tgt: Packed, state: RnnState) -> Decoded:
         order = tgt.layout.derived(TimeMajor)
+        if self.feed and self._is_plain and not state.wants_attention and self._layers[0].fuses(tgt.data):
+            return self._fused(tgt, order, state)
         if self.feed or self.truncation:
             return self._position_by_position(tgt, order, state)
         x = order.arrange(tgt.data)
@@ -142,6 +148,18 @@ class RnnDecoder(Decoder):
 
     def step(self, x: Tensor, state: RnnState) -> Decoded:
         return self._advance(x, self._layers[0].input_gates(x), state)
+
+    def _fused(self, tgt: Packed, order: TimeMajor, state: RnnState) -> Decoded:
+        state.select(order.by_length, order.by_length)
+        assert self.feed and self.attention and state.source
+        inputs = [(self.feed.weight, self._layers[0].input_gates(order.arrange(tgt.data)))]
+        inputs += [layer.input_weights for layer in self._layers[1:]]
+        layers = [
+            Layer(*own, layer.state_weight, *cell)
+            for own, layer, cell in zip(inputs, self._layers, state.cells, strict=True)
+        ]
+        weight, rate = self.attention.output.weight, self.dropout.active_rate
+        return Decoded(order.restore(fused_input_feed(layers, state.source, weight, order.running, rate)))
 
     def _position_by_position(self, tgt: Packed, order: TimeMajor, state: RnnState) -> Decoded:
         matmul, words = LoopMatmul(), order.arrange(tgt.data)

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from copy import copy
 from functools import lru_cache
+from math import prod
 from random import Random
 from typing import Any
 
@@ -19,7 +20,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from onmtlite.models.layers.private_ops import relu_gradient
+from onmtlite.runtime import kernels
 
 _OFFSETS = 1 << 20
 
@@ -68,11 +69,16 @@ def _draw(rate: float, size: int, dtype: torch.dtype) -> Tensor:
         return torch.from_numpy(kept * np.float32(1 / (1 - rate))).to(dtype)
 
 
-def _mask(x: Tensor, rate: float) -> Tensor:
-    offsets = _own_offsets.get()
+def cut_mask(shape: tuple[int, ...], dtype: torch.dtype, rate: float) -> Tensor:
+    """On the CPU. It is shared, and so must not be changed."""
+    offsets, count = _own_offsets.get(), prod(shape)
     offset = offsets.randrange(_OFFSETS) if offsets else int(torch.randint(_OFFSETS, ()))
-    size = _OFFSETS + max(_OFFSETS, 1 << (x.numel() - 1).bit_length())  # few sizes, so few draws
-    return _draw(rate, size, x.dtype)[offset : offset + x.numel()].view(x.shape)
+    size = _OFFSETS + max(_OFFSETS, 1 << (count - 1).bit_length())  # few sizes, so few draws
+    return _draw(rate, size, dtype)[offset : offset + count].view(shape)
+
+
+def _mask(x: Tensor, rate: float) -> Tensor:
+    return cut_mask(x.shape, x.dtype, rate)
 
 
 def _cuts_masks(x: Tensor) -> bool:
@@ -106,7 +112,7 @@ class Dropout(nn.Module):
 
     def after_relu(self, x: Tensor) -> Tensor:
         """dropout(relu(x)), overwriting x."""
-        if self.active_rate and _cuts_masks(x):
+        if self.active_rate and x.is_contiguous() and kernels.suit(x, dtypes=kernels.FLOATS):
             return _ReluDropout.apply(x, self.rate)
         return dropout(x.relu_(), self.active_rate)
 
@@ -117,10 +123,18 @@ class _ReluDropout(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, rate: float) -> Tensor:
         ctx.mark_dirty(x)
-        ctx.save_for_backward(x.relu_().mul_(_mask(x, rate)))
+        ctx.save_for_backward(_where_positive(x, x, _mask(x, rate), 1.0, out=x))
         ctx.scale = 1 / (1 - rate)
         return x
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return relu_gradient(grad, ctx.saved_tensors[0]).mul_(ctx.scale), None
+        (output,) = ctx.saved_tensors
+        return _where_positive(output, grad.contiguous(), None, ctx.scale, torch.empty_like(output)), None
+
+
+def _where_positive(gate: Tensor, x: Tensor, factors: Tensor | None, scale: float, out: Tensor) -> Tensor:
+    rows = x.numel() // x.shape[-1]
+    shape = rows, x.shape[-1], x.dtype == torch.bfloat16
+    kernels.run("rectify", kernels.blocks(rows), x.numel(), x, factors, gate, out, *shape, scale)
+    return out

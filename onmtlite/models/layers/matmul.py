@@ -3,12 +3,14 @@
 torch sends float32 matmuls to MKL, which is fast only on Intel's processors and rearranges the weight at
 every call. On x86 there are two more libraries at hand: oneDNN, through the operators that torch's own
 compiler uses, and NumPy's OpenBLAS. The processor decides, and not a timing, so that runs repeat exactly.
+A weight that serves many matmuls goes to our own kernel.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from math import gcd, inf
+from functools import cached_property
+from math import inf
 from threading import Lock
 from typing import Any, Literal
 
@@ -17,7 +19,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from onmtlite.models.layers.private_ops import has_onednn, onednn_layout, onednn_linear
+from onmtlite.models.layers.packed_matmul import PackedMatmul
+from onmtlite.models.layers.private_ops import has_onednn, onednn_linear, run_last
+from onmtlite.runtime import kernels
 from onmtlite.runtime.devices import numpy_has_one_thread, on_huge_pages
 
 Matmul = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # (x, weight, bias), as F.linear
@@ -28,7 +32,6 @@ _HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 _IS_INTEL = "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
 _FEWEST_MULTIPLICATIONS = 1 << 22  # in a smaller matmul, the set-up costs more than it saves
 _FEWEST_ROWS_CHARGED = 16  # fewer rows take about as long, as reading the weight dominates
-_MOST_WEIGHTS_FOR_MKL = 1 << 18  # up to here, oneDNN's set-up costs more than MKL's rearranging
 _FEWEST_REPEATS = 8  # with fewer, rearranging the weight costs more than it saves
 _TENSOR_CORE_ROWS = 64
 _PADDING_LOGIT = -1e4  # its probability is zero, and yet fp16 holds it
@@ -37,7 +40,7 @@ _PADDING_LOGIT = -1e4  # its probability is zero, and yet fp16 holds it
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`."""
     if not torch.compiler.is_compiling() and _converted.get() and matmul_dtype(weight) != weight.dtype:
-        return F.linear(x, _Converted.apply(weight), bias)
+        return F.linear(x, _StandIn.apply(weight, converted(weight)), bias)
     if not _is_float32_on_cpu(x, weight) or _library(x, weight) == "torch":
         return F.linear(x, weight, bias)
     return _Linear.apply(x, weight, bias)
@@ -87,14 +90,26 @@ def converted(weight: Tensor) -> Tensor:
     return weight.detach().to(matmul_dtype(weight))
 
 
-class _Converted(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, weight: Tensor) -> Tensor:
-        return converted(weight).detach()
+def with_last_gradient(weight: Tensor) -> Tensor:
+    """The weight, for a use whose gradient is to reach it after all others.
+
+    Autograd adds sparse gradients to a later dense one in place, but copies an earlier one for each of them.
+    """
+    same = _StandIn.apply(weight, weight.detach())
+    run_last(same.grad_fn)
+    return same
+
+
+class _StandIn(torch.autograd.Function):
+    """The values, whose gradient goes to the weight."""
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return grad  # autograd gives it the weight's type
+    def forward(ctx: Any, weight: Tensor, values: Tensor) -> Tensor:
+        return values.detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return grad, None  # autograd gives it the weight's type
 
 
 def padded_vocabulary(weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
@@ -143,38 +158,27 @@ class _FrozenMatmul:
         if torch.is_grad_enabled():
             return linear(x, weight, bias)
         if (known := self._by_weight.get(id(weight))) is None:
-            known = self._by_weight[id(weight)] = weight, RepeatedMatmul(weight.detach(), lasts=True)
+            known = self._by_weight[id(weight)] = weight, RepeatedMatmul(weight.detach())
         return known[1](x, bias)
 
 
 class RepeatedMatmul:
     """Many matmuls with one unchanging weight, outside autograd. The weight is rearranged only once."""
 
-    def __init__(self, weight: Tensor, lasts: bool = False, times: float = inf) -> None:
-        self._weight, self._lasts = weight, lasts
-        self._is_repeated = times >= _FEWEST_REPEATS
-        self._wants_columns = lasts  # BLAS reads them faster, but the copy pays only over many matmuls
-        self._for_onednn: Tensor | None = None
-        self._suits_mkl = _IS_INTEL and lasts and weight.numel() <= _MOST_WEIGHTS_FOR_MKL
-        if self._suits_mkl and weight.is_cpu and weight.dtype == torch.float32:
-            self._weight = weight.T.contiguous().T
+    def __init__(self, weight: Tensor, times: float = inf) -> None:
+        self._weight = weight
+        self._packs = times >= _FEWEST_REPEATS and kernels.suit(weight)
+
+    @cached_property
+    def _packed(self) -> PackedMatmul:
+        return PackedMatmul(self._weight)
 
     def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
-        if self._suits_mkl or not _is_float32_on_cpu(x, self._weight):
+        if not _is_float32_on_cpu(x, self._weight):
             return F.linear(x, self._weight, bias)
-        library = _library(x, self._weight, self._is_repeated, self._lasts)
-        is_one_row = library == "onednn" and self._lasts and len(x) == 1 and not _HAS_AVX512
-        if library != "onednn" or is_one_row:
-            if self._wants_columns:
-                self._weight, self._wants_columns = self._weight.T.contiguous().T, False
-            return (
-                _row_matmul(x, self._weight, bias)
-                if is_one_row
-                else _matmul_in(library, x, self._weight, bias)
-            )
-        if self._for_onednn is None:
-            self._for_onednn = onednn_layout(self._weight, len(x))
-        return onednn_linear(x, self._for_onednn, bias)
+        if self._packs:
+            return self._packed(x, bias)
+        return _matmul_in(_library(x, self._weight), x, self._weight, bias)
 
 
 def _is_float32_on_cpu(x: Tensor, weight: Tensor) -> bool:
@@ -196,14 +200,12 @@ def _numpy_suits() -> bool:
     return torch.get_num_threads() == 1 and numpy_has_one_thread()  # its own threads would fight with torch's
 
 
-def _library(x: Tensor, weight: Tensor, is_repeated: bool = False, lasts: bool = False) -> Library:
-    if not _is_large(x, weight) or (_IS_INTEL and not lasts):
+def _library(x: Tensor, weight: Tensor) -> Library:
+    if _IS_INTEL or not _is_large(x, weight):
         return "torch"
     if _HAS_AVX512 and has_onednn():
         return "onednn"
-    if _numpy_suits():
-        return "numpy"
-    return "onednn" if is_repeated and has_onednn() else "torch"
+    return "numpy" if _numpy_suits() else "torch"
 
 
 def _matmul_in(library: Library, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -216,13 +218,6 @@ def _matmul_in(library: Library, x: Tensor, weight: Tensor, bias: Tensor | None 
         return F.linear(x, weight, bias)
     y = _result(x, weight.T)
     return torch.mm(x, weight.T, out=y) if bias is None else torch.addmm(bias, x, weight.T, out=y)
-
-
-def _row_matmul(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """Each thread streams its own stretch of a weight stored by column; the libraries share one row badly."""
-    parts = gcd(torch.get_num_threads(), x.shape[1])
-    y = torch.bmm(x.reshape(parts, 1, -1), weight.T.unflatten(0, (parts, -1))).sum(dim=0)
-    return y if bias is None else y.add_(bias)
 
 
 def _result(left: Tensor, right: Tensor) -> Tensor:

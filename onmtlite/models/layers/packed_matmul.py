@@ -24,7 +24,9 @@ class PackedMatmul:
             weight = F.pad(weight, (0, -self._inputs % 4)).contiguous().view(torch.int32)
         self._panels, depth = -(-self._outputs // _panel_width()), weight.shape[1]
         self._packed = weight.new_empty(self._panels, depth, _panel_width())
-        kernels.run("pack", self._panels, weight.numel(), weight, *weight.shape, *weight.stride(), self._packed)
+        kernels.run(
+            "pack", self._panels, weight.numel(), weight, *weight.shape, *weight.stride(), self._packed
+        )
 
     def __call__(self, x: Tensor, start: Tensor | None = None, out: Tensor | None = None) -> Tensor:
         """`start` is a bias, or a matrix, that is added. It may be `out`. Both must be contiguous."""

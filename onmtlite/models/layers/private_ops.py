@@ -25,21 +25,16 @@ def _works(call: Callable[[], object]) -> bool:
 def has_onednn() -> bool:
     """Without it, `matmul` chooses another library."""
     ones = torch.ones(2, 2, dtype=torch.float32, device="cpu")
-    return _works(lambda: onednn_linear(ones, onednn_layout(ones, 2), ones[0]))
+    return _works(lambda: onednn_linear(ones, ones, ones[0]))
 
 
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
-def onednn_layout(weight: Tensor, rows: int) -> Tensor:
-    """The weight as oneDNN reads it fastest, for inputs of about so many rows."""
-    return torch.ops.mkldnn._reorder_linear_weight(weight, rows)
-
-
 @cache
 def has_int8_linear() -> bool:
-    """Without it, only CTranslate2 decodes in int8."""
+    """It serves int8 where our own kernels do not run."""
     ones, zeros = torch.ones(2, 2, dtype=torch.uint8, device="cpu"), torch.zeros(2, dtype=torch.long)
     return _works(lambda: int8_linear(ones, 1.0, 0, int8_layout(ones.to(torch.int8)), torch.ones(2), zeros))
 
@@ -55,17 +50,6 @@ def int8_linear(
     return torch.ops.onednn.qlinear_pointwise(
         x, scale, zero_point, weight, scales, zero_points, None, 1.0, 0, torch.float32, "none", [], ""
     )
-
-
-@cache
-def _has_threshold_backward() -> bool:
-    return _works(lambda: torch.ops.aten.threshold_backward(torch.ones(1), torch.ones(1), 0))
-
-
-def relu_gradient(grad: Tensor, output: Tensor) -> Tensor:
-    if _has_threshold_backward():
-        return torch.ops.aten.threshold_backward(grad, output, 0)
-    return torch.where(output > 0, grad, 0)
 
 
 @cache
@@ -95,25 +79,10 @@ def for_each(method: str, tensors: list[Tensor], *arguments: object, **options: 
         )
 
 
-def with_last_gradient(weight: Tensor) -> Tensor:
-    """The weight, for a use whose gradient is to reach it after all others.
-
-    Autograd adds sparse gradients to a later dense one in place, but copies an earlier one for each of them.
-    """
-    same = _Same.apply(weight)
-    if set_order := getattr(same.grad_fn, "_set_sequence_nr", None):
+def run_last(node: object) -> None:
+    """Make autograd run this node after all others that are ready."""
+    if set_order := getattr(node, "_set_sequence_nr", None):
         set_order(0)
-    return same
-
-
-class _Same(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        return x.detach()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return grad
 
 
 class Spans(NamedTuple):

@@ -9,9 +9,11 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from onmtlite.batch import Layout
+from onmtlite.models.layers.fused_lstm import FusedLstm
 from onmtlite.models.layers.loop_matmul import LoopMatmul
-from onmtlite.models.layers.matmul import Matmul, MatmulModule
+from onmtlite.models.layers.matmul import Matmul, MatmulModule, matmul_dtype
 from onmtlite.models.shared_options import StackOptions
+from onmtlite.runtime import kernels
 
 CellState = tuple[Tensor, ...]  # (h,) for a GRU and (h, c) for an LSTM, each [B, D]
 
@@ -68,7 +70,15 @@ class Recurrent(MatmulModule):
     ) -> tuple[Tensor, CellState]:
         """Time-major [N, E] → the outputs [N, D], and each sequence's last state."""
         state = state or (x.new_zeros(running[0], self.width),) * (2 if self.is_lstm else 1)
+        if self.fuses(x, *state):
+            outputs, *last = FusedLstm.apply(self.input_gates(x), self.state_weight, *state, running)
+            return outputs, tuple(last)
         return self.run_loop(x, running, state) if x.is_cpu else self.run_torch(x, running, state)
+
+    def fuses(self, *inputs: Tensor) -> bool:
+        """Whether the CPU's kernels can run the layer on these."""
+        weight = self.state_weight
+        return self.is_lstm and matmul_dtype(weight) == weight.dtype and kernels.suit(weight, *inputs)
 
     def run_torch(self, x: Tensor, running: list[int], state: CellState) -> tuple[Tensor, CellState]:
         # Autocast would run cuDNN in fp16 even when it asks for bf16, with which no loss is scaled.
@@ -96,8 +106,7 @@ class Recurrent(MatmulModule):
 
     def input_gates(self, x: Tensor, matmul: Matmul | None = None) -> Tensor:
         """The part of the gates that does not depend on the state, and so needs no loop."""
-        weight, _, bias, state_bias = self._weights
-        return (matmul or self.matmul)(x, weight, bias + state_bias if self.is_lstm else bias)
+        return (matmul or self.matmul)(x, *self.input_weights)
 
     def advance(self, gates: Tensor, state: CellState, matmul: Matmul | None = None) -> CellState:
         _, weight, _, bias = self._weights
@@ -112,6 +121,16 @@ class Recurrent(MatmulModule):
         reset, keep = (input_switches + state_switches).sigmoid().chunk(2, dim=1)
         candidate = torch.addcmul(input_candidate, reset, state_candidate).tanh()
         return (torch.addcmul(candidate, keep, state[0] - candidate),)
+
+    @property
+    def input_weights(self) -> tuple[Tensor, Tensor]:
+        """The matrix and the bias. An LSTM's has the state's bias in it."""
+        weight, _, bias, state_bias = self._weights
+        return weight, bias + state_bias if self.is_lstm else bias
+
+    @property
+    def state_weight(self) -> Tensor:
+        return self._weights[1]
 
     @property
     def _weights(self) -> tuple[Tensor, ...]:

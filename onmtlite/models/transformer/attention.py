@@ -1,7 +1,8 @@
 """Who attends to whom. A block projects its tokens, and an `Attention` brings queries and keys together.
 
 One is built for each batch, and serves all layers of a stack: `PackedAttention` on a GPU in half precision,
-`CachedAttention` (in `cache`, or `graphed`) for decoding, and otherwise `PaddedAttention`.
+`CachedAttention` (in `cache`, or `graphed`) for decoding, those in `short` where the CPU's kernels serve, and
+otherwise `PaddedAttention`.
 """
 
 from functools import cached_property
@@ -92,15 +93,15 @@ class PackedAttention(Attention):
     compiles = True
 
     def __init__(self, layout: Layout, is_causal: bool, memory: Memory | None = None) -> None:
-        self._spans, self._is_causal = layout.derived(_spans_of), is_causal
+        self._spans, self._is_causal = layout.derived(spans_of), is_causal
         self.positions = layout.positions
         if memory:
-            self._source, self._source_spans = memory.states, memory.layout.derived(_spans_of)
+            self._source, self._source_spans = memory.states, memory.layout.derived(spans_of)
             self._source = self._source.to(matmul_dtype(self._source))  # once for all layers
 
     @staticmethod
     def prepare(layout: Layout) -> None:
-        layout.derived(_spans_of)
+        layout.derived(spans_of)
 
     def to_self(self, layer: "SelfAttention", projected: Tensor) -> Tensor:
         query, keys, values = projected.unflatten(1, (3, layer.heads, -1)).unbind(1)
@@ -114,7 +115,7 @@ class PackedAttention(Attention):
         return packed_attention(query, keys, values, *spans, layer.scale, rate, False), None
 
 
-def _spans_of(layout: Layout) -> Spans:
+def spans_of(layout: Layout) -> Spans:
     return Spans(layout.tensor(np.append(0, layout.host_lengths.cumsum()).astype(np.int32)), layout.longest)
 
 

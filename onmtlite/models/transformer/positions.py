@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from onmtlite.models.layers.dropout import Dropout
+from onmtlite.runtime import kernels
 
 _ROPE_BASE = 10000
 
@@ -24,7 +25,7 @@ def rope_rotations(positions: Tensor, heads: int, head_size: int) -> Tensor:
 def apply_rope(projected: Tensor, rope: Tensor) -> Tensor:
     """Rotate adjacent pairs of the queries and keys in [N, 3 × H × d], which may be overwritten."""
     if not torch.compiler.is_compiling():
-        return _Rotate.apply(projected, torch.view_as_complex(rope))
+        return _Rotate.apply(projected, rope)
     pairs = projected.unflatten(1, (3, -1, 2))  # the compiler fuses only real arithmetic
     (x, y), (cos, sin) = pairs[:, :2].unbind(-1), rope.unbind(-1)
     rotated = torch.stack([x * cos - y * sin, x * sin + y * cos], dim=-1)
@@ -35,20 +36,26 @@ class _Rotate(torch.autograd.Function):
     """In place both ways: an `Attention` alone reads the result, and gives a gradient that nothing shares."""
 
     @staticmethod
-    def forward(ctx: Any, projected: Tensor, rotations: Tensor) -> Tensor:
+    def forward(ctx: Any, projected: Tensor, rope: Tensor) -> Tensor:
         ctx.mark_dirty(projected)
-        ctx.rotations = rotations
-        return _rotate(projected, rotations)
+        ctx.rope = rope
+        return _rotate(projected, rope, 1.0)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return _rotate(grad.contiguous(), ctx.rotations.conj()), None
+        return _rotate(grad.contiguous(), ctx.rope, -1.0), None
 
 
-def _rotate(projected: Tensor, rotations: Tensor) -> Tensor:
+def _rotate(projected: Tensor, rope: Tensor, direction: float) -> Tensor:
+    if projected.is_contiguous() and kernels.suit(projected, dtypes=kernels.FLOATS) and kernels.suit(rope):
+        rows, width = projected.shape[0], projected.shape[1] // 3
+        shape = rows, width, width if rope.shape[0] > 1 else 0, projected.dtype == torch.bfloat16
+        kernels.run("rotate", kernels.blocks(rows), projected.numel(), projected, rope, *shape, direction)
+        return projected
+    rotations = torch.view_as_complex(rope)
     pairs = projected.view(len(projected), 3, -1, 2)[:, :2]
     wide = pairs.float()  # bf16 has no complex form
-    torch.view_as_complex(wide).mul_(rotations)
+    torch.view_as_complex(wide).mul_(rotations if direction > 0 else rotations.conj())
     if wide is not pairs:
         pairs.copy_(wide)
     return projected

@@ -22,6 +22,7 @@ from onmtlite.models.transformer.cache import CachedAttention
 from onmtlite.models.transformer.config import TransformerDecoderOptions, TransformerOptions
 from onmtlite.models.transformer.graphed import GraphedCache, Workspace
 from onmtlite.models.transformer.positions import BucketBias, rope_rotations
+from onmtlite.models.transformer.short import ShortAttention, SlotCache, is_short
 from onmtlite.registry import decoders, encoders
 
 AnyAttention = TypeVar("AnyAttention", bound=Attention)
@@ -61,6 +62,9 @@ class Stack(nn.Module):
         is_half = matmul_dtype(x.data).itemsize == 2
         if not wants_weights and self._packs(x.layout, is_half):
             return self._with_positions(PackedAttention(x.layout, self.is_causal, memory))
+        layouts = [x.layout, memory.layout] if memory else [x.layout]
+        if not wants_weights and self.can_pack and is_short(x.data, self.head_size, *layouts):
+            return self._with_positions(ShortAttention(x.layout, self.is_causal, memory))
         return self._with_positions(PaddedAttention(x.layout, self.heads, self.is_causal, memory))
 
     def _with_positions(self, attention: AnyAttention) -> AnyAttention:
@@ -97,7 +101,7 @@ class TransformerEncoder(Encoder, Stack):
 
 @dataclass(frozen=True)
 class TransformerState:
-    cache: CachedAttention
+    cache: CachedAttention | SlotCache
     wants_attention: bool
 
     def select(self, rows: Tensor, sentences: Tensor | None) -> None:
@@ -121,6 +125,7 @@ class TransformerDecoder(Decoder, Stack):
         self.alignment_heads = options.alignment_heads or options.heads
         self.aligns_in_full = options.full_context_alignment and not options.averages
         self._keeps_sums = options.averages or options.coverage_attn
+        self._has_plain_steps = not self._keeps_sums and options.max_relative_positions <= 0
         self._workspaces: list[Workspace] | None = None  # the idle ones, if it uses CUDA graphs
         blocks = (
             Block(
@@ -147,6 +152,9 @@ class TransformerDecoder(Decoder, Stack):
         if self._workspaces is not None and not attention:
             own = [block.self_attention for block in self._blocks]
             return TransformerState(GraphedCache(memory, own, layers, self._workspaces), False)
+        is_plain = self._has_plain_steps and not (attention or self.training or torch.is_grad_enabled())
+        if is_plain and is_short(memory.states, self.head_size, memory.layout):
+            return TransformerState(SlotCache(memory, layers), False)
         return TransformerState(CachedAttention(memory, layers), attention)
 
     def forward(self, tgt: Packed, state: TransformerState) -> Decoded:

@@ -78,14 +78,18 @@ def library() -> ctypes.CDLL | None:
     is_wanted = os.environ.get("ONMTLITE_KERNELS") != "0" and instructions in _INSTRUCTIONS
     if not (is_wanted and sys.platform == "linux" and hasattr(_process(), "GOMP_parallel")):
         return None
-    if not (compiler := [sys.executable, "-m", "ziglang", "cc"] if find_spec("ziglang") else _system_compiler()):
+    if not (
+        compiler := [sys.executable, "-m", "ziglang", "cc"] if find_spec("ziglang") else _system_compiler()
+    ):
         logger.info("With no C compiler here, the CPU is slower than it could be; install onmtlite[kernels].")
         return None
     try:
         return build(compiler, instructions)
     except (OSError, subprocess.CalledProcessError) as error:
         cause = getattr(error, "stderr", None) or str(error)
-        logger.warning("The CPU's kernels are not used, which is slower: %s", cause.strip().partition("\n")[0])
+        logger.warning(
+            "The CPU's kernels are not used, which is slower: %s", cause.strip().partition("\n")[0]
+        )
         return None
 
 
@@ -107,6 +111,8 @@ def build(compiler: list[str], instructions: str) -> ctypes.CDLL:
         with TemporaryDirectory(dir=path.parent) as folder:  # other processes may be building it too
             built = Path(folder, path.name)
             files = [str(source) for source in sources if source.suffix == ".c"]
-            subprocess.run([*compiler, *flags, *files, "-o", built], capture_output=True, text=True, check=True)
+            subprocess.run(
+                [*compiler, *flags, *files, "-o", built], capture_output=True, text=True, check=True
+            )
             built.replace(path)
     return ctypes.CDLL(str(path))
