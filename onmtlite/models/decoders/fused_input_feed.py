@@ -14,7 +14,7 @@ from torch import Tensor
 from onmtlite.models.layers.dropout import cut_mask
 from onmtlite.models.layers.fused_lstm import LstmSteps, Positions
 from onmtlite.models.layers.global_attention import Attendable
-from onmtlite.models.layers.matmul import weight_gradient
+from onmtlite.models.layers.matmul import converted, weight_gradient
 from onmtlite.models.layers.packed_matmul import PackedMatmul
 
 
@@ -32,36 +32,43 @@ def fused_input_feed(
     layers: Sequence[Layer], source: Attendable, output_weight: Tensor, running: list[int], dropout: float
 ) -> Tensor:
     """Time-major outputs [N, D]. Sequences are in the order of their lengths."""
-    attention = source.keys, source.values, output_weight
-    return _InputFeed.apply(running, dropout, source.bias, *attention, *chain(*layers))
+    attention = source.keys.float(), source.values.float(), output_weight
+    return _InputFeed.apply(running, dropout, source.bias.float(), *attention, *chain(*layers))
 
 
 class _InputFeed(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, running: list[int], dropout: float, bias: Tensor, *tensors: Tensor) -> Tensor:
-        keys, values, output_weight, *rest = (x.detach() for x in tensors)
+        keys, values, output_weight, *rest = tensors
         size = len(Layer._fields)
         layers = [Layer(*rest[first : first + size]) for first in range(0, len(rest), size)]
-        ctx.loop = _Loop(layers, Attendable(keys, values, bias), output_weight, Positions(running), dropout)
-        return ctx.loop.forward()
+        layers = [
+            Layer(converted(own.input_weight), own.start, converted(own.state_weight), own.h, own.c) for own in layers
+        ]
+        ctx.loop = _Loop(layers, Attendable(keys, values, bias), converted(output_weight), Positions(running), dropout)
+        with torch.autocast("cpu", enabled=False):
+            return ctx.loop.forward()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, None, *vars(ctx).pop("loop").backward(grad)
+        with torch.autocast("cpu", enabled=False):
+            return None, None, None, *vars(ctx).pop("loop").backward(grad)
 
 
 class _Loop:
+    """The weights may be bf16; all else is float32."""
+
     def __init__(
         self, layers: list[Layer], source: Attendable, output_weight: Tensor, at: Positions, dropout: float
     ) -> None:
         self._layers, self._source, self._output_weight, self._at = layers, source, output_weight, at
-        shape, new = (len(at.positions), len(output_weight)), output_weight.new_empty
+        shape, new = (len(at.positions), len(output_weight)), source.keys.new_empty
         self._steps = [
             LstmSteps(new(shape[0], 4 * shape[1]), layer.state_weight, layer.h, layer.c, at)
             for layer in layers
         ]
         # Each layer's input, and the dropout on it. The first one's is that of the decoder's output.
-        self._inputs = [output_weight.new_zeros(shape) for _ in layers]
+        self._inputs = [source.keys.new_zeros(shape) for _ in layers]
         self._masks = [
             cut_mask(shape, torch.float32, dropout) if dropout else torch.ones(()).expand(shape)
             for _ in layers
@@ -115,15 +122,16 @@ class _Loop:
                 elif position:
                     projections[0](for_gates, out=for_fed[:count])
         del projections, project_output
+        dtype = self._output_weight.dtype
         grads = [
             self._by_sequence(for_scores[:, 0]).mT @ self._by_sequence(self._joined[:, width:]),
             self._by_sequence(self._weights[:, 0]).mT @ self._by_sequence(for_joined[:, :width]),
-            weight_gradient(for_projected, self._joined),
+            weight_gradient(for_projected.to(dtype), self._joined.to(dtype)),
         ]
         for number, (steps, x) in enumerate(zip(self._steps, self._inputs, strict=True)):
             for_start = steps.gates.sum(dim=0) if number else steps.gates
             grads += [
-                weight_gradient(steps.gates, x),
+                weight_gradient(steps.gates.to(dtype), x.to(dtype)),
                 for_start,
                 steps.for_weight(),
                 steps.for_h,

@@ -136,7 +136,7 @@ class RnnDecoder(Decoder):
 
     def forward(self, tgt: Packed, state: RnnState) -> Decoded:
         order = tgt.layout.derived(TimeMajor)
-        if self.feed and self._is_plain and not state.wants_attention and self._layers[0].fuses(tgt.data):
+        if self.feed and self._is_plain and not state.wants_attention and self._layers[0].fuses:
             return self._fused(tgt, order, state)
         if self.feed or self.truncation:
             return self._position_by_position(tgt, order, state)
@@ -152,10 +152,10 @@ class RnnDecoder(Decoder):
     def _fused(self, tgt: Packed, order: TimeMajor, state: RnnState) -> Decoded:
         state.select(order.by_length, order.by_length)
         assert self.feed and self.attention and state.source
-        inputs = [(self.feed.weight, self._layers[0].input_gates(order.arrange(tgt.data)))]
+        inputs = [(self.feed.weight, self._layers[0].input_gates(order.arrange(tgt.data)).float())]
         inputs += [layer.input_weights for layer in self._layers[1:]]
         layers = [
-            Layer(*own, layer.state_weight, *cell)
+            Layer(*own, layer.state_weight, *(part.float() for part in cell))
             for own, layer, cell in zip(inputs, self._layers, state.cells, strict=True)
         ]
         weight, rate = self.attention.output.weight, self.dropout.active_rate

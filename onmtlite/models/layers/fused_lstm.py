@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from onmtlite.models.layers.matmul import weight_gradient
+from onmtlite.models.layers.matmul import converted, weight_gradient
 from onmtlite.models.layers.packed_matmul import PackedMatmul
 from onmtlite.runtime import kernels
 
@@ -37,6 +37,7 @@ class LstmSteps:
     """A layer's pass over the positions, forwards and then once backwards, outside autograd.
 
     `gates` [N, 4 × D] is the input's part. It is overwritten, and ends as the gradient of the gates.
+    The weight may be bf16; all else is float32.
     """
 
     def __init__(self, gates: Tensor, weight: Tensor, h: Tensor, c: Tensor, positions: Positions) -> None:
@@ -72,7 +73,8 @@ class LstmSteps:
         return gates
 
     def for_weight(self) -> Tensor:
-        return weight_gradient(self.gates, self.h.index_select(0, self._positions.earlier_states()))
+        earlier = self.h.to(self._weight.dtype).index_select(0, self._positions.earlier_states())
+        return weight_gradient(self.gates.to(earlier.dtype), earlier)
 
     def _at(self, position: int) -> tuple[Tensor, slice, slice]:
         count, starts = self._positions.running[position], self._positions.state_starts
@@ -88,7 +90,7 @@ class FusedLstm(torch.autograd.Function):
         ctx: Any, gates: Tensor, weight: Tensor, h: Tensor, c: Tensor, running: list[int]
     ) -> tuple[Tensor, Tensor, Tensor]:
         ctx.positions = positions = Positions(running)
-        ctx.steps = steps = LstmSteps(gates.detach(), weight.detach(), h, c, positions)
+        ctx.steps = steps = LstmSteps(gates.detach(), converted(weight), h, c, positions)
         for position in range(len(running)):
             steps.forward(position)
         last = positions.last_states()

@@ -29,7 +29,10 @@ Library = Literal["torch", "onednn", "numpy"]
 
 _HAS_MKL = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
 _HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
-_IS_INTEL = "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
+_ABILITIES = torch.cpu.get_capabilities()
+_IS_INTEL = "Intel" in _ABILITIES.get("cpu_name", "")
+# Where there is AMX, torch uses it, and our kernel does not.
+_HAS_ONLY_VECTOR_BF16 = _HAS_AVX512 and _ABILITIES.get("avx512_bf16") and not _ABILITIES.get("amx_bf16")
 _FEWEST_MULTIPLICATIONS = 1 << 22  # in a smaller matmul, the set-up costs more than it saves
 _FEWEST_ROWS_CHARGED = 16  # fewer rows take about as long, as reading the weight dominates
 _FEWEST_REPEATS = 8  # with fewer, rearranging the weight costs more than it saves
@@ -123,7 +126,10 @@ def padded_vocabulary(weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tens
 
 def weight_gradient(grad: Tensor, x: Tensor, total: Tensor | None = None) -> Tensor:
     """`grad.T @ x` outside autograd, added in place to any `total`. oneDNN would first copy the transpose."""
-    if not _IS_INTEL and _is_float32_on_cpu(grad, x) and _is_large(grad.T, x) and _numpy_suits():
+    avoids_mkl = not _IS_INTEL and _is_float32_on_cpu(grad, x) and _is_large(grad.T, x)
+    if avoids_mkl and kernels.suit(grad):
+        return PackedMatmul(x.T)(grad.T, total, _result(grad.T, x) if total is None else total)
+    if avoids_mkl and _numpy_suits():
         own = _numpy(grad.T, x)
     elif total is not None and total.dtype == grad.dtype:
         return total.addmm_(grad.T, x)
@@ -167,18 +173,22 @@ class RepeatedMatmul:
 
     def __init__(self, weight: Tensor, times: float = inf) -> None:
         self._weight = weight
-        self._packs = times >= _FEWEST_REPEATS and kernels.suit(weight)
+        self._packs = times >= _FEWEST_REPEATS and _suits_packing(weight)
 
     @cached_property
     def _packed(self) -> PackedMatmul:
         return PackedMatmul(self._weight)
 
     def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
+        if self._packs and x.dim() == 2 and x.dtype == matmul_dtype(x) == self._weight.dtype:
+            return self._packed(x, bias)
         if not _is_float32_on_cpu(x, self._weight):
             return F.linear(x, self._weight, bias)
-        if self._packs:
-            return self._packed(x, bias)
         return _matmul_in(_library(x, self._weight), x, self._weight, bias)
+
+
+def _suits_packing(weight: Tensor) -> bool:
+    return kernels.suit(weight, dtypes=kernels.FLOATS if _HAS_ONLY_VECTOR_BF16 else (torch.float32,))
 
 
 def _is_float32_on_cpu(x: Tensor, weight: Tensor) -> bool:

@@ -4,42 +4,42 @@ import ctypes
 from functools import cache
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from onmtlite.runtime import kernels
 
 
 class PackedMatmul:
-    """`F.linear` in float32, outside autograd. With `scales` [outputs], the weight is int8.
+    """`F.linear` outside autograd, in the weight's type. With `scales` [outputs], that is int8.
 
-    A row's result depends neither on the other rows nor on the threads.
+    The input and the result are float32, or with a bf16 weight also bf16. A row's result depends neither on
+    the other rows nor on the threads.
     """
 
     def __init__(self, weight: Tensor, scales: Tensor | None = None) -> None:
         self._outputs, self._inputs = weight.shape
-        self._scales, self._offsets = scales, None
+        self._scales, self._offsets, self._bytes = scales, None, weight.itemsize
         if scales is not None:
             self._offsets = 128 * weight.sum(dim=1, dtype=torch.int32)  # the input's zero is 128
-            weight = F.pad(weight, (0, -self._inputs % 4)).contiguous().view(torch.int32)
-        self._panels, depth = -(-self._outputs // _panel_width()), weight.shape[1]
-        self._packed = weight.new_empty(self._panels, depth, _panel_width())
-        kernels.run(
-            "pack", self._panels, weight.numel(), weight, *weight.shape, *weight.stride(), self._packed
-        )
+        self._panels, words = -(-self._outputs // _panel_width()), -(-self._inputs * self._bytes // 4)
+        self._packed = weight.new_empty((self._panels, words, _panel_width()), dtype=torch.int32)
+        fields = weight, *weight.shape, *weight.stride(), self._bytes, self._packed
+        kernels.run("pack", self._panels, weight.numel(), *fields)
 
     def __call__(self, x: Tensor, start: Tensor | None = None, out: Tensor | None = None) -> Tensor:
-        """`start` is a bias, or a matrix, that is added. It may be `out`. Both must be contiguous."""
+        """`start` is a bias, or matrix, that is added. It may be `out`. Both must be contiguous."""
         rows, inputs = x.shape
-        assert inputs == self._inputs and x.dtype == torch.float32
-        x = x if x.stride(1) == 1 else x.contiguous()
+        is_transposed = x.stride(1) != 1 and x.stride(0) == 1 and self._bytes == 4
+        x = x if is_transposed or x.stride(1) == 1 else x.contiguous()
         out = x.new_empty(rows, self._outputs) if out is None else out
+        are_bf16 = [own is not None and own.dtype == torch.bfloat16 for own in (x, start, out)]
+        assert inputs == self._inputs and (self._bytes == 2 or not any(are_bf16))
         start_stride = 0 if start is None or start.dim() == 1 else self._outputs
-        parts, size = min(torch.get_num_threads(), self._panels), rows * inputs * self._outputs // 8
-        weight = self._packed, self._scales, self._offsets
-        shape = rows, inputs, self._outputs, x.stride(0), start_stride
-        if rows:
-            kernels.run("matmul", parts, size, x, *weight, start, out, *shape)
+        splits_rows = rows > self._outputs
+        parts = min(torch.get_num_threads(), rows if splits_rows else self._panels)
+        fields = x, self._packed, self._scales, self._offsets, start, out, self._bytes
+        shape = rows, inputs, self._outputs, x.stride(int(is_transposed)), start_stride, *are_bf16
+        kernels.run("matmul", parts, rows * inputs * self._outputs // 8, *fields, *shape, splits_rows, is_transposed)
         return out
 
 

@@ -70,15 +70,17 @@ class Recurrent(MatmulModule):
     ) -> tuple[Tensor, CellState]:
         """Time-major [N, E] → the outputs [N, D], and each sequence's last state."""
         state = state or (x.new_zeros(running[0], self.width),) * (2 if self.is_lstm else 1)
-        if self.fuses(x, *state):
-            outputs, *last = FusedLstm.apply(self.input_gates(x), self.state_weight, *state, running)
+        if self.fuses:
+            gates, h, c = (own.float() for own in (self.input_gates(x), *state))
+            outputs, *last = FusedLstm.apply(gates, self.state_weight, h, c, running)
             return outputs, tuple(last)
         return self.run_loop(x, running, state) if x.is_cpu else self.run_torch(x, running, state)
 
-    def fuses(self, *inputs: Tensor) -> bool:
-        """Whether the CPU's kernels can run the layer on these."""
+    @property
+    def fuses(self) -> bool:
+        """Whether the CPU's kernels can run the layer. With them, only its matmuls are ever bf16."""
         weight = self.state_weight
-        return self.is_lstm and matmul_dtype(weight) == weight.dtype and kernels.suit(weight, *inputs)
+        return self.is_lstm and matmul_dtype(weight) in kernels.FLOATS and kernels.suit(weight)
 
     def run_torch(self, x: Tensor, running: list[int], state: CellState) -> tuple[Tensor, CellState]:
         # Autocast would run cuDNN in fp16 even when it asks for bf16, with which no loss is scaled.

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from onmtlite.batch import Layout, Memory
 from onmtlite.models.layers.dropout import cut_mask
-from onmtlite.models.layers.matmul import matmul_dtype
 from onmtlite.models.transformer.attention import Attention, spans_of
 from onmtlite.models.transformer.block import MultiHeadAttention, SelfAttention, SourceAttention
 from onmtlite.runtime import kernels
@@ -21,10 +20,10 @@ _STEPS_AHEAD = 16  # room is set aside for at least so many positions
 _MASK_SPARE = 16  # the kernel reads whole vectors
 
 
-def is_short(x: Tensor, head_size: int, *layouts: Layout) -> bool:
-    """Whether the classes here can work on these sequences, whose tokens are like `x`."""
-    fits = head_size <= _WIDEST_HEAD and all(layout.longest <= _LONGEST for layout in layouts)
-    return fits and matmul_dtype(x) in kernels.FLOATS and kernels.suit(x, dtypes=kernels.FLOATS)
+def is_short(head_size: int, layout: Layout) -> bool:
+    """Whether the classes here can work on these sequences, in float32 or bf16."""
+    fits = head_size <= _WIDEST_HEAD and layout.device.type == "cpu" and layout.longest <= _LONGEST
+    return fits and not torch.compiler.is_compiling() and kernels.library() is not None
 
 
 class ShortAttention(Attention):

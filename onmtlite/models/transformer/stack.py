@@ -16,7 +16,7 @@ from onmtlite.models.layers.matmul import matmul_dtype
 from onmtlite.models.layers.norm import layer_norm
 from onmtlite.models.layers.private_ops import has_packed_kernel
 from onmtlite.models.shared_options import EncoderStackOptions
-from onmtlite.models.transformer.attention import Attention, PackedAttention, PaddedAttention
+from onmtlite.models.transformer.attention import Attention, PackedAttention, PaddedAttention, spans_of
 from onmtlite.models.transformer.block import AverageAttention, Block, SelfAttention, SourceAttention
 from onmtlite.models.transformer.cache import CachedAttention
 from onmtlite.models.transformer.config import TransformerDecoderOptions, TransformerOptions
@@ -24,6 +24,7 @@ from onmtlite.models.transformer.graphed import GraphedCache, Workspace
 from onmtlite.models.transformer.positions import BucketBias, rope_rotations
 from onmtlite.models.transformer.short import ShortAttention, SlotCache, is_short
 from onmtlite.registry import decoders, encoders
+from onmtlite.runtime import kernels
 
 AnyAttention = TypeVar("AnyAttention", bound=Attention)
 
@@ -52,9 +53,14 @@ class Stack(nn.Module):
     def _packs(self, layout: Layout, is_half: bool) -> bool:
         return self.can_pack and has_packed_kernel(layout.device, is_half, self.head_size)
 
+    def _is_short(self, x: Tensor, *layouts: Layout) -> bool:
+        return matmul_dtype(x) in kernels.FLOATS and all(is_short(self.head_size, own) for own in layouts)
+
     def _prepare(self, layout: Layout, is_half: bool) -> None:
         if self._packs(layout, is_half):
             PackedAttention.prepare(layout)
+        elif self.can_pack and is_short(self.head_size, layout):
+            layout.derived(spans_of)
         else:
             PaddedAttention.prepare(layout, self.heads)
 
@@ -63,7 +69,7 @@ class Stack(nn.Module):
         if not wants_weights and self._packs(x.layout, is_half):
             return self._with_positions(PackedAttention(x.layout, self.is_causal, memory))
         layouts = [x.layout, memory.layout] if memory else [x.layout]
-        if not wants_weights and self.can_pack and is_short(x.data, self.head_size, *layouts):
+        if not wants_weights and self.can_pack and self._is_short(x.data, *layouts):
             return self._with_positions(ShortAttention(x.layout, self.is_causal, memory))
         return self._with_positions(PaddedAttention(x.layout, self.heads, self.is_causal, memory))
 
@@ -153,7 +159,7 @@ class TransformerDecoder(Decoder, Stack):
             own = [block.self_attention for block in self._blocks]
             return TransformerState(GraphedCache(memory, own, layers, self._workspaces), False)
         is_plain = self._has_plain_steps and not (attention or self.training or torch.is_grad_enabled())
-        if is_plain and is_short(memory.states, self.head_size, memory.layout):
+        if is_plain and self._is_short(memory.states, memory.layout):
             return TransformerState(SlotCache(memory, layers), False)
         return TransformerState(CachedAttention(memory, layers), attention)
 

@@ -30,6 +30,7 @@ _INSTRUCTIONS = {
     "AVX2": ["-mavx2", "-mfma"],
     "AVX512": ["-mavx2", "-mfma", "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"],
 }
+_ABILITIES = torch.cpu.get_capabilities()
 _LEAST_SHARED = 1 << 15  # numbers; for fewer, waking the other threads costs more than it saves
 
 
@@ -99,8 +100,8 @@ def _system_compiler() -> list[str]:
 
 def build(compiler: list[str], instructions: str) -> ctypes.CDLL:
     flags = _FLAGS + _INSTRUCTIONS[instructions]
-    if instructions == "AVX512" and torch.cpu.get_capabilities().get("avx512_vnni"):
-        flags.append("-mavx512vnni")
+    if instructions == "AVX512":
+        flags += [f"-mavx512{name}" for name in ("vnni", "bf16") if _ABILITIES.get(f"avx512_{name}")]
     if "ziglang" in compiler:
         flags.append("-mcpu=x86_64")  # by default it uses all that this processor has, and caches are shared
     sources = sorted(_SOURCES.glob("*.[ch]"))

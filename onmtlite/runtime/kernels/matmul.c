@@ -1,6 +1,6 @@
-// x @ weight.T with a weight that was packed once, in float32 or int8.
+// x @ weight.T with a weight that was packed once, in float32, bf16 or int8.
 //
-// The packed weight is [outputs / PANEL, depth, PANEL] words. A word is one float, or four int8 inputs.
+// The packed weight is [outputs / PANEL, depth, PANEL] words. A word is one float, two bf16 or four int8 inputs.
 #include "vectors.h"
 
 enum {
@@ -11,78 +11,112 @@ enum {
     BLOCK_WORDS = 1 << 16,  // of x, which stay in the cache for all panels
 };
 
+enum { INT8 = 1, BF16 = 2, FLOAT32 = 4 };  // bytes
+
 const i64 panel_width = PANEL;
+
+INLINE i64 words_for(i64 numbers, i64 type) { return (numbers * type + 3) / 4; }
+INLINE vec all_words(const float *word) { return (vec)(*(const int32_t __attribute__((may_alias)) *)word + (ivec){0}); }
 
 typedef struct {
     Work panels;
-    const int32_t *weight;
-    i64 outputs, depth, output_stride, depth_stride;
-    int32_t *packed;
+    const void *weight;
+    i64 outputs, inputs, output_stride, input_stride, type;
+    void *packed;
 } Pack;
+
+INLINE void pack_panel(const Pack *a, i64 panel, const i64 output_stride, const int type) {
+    const uint8_t *restrict from = (const uint8_t *)a->weight + panel * PANEL * output_stride * type;
+    i64 depth = words_for(a->inputs, type), width = least(PANEL, a->outputs - panel * PANEL), each = 4 / type;
+    uint8_t *restrict to = (uint8_t *)a->packed + 4 * panel * PANEL * depth;
+    i64 whole = a->inputs / each;
+    if (width < PANEL || whole < depth) __builtin_memset(to, 0, 4 * PANEL * depth);
+#define COPY(n, k, i, bytes) \
+    __builtin_memcpy(to + 4 * ((k) * PANEL + n) + i * type, from + (n * output_stride + ((k) * each + i) * a->input_stride) * type, bytes)
+    if (a->input_stride == 1)
+        for (i64 first = 0; first < whole; first += 16) FOR(n, width) FOR(k, least(16, whole - first)) COPY(n, first + k, 0, 4);
+    else FOR(k, whole) FOR(n, width) FOR(i, each) COPY(n, k, i, type);
+    FOR(n, width) FOR(i, a->inputs % each) COPY(n, whole, i, type);
+}
 
 void pack(Pack *job) {
     Pack a = *job;
     FOR_ITEMS(panel, job->panels) {
-        const int32_t *from = a.weight + panel * PANEL * a.output_stride;
-        int32_t *to = a.packed + panel * PANEL * a.depth;
-        i64 width = least(PANEL, a.outputs - panel * PANEL);
-        if (width < PANEL) __builtin_memset(to, 0, 4 * PANEL * a.depth);
-        if (a.output_stride == 1) {
-            FOR(k, a.depth) __builtin_memcpy(to + k * PANEL, from + k * a.depth_stride, 4 * width);
-            continue;
-        }
-        for (i64 first = 0; first < a.depth; first += 64)
-            FOR(n, width) for (i64 k = first; k < least(first + 64, a.depth); k++)
-                to[k * PANEL + n] = from[n * a.output_stride + k * a.depth_stride];
+        if (a.type == INT8) pack_panel(&a, panel, a.output_stride, INT8);
+        else if (a.type == BF16) a.output_stride == 1 ? pack_panel(&a, panel, 1, BF16) : pack_panel(&a, panel, a.output_stride, BF16);
+        else a.output_stride == 1 ? pack_panel(&a, panel, 1, FLOAT32) : pack_panel(&a, panel, a.output_stride, FLOAT32);
     }
 }
 
-// Adds to each lane the products of four unsigned with four signed bytes.
-INLINE ivec add_products(ivec sums, ivec x, ivec weight) {
-#if defined(__AVX512VNNI__)
-    return (ivec)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)x, (__m512i)weight);
-#elif defined(__AVX512F__)
-    return sums + (ivec)_mm512_madd_epi16(_mm512_maddubs_epi16((__m512i)x, (__m512i)weight), _mm512_set1_epi16(1));
+// Adds to each lane the products of its numbers. In int8, those of `x` are unsigned.
+INLINE vec add_products(vec sums, vec x, vec weight, const int type) {
+    if (type == FLOAT32) return sums + x * weight;
+#ifdef __AVX512BF16__
+    if (type == BF16) return _mm512_dpbf16_ps(sums, (__m512bh)x, (__m512bh)weight);
 #else
-    return sums + (ivec)_mm256_madd_epi16(_mm256_maddubs_epi16((__m256i)x, (__m256i)weight), _mm256_set1_epi16(1));
+    if (type == BF16) {
+        sums += (vec)((uvec)x & 0xffff0000) * (vec)((uvec)weight & 0xffff0000);
+        return sums + (vec)((uvec)x << 16) * (vec)((uvec)weight << 16);
+    }
+#endif
+#if defined(__AVX512VNNI__)
+    return (vec)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)x, (__m512i)weight);
+#elif defined(__AVX512F__)
+    ivec products = (ivec)_mm512_madd_epi16(_mm512_maddubs_epi16((__m512i)x, (__m512i)weight), _mm512_set1_epi16(1));
+    return (vec)((ivec)sums + products);
+#else
+    ivec products = (ivec)_mm256_madd_epi16(_mm256_maddubs_epi16((__m256i)x, (__m256i)weight), _mm256_set1_epi16(1));
+    return (vec)((ivec)sums + products);
 #endif
 }
 
 typedef struct {
-    const float *x, *weight, *next_weight, *start;
-    const float *row_scales, *scales;  // for int8
-    const int32_t *offsets;
-    float *y;
-    i64 depth, width, x_stride, start_stride, y_stride;
+    Work parts;  // of the panels, or of the rows
+    const void *x;
+    const float *packed;
+    const float *scales;  // [outputs] for int8
+    const int32_t *offsets;  // [outputs] for int8: the sums for an input of zeros
+    const void *start;  // added to the result, which it may be; or null
+    void *y;
+    i64 type, rows, inputs, outputs, x_stride, start_stride, x_is_bf16, start_is_bf16, y_is_bf16, splits_rows;
+    i64 is_transposed;  // for float32: `x_stride` is that of the inputs, and rows are adjacent
+} Matmul;
+
+typedef struct {
+    const float *x, *weight, *next_weight, *row_scales;
+    const void *start;
+    i64 row, column, depth, x_stride, start_stride;
 } Tile;
 
-INLINE void multiply_rows(const Tile *t, const int rows, const int is_int8) {
+INLINE void multiply_rows(const Matmul *a, const Tile *t, const int rows, const int type, const int is_transposed) {
     vec sums[TILE_ROWS][VECTORS] = {0};
     FOR(k, t->depth) {
         const vec *weight = (const vec *)(t->weight + k * PANEL);
         __builtin_prefetch(t->next_weight + k * 16, 0, 2);
         _Pragma("GCC unroll 6") FOR(row, rows) {
-            const float *x = t->x + row * t->x_stride + k;
-            _Pragma("GCC unroll 4") FOR(v, VECTORS)
-                sums[row][v] = is_int8 ? (vec)add_products((ivec)sums[row][v], (ivec)all(*x), (ivec)weight[v])
-                                       : sums[row][v] + *x * weight[v];
+            vec x = all_words(t->x + (is_transposed ? k * t->x_stride + row : row * t->x_stride + k));
+            _Pragma("GCC unroll 4") FOR(v, VECTORS) sums[row][v] = add_products(sums[row][v], x, weight[v], type);
         }
     }
     _Pragma("GCC unroll 6") FOR(row, rows) _Pragma("GCC unroll 4") FOR(v, VECTORS) {
-        i64 at = v * LANES, left = t->width - at;
+        i64 column = t->column + v * LANES, left = a->outputs - column;
         if (left <= 0) continue;
         vec y = sums[row][v];
-        if (is_int8) {
-            ivec exact = (ivec)y - (ivec)get((const float *)t->offsets + at, left);
-            y = __builtin_convertvector(exact, vec) * get(t->scales + at, left) * t->row_scales[row];
+        if (type == INT8) {
+            ivec exact = (ivec)y - (ivec)get((const float *)a->offsets + column, left);
+            y = __builtin_convertvector(exact, vec) * get(a->scales + column, left) * t->row_scales[row];
         }
-        if (t->start) y += get(t->start + row * t->start_stride + at, left);
-        put(t->y + row * t->y_stride + at, left, y);
+        if (t->start) y += get_as(t->start, type == BF16 && a->start_is_bf16, (t->row + row) * t->start_stride + column, left);
+        put_as(a->y, type == BF16 && a->y_is_bf16, (t->row + row) * a->outputs + column, left, y);
     }
 }
 
-static void multiply_tile(const Tile *t, int rows, int is_int8) {
-#define CASE(n) case n: return is_int8 ? multiply_rows(t, n, 1) : multiply_rows(t, n, 0);
+static void multiply_tile(const Matmul *a, const Tile *t, int rows) {
+#define CASE(n) \
+    case n: \
+        if (a->is_transposed) return multiply_rows(a, t, n, FLOAT32, 1); \
+        if (a->type == FLOAT32) return multiply_rows(a, t, n, FLOAT32, 0); \
+        return a->type == BF16 ? multiply_rows(a, t, n, BF16, 0) : multiply_rows(a, t, n, INT8, 0);
     switch (rows) { CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) }
 }
 
@@ -99,42 +133,48 @@ static float quantize(const float *x, i64 width, uint8_t *levels) {
     return peak / 127;
 }
 
-typedef struct {
-    Work parts;  // of the panels
-    const float *x, *packed;
-    const float *scales;  // [outputs] for int8, or null
-    const int32_t *offsets;  // [outputs]: the sums for an input of zeros
-    const float *start;  // added to the result, which it may be; or null
-    float *y;
-    i64 rows, inputs, outputs, x_stride, start_stride;
-} Matmul;
+static void multiply_block(const Matmul *a, i64 top, i64 rows, i64 first_panel, i64 end_panel) {
+    i64 depth = words_for(a->inputs, a->type), stretch = a->type == FLOAT32 ? STRETCH : depth;
+    int converts = a->type != FLOAT32 && (!a->x_is_bf16 || (a->inputs | a->x_stride) % 2);
+    i64 x_stride = converts ? round_up(depth, LANES) : a->x_stride >> a->x_is_bf16;
+    _Alignas(64) float converted[converts ? rows * x_stride : 1], row_scales[rows];
+    const float *x = converts ? converted : (const float *)a->x + top * x_stride;
+    if (converts) FOR(row, rows) {
+        i64 from = (top + row) * a->x_stride;
+        float *to = converted + row * x_stride;
+        if (a->type == INT8) row_scales[row] = quantize((const float *)a->x + from, a->inputs, (uint8_t *)to);
+        else FOR_VECTORS(i, a->inputs) put_as(to, 1, i, LANES, get_as(a->x, a->x_is_bf16, from + i, a->inputs - i));
+    }
+    i64 tiles = (rows + TILE_ROWS - 1) / TILE_ROWS, strip_width = round_up(rows, LANES) | LANES;
+    _Alignas(64) float strip[a->is_transposed ? stretch * strip_width : 1];
+    for (i64 k = 0; k < depth; k += stretch) {
+        if (a->is_transposed) FOR(i, least(stretch, depth - k)) FOR_VECTORS(row, rows)
+            *(vec *)(strip + i * strip_width + row) = get((const float *)a->x + (k + i) * a->x_stride + top + row, rows - row);
+        for (i64 panel = first_panel; panel < end_panel; panel++)
+            for (i64 number = 0, row = 0; number < tiles; number++) {
+                // All tiles but the last two are full, and none is very small.
+                i64 height = number == tiles - 2 ? (rows - row + 1) / 2 : least(TILE_ROWS, rows - row);
+                Tile t = {.row = top + row, .column = panel * PANEL, .depth = least(stretch, depth - k)};
+                t.x = x + row * x_stride + k, t.x_stride = x_stride, t.row_scales = row_scales + row;
+                if (a->is_transposed) t.x = strip + row, t.x_stride = strip_width;
+                t.weight = a->packed + (panel * depth + k) * PANEL;
+                t.next_weight = t.weight + depth * PANEL + t.depth * (number % (PANEL / 16) * 16);  // a share for each tile
+                t.start = k ? a->y : a->start, t.start_stride = k ? a->outputs : a->start_stride;
+                multiply_tile(a, &t, height);
+                row += height;
+            }
+    }
+}
 
 void matmul(Matmul *job) {
     Matmul a = *job;
-    int is_int8 = a.scales != 0;
-    i64 depth = is_int8 ? (a.inputs + 3) / 4 : a.inputs, stretch = is_int8 ? depth : STRETCH;
-    i64 panels = (a.outputs + PANEL - 1) / PANEL, block = round_up(BLOCK_WORDS / least(depth, 1024), TILE_ROWS);
-    i64 level_stride = round_up(depth, LANES), level_rows = is_int8 ? least(block, a.rows) : 1;
-    float levels[level_rows * (is_int8 ? level_stride : 1)], row_scales[level_rows];
-    FOR_ITEMS(part, job->parts) for (i64 top = 0; top < a.rows; top += block) {
-        i64 rows = least(block, a.rows - top), tiles = (rows + TILE_ROWS - 1) / TILE_ROWS;
-        const float *x = a.x + top * a.x_stride;
-        if (is_int8)
-            FOR(row, rows)
-                row_scales[row] = quantize(x + row * a.x_stride, a.inputs, (uint8_t *)(levels + row * level_stride));
-        for (i64 panel = panels * part / a.parts.items; panel < panels * (part + 1) / a.parts.items; panel++)
-            for (i64 k = 0; k < depth; k += stretch) FOR(number, tiles) {
-                i64 row = rows * number / tiles, column = panel * PANEL;
-                Tile t = {.depth = least(stretch, depth - k), .width = a.outputs - column, .y_stride = a.outputs};
-                t.x_stride = is_int8 ? level_stride : a.x_stride;
-                t.x = (is_int8 ? levels : x) + row * t.x_stride + k;
-                t.weight = a.packed + (panel * depth + k) * PANEL;
-                t.next_weight = t.weight + t.depth * (PANEL + number % (PANEL / 16) * 16);  // a share for each tile
-                t.y = a.y + (top + row) * a.outputs + column;
-                if (k) t.start = t.y, t.start_stride = a.outputs;
-                else if (a.start) t.start = a.start + (top + row) * a.start_stride + column, t.start_stride = a.start_stride;
-                if (is_int8) t.row_scales = row_scales + row, t.scales = a.scales + column, t.offsets = a.offsets + column;
-                multiply_tile(&t, rows * (number + 1) / tiles - row, is_int8);
-            }
+    i64 panels = (a.outputs + PANEL - 1) / PANEL, parts = a.parts.items;
+    i64 depth = words_for(a.inputs, a.type), most = a.type == FLOAT32 ? STRETCH : round_up(depth, LANES);
+    i64 block = round_up(1 + BLOCK_WORDS / most, TILE_ROWS);
+    FOR_ITEMS(part, job->parts) {
+        i64 top = 0, bottom = a.rows, left = 0, right = panels;
+        if (a.splits_rows) top = a.rows * part / parts, bottom = a.rows * (part + 1) / parts;
+        else left = panels * part / parts, right = panels * (part + 1) / parts;
+        for (; top < bottom; top += block) multiply_block(&a, top, least(block, bottom - top), left, right);
     }
 }

@@ -14,7 +14,8 @@ typedef struct {
 
 INLINE vec logits_at(const CrossEntropy *a, i64 row, i64 i, i64 left, const int is_bf16) {
     vec x = get_as(a->logits, is_bf16, row * a->words + i, left);
-    return a->bias ? x + get(a->bias + i, left) : x;
+    if (a->bias) x += get(a->bias + i, left);
+    return x;
 }
 
 INLINE void cross_entropy_of_row(const CrossEntropy *a, i64 row, float *for_bias, const int is_bf16) {

@@ -81,8 +81,12 @@ INLINE vec get_as(const void *x, int is_bf16, i64 at, i64 left) {
 
 INLINE void put_as(void *x, int is_bf16, i64 at, i64 left, vec y) {
     if (!is_bf16) return put((float *)x + at, left, y);
+#ifdef __AVX512BF16__
+    bf16vec bits = (bf16vec)_mm512_cvtneps_pbh(y);
+#else
     uvec wide = (uvec)where(y == y, y, all(__builtin_nanf("")));
     bf16vec bits = __builtin_convertvector((wide + 0x7fff + (wide >> 16 & 1)) >> 16, bf16vec);  // to even
+#endif
     if (left >= LANES) __builtin_memcpy((uint16_t *)x + at, &bits, sizeof bits);
     else FOR(lane, left) ((uint16_t *)x)[at + lane] = bits[lane];
 }
