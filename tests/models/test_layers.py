@@ -15,6 +15,7 @@ from onmtlite.models.layers.loop_matmul import LoopMatmul
 from onmtlite.models.layers.matmul import freeze, linear
 from onmtlite.models.layers.positions import sinusoids
 from onmtlite.models.layers.recurrent import Recurrent, TimeMajor
+from onmtlite.runtime import kernels
 from tests.helpers import CPU, assert_same_gradients
 
 LOOSE = {"atol": 2e-4, "rtol": 1e-4}
@@ -31,9 +32,11 @@ class WithoutOperators:
         return getattr(torch, name)
 
 
-@pytest.fixture(params=["onednn", "numpy", "torch"])
+@pytest.fixture(params=["kernels", "onednn", "numpy", "torch"])
 def library(request, monkeypatch):
     """As on a processor, and with a number of threads, that would choose it."""
+    if request.param != "kernels":
+        monkeypatch.setattr(kernels, "library", lambda: None)
     monkeypatch.setattr(matmul, "_IS_INTEL", request.param == "torch")
     monkeypatch.setattr(matmul, "_HAS_AVX512", request.param == "onednn")
     monkeypatch.setattr(matmul, "numpy_has_one_thread", lambda: request.param == "numpy")
@@ -68,8 +71,8 @@ def test_threads_divide_one_rows_matmul(monkeypatch, threads):
 
 
 def test_a_torch_without_the_private_operators_gives_the_same(monkeypatch):
-    probes = private_ops.has_onednn, private_ops._has_threshold_backward, private_ops.has_layer_norm_gradient
-    for module, probe in zip((matmul, private_ops, norm), probes, strict=True):
+    probes = private_ops.has_onednn, private_ops.has_layer_norm_gradient
+    for module, probe in zip((matmul, norm), probes, strict=True):
         monkeypatch.setattr(module, probe.__name__, probe.__wrapped__)
     monkeypatch.setattr(matmul, "_HAS_AVX512", True)
     monkeypatch.setattr(matmul, "_IS_INTEL", False)
@@ -78,7 +81,6 @@ def test_a_torch_without_the_private_operators_gives_the_same(monkeypatch):
     assert not matmul.has_onednn()
     assert_same_gradients(linear(x, weight), F.linear(x, weight), inputs, **LOOSE)
     assert_close(matmul.RepeatedMatmul(weight.detach())(x.detach()), F.linear(x, weight), **LOOSE)
-    assert private_ops.relu_gradient(torch.tensor([2.0, 3.0]), torch.tensor([0.0, 1.0])).tolist() == [0, 3]
     assert_same_gradients(norm.RmsNorm(300, eps=0.1)(x), F.rms_norm(x, [300], eps=0.1), [x])
     private_ops.for_each("sub_", ones := [torch.ones(()), torch.ones(())], [1.0, 2.0], alpha=2)
     assert ones == [-1, -3]

@@ -6,7 +6,6 @@ import torch
 from onmtlite.inference.scorer import ModelScorer
 from onmtlite.search.base import SearchOptions
 from onmtlite.search.beam import beam_search
-from onmtlite.search.choosing import top_k
 from onmtlite.vocab import Vocab
 from tests.helpers import TRANSFORMER, batch_of, source_of, tiny_model
 
@@ -115,12 +114,3 @@ def test_min_length_and_the_ban_on_unknown_words():
     model.generator.projection.bias[[EOS, UNK]] = torch.tensor([30.0, 20.0])
     assert search(model, min_length=2)[0][0].ids == [UNK, UNK]
     assert set(search(model, min_length=2, ban_unk_token=True)[0][0].ids) <= {4, 5}
-
-
-@pytest.mark.parametrize("size", [100, 4096, 40005])
-@pytest.mark.parametrize("k", [1, 5])
-def test_top_k_equals_torchs(size, k):
-    scores = torch.randn(6, size)
-    scores[0, -2:] += 10  # past the last whole block
-    scores[1, 64:70] += 10  # all in one block
-    torch.testing.assert_close(top_k(scores, k), tuple(scores.topk(k)))

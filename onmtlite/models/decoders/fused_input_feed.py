@@ -43,9 +43,12 @@ class _InputFeed(torch.autograd.Function):
         size = len(Layer._fields)
         layers = [Layer(*rest[first : first + size]) for first in range(0, len(rest), size)]
         layers = [
-            Layer(converted(own.input_weight), own.start, converted(own.state_weight), own.h, own.c) for own in layers
+            Layer(converted(own.input_weight), own.start, converted(own.state_weight), own.h, own.c)
+            for own in layers
         ]
-        ctx.loop = _Loop(layers, Attendable(keys, values, bias), converted(output_weight), Positions(running), dropout)
+        ctx.loop = _Loop(
+            layers, Attendable(keys, values, bias), converted(output_weight), Positions(running), dropout
+        )
         with torch.autocast("cpu", enabled=False):
             return ctx.loop.forward()
 

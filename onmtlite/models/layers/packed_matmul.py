@@ -1,8 +1,5 @@
 """Matmuls by our own kernel, with a weight that is rearranged once. Few rows are nearly as efficient as many."""
 
-import ctypes
-from functools import cache
-
 import torch
 from torch import Tensor
 
@@ -21,8 +18,9 @@ class PackedMatmul:
         self._scales, self._offsets, self._bytes = scales, None, weight.itemsize
         if scales is not None:
             self._offsets = 128 * weight.sum(dim=1, dtype=torch.int32)  # the input's zero is 128
-        self._panels, words = -(-self._outputs // _panel_width()), -(-self._inputs * self._bytes // 4)
-        self._packed = weight.new_empty((self._panels, words, _panel_width()), dtype=torch.int32)
+        width = kernels.constant("panel_width")
+        self._panels, words = -(-self._outputs // width), -(-self._inputs * self._bytes // 4)
+        self._packed = weight.new_empty((self._panels, words, width), dtype=torch.int32)
         fields = weight, *weight.shape, *weight.stride(), self._bytes, self._packed
         kernels.run("pack", self._panels, weight.numel(), *fields)
 
@@ -39,11 +37,7 @@ class PackedMatmul:
         parts = min(torch.get_num_threads(), rows if splits_rows else self._panels)
         fields = x, self._packed, self._scales, self._offsets, start, out, self._bytes
         shape = rows, inputs, self._outputs, x.stride(int(is_transposed)), start_stride, *are_bf16
-        kernels.run("matmul", parts, rows * inputs * self._outputs // 8, *fields, *shape, splits_rows, is_transposed)
+        kernels.run(
+            "matmul", parts, rows * inputs * self._outputs // 8, *fields, *shape, splits_rows, is_transposed
+        )
         return out
-
-
-@cache
-def _panel_width() -> int:
-    assert (library := kernels.library())
-    return ctypes.c_int64.in_dll(library, "panel_width").value

@@ -59,6 +59,11 @@ def blocks(rows: int) -> int:
     return -(-rows // ROWS_PER_ITEM)
 
 
+def constant(name: str) -> int:
+    assert (loaded := library())
+    return ctypes.c_int64.in_dll(loaded, name).value
+
+
 def _word(field: Tensor | int | float | None) -> int:
     if isinstance(field, int):
         return field
