@@ -137,6 +137,9 @@ def test_packed_matmuls_of_any_shape_and_strides(dtype):
         expected = x.float() @ weight.float().T + (0 if start is None else start)
         matmul = PackedMatmul(rng.choice(layouts_of(weight)))
         assert_close(matmul(rng.choice(layouts_of(x.float())), start), expected, atol=1e-4, rtol=1e-4)
+        assert_close(
+            matmul(layouts_of(x)[1], start, torch.empty(rows, outputs)), expected, atol=1e-4, rtol=1e-4
+        )
         assert_close(matmul(rng.choice(layouts_of(x)), start), expected.to(dtype), atol=1e-4, rtol=0.01)
 
 

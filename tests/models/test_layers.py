@@ -71,9 +71,8 @@ def test_threads_divide_one_rows_matmul(monkeypatch, threads):
 
 
 def test_a_torch_without_the_private_operators_gives_the_same(monkeypatch):
-    probes = private_ops.has_onednn, private_ops.has_layer_norm_gradient
-    for module, probe in zip((matmul, norm), probes, strict=True):
-        monkeypatch.setattr(module, probe.__name__, probe.__wrapped__)
+    monkeypatch.setattr(matmul, "has_onednn", private_ops.has_onednn.__wrapped__)
+    monkeypatch.setattr(kernels, "library", lambda: None)
     monkeypatch.setattr(matmul, "_HAS_AVX512", True)
     monkeypatch.setattr(matmul, "_IS_INTEL", False)
     monkeypatch.setattr(private_ops, "torch", WithoutOperators())
@@ -81,7 +80,6 @@ def test_a_torch_without_the_private_operators_gives_the_same(monkeypatch):
     assert not matmul.has_onednn()
     assert_same_gradients(linear(x, weight), F.linear(x, weight), inputs, **LOOSE)
     assert_close(matmul.RepeatedMatmul(weight.detach())(x.detach()), F.linear(x, weight), **LOOSE)
-    assert_same_gradients(norm.RmsNorm(300, eps=0.1)(x), F.rms_norm(x, [300], eps=0.1), [x])
     private_ops.for_each("sub_", ones := [torch.ones(()), torch.ones(())], [1.0, 2.0], alpha=2)
     assert ones == [-1, -3]
 

@@ -2,8 +2,9 @@
 
 torch sends float32 matmuls to MKL, which is fast only on Intel's processors and rearranges the weight at
 every call. On x86 there are two more libraries at hand: oneDNN, through the operators that torch's own
-compiler uses, and NumPy's OpenBLAS. The processor decides, and not a timing, so that runs repeat exactly.
-A weight that serves many matmuls goes to our own kernel.
+compiler uses, and NumPy's OpenBLAS. Our own kernel replaces them where it runs: it is as fast as oneDNN, which
+generates code for each new number of rows, and it can keep a weight rearranged. The processor decides, and not
+a timing, so that runs repeat exactly.
 """
 
 from collections.abc import Callable, Iterator
@@ -25,7 +26,7 @@ from onmtlite.runtime import kernels
 from onmtlite.runtime.devices import numpy_has_one_thread, on_huge_pages
 
 Matmul = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # (x, weight, bias), as F.linear
-Library = Literal["torch", "onednn", "numpy"]
+Library = Literal["torch", "kernel", "onednn", "numpy"]
 
 _HAS_MKL = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
 _HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -33,6 +34,7 @@ _ABILITIES = torch.cpu.get_capabilities()
 _IS_INTEL = "Intel" in _ABILITIES.get("cpu_name", "")
 # Where there is AMX, torch uses it, and our kernel does not.
 _HAS_ONLY_VECTOR_BF16 = _HAS_AVX512 and _ABILITIES.get("avx512_bf16") and not _ABILITIES.get("amx_bf16")
+_PACKED_TYPES = kernels.FLOATS if _HAS_ONLY_VECTOR_BF16 else (torch.float32,)
 _FEWEST_MULTIPLICATIONS = 1 << 22  # in a smaller matmul, the set-up costs more than it saves
 _FEWEST_ROWS_CHARGED = 16  # fewer rows take about as long, as reading the weight dominates
 _FEWEST_REPEATS = 8  # with fewer, rearranging the weight costs more than it saves
@@ -42,11 +44,14 @@ _PADDING_LOGIT = -1e4  # its probability is zero, and yet fp16 holds it
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`."""
-    if not torch.compiler.is_compiling() and _converted.get() and matmul_dtype(weight) != weight.dtype:
-        return F.linear(x, _StandIn.apply(weight, converted(weight)), bias)
-    if not _is_float32_on_cpu(x, weight) or _library(x, weight) == "torch":
+    if torch.compiler.is_compiling() or not (weight.is_cpu or _converted.get()):
         return F.linear(x, weight, bias)
-    return _Linear.apply(x, weight, bias)
+    dtype = matmul_dtype(weight)
+    if _library(x, weight, dtype) != "torch":
+        return _Linear.apply(x.to(dtype), weight, bias)
+    if _converted.get() and dtype != weight.dtype:
+        weight = _StandIn.apply(weight, converted(weight))
+    return F.linear(x, weight, bias)
 
 
 def matmul_dtype(x: Tensor) -> torch.dtype:
@@ -126,10 +131,10 @@ def padded_vocabulary(weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tens
 
 def weight_gradient(grad: Tensor, x: Tensor, total: Tensor | None = None) -> Tensor:
     """`grad.T @ x` outside autograd, added in place to any `total`. oneDNN would first copy the transpose."""
-    avoids_mkl = not _IS_INTEL and _is_float32_on_cpu(grad, x) and _is_large(grad.T, x)
-    if avoids_mkl and kernels.suit(grad):
-        return PackedMatmul(x.T)(grad.T, total, _result(grad.T, x) if total is None else total)
-    if avoids_mkl and _numpy_suits():
+    library = _library(grad.T, x, x.dtype) if grad.dtype == x.dtype else "torch"
+    if library == "kernel":
+        return PackedMatmul(x.T)(grad.T, total, _result(grad.T, x, torch.float32) if total is None else total)
+    if library != "torch" and _numpy_suits():
         own = _numpy(grad.T, x)
     elif total is not None and total.dtype == grad.dtype:
         return total.addmm_(grad.T, x)
@@ -173,33 +178,16 @@ class RepeatedMatmul:
 
     def __init__(self, weight: Tensor, times: float = inf) -> None:
         self._weight = weight
-        self._packs = times >= _FEWEST_REPEATS and _suits_packing(weight)
+        self._packs = times >= _FEWEST_REPEATS and kernels.suit(weight, dtypes=_PACKED_TYPES)
 
     @cached_property
     def _packed(self) -> PackedMatmul:
         return PackedMatmul(self._weight)
 
     def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
-        if self._packs and x.dim() == 2 and x.dtype == matmul_dtype(x) == self._weight.dtype:
-            return self._packed(x, bias)
-        if not _is_float32_on_cpu(x, self._weight):
+        if not (x.is_cpu and x.dim() == 2 and x.dtype == matmul_dtype(x) == self._weight.dtype):
             return F.linear(x, self._weight, bias)
-        return _matmul_in(_library(x, self._weight), x, self._weight, bias)
-
-
-def _suits_packing(weight: Tensor) -> bool:
-    return kernels.suit(weight, dtypes=kernels.FLOATS if _HAS_ONLY_VECTOR_BF16 else (torch.float32,))
-
-
-def _is_float32_on_cpu(x: Tensor, weight: Tensor) -> bool:
-    return (
-        _HAS_MKL
-        and x.is_cpu
-        and x.dim() == 2
-        and x.dtype == weight.dtype == torch.float32
-        and not torch.is_autocast_enabled("cpu")
-        and not torch.compiler.is_compiling()
-    )
+        return self._packed(x, bias) if self._packs else _matmul(x, self._weight, bias)
 
 
 def _is_large(x: Tensor, weight: Tensor) -> bool:
@@ -210,15 +198,25 @@ def _numpy_suits() -> bool:
     return torch.get_num_threads() == 1 and numpy_has_one_thread()  # its own threads would fight with torch's
 
 
-def _library(x: Tensor, weight: Tensor) -> Library:
-    if _IS_INTEL or not _is_large(x, weight):
+def _library(x: Tensor, weight: Tensor, dtype: torch.dtype) -> Library:
+    if not (_HAS_MKL and x.is_cpu and x.dim() == 2 and dtype in _PACKED_TYPES and _is_large(x, weight)):
+        return "torch"
+    if _IS_INTEL and dtype == torch.float32:
+        return "torch"
+    if kernels.library():
+        return "kernel"
+    if dtype != torch.float32:
         return "torch"
     if _HAS_AVX512 and has_onednn():
         return "onednn"
     return "numpy" if _numpy_suits() else "torch"
 
 
-def _matmul_in(library: Library, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def _matmul(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """On the CPU, outside autograd, with `x` and the weight of one type."""
+    library = _library(x, weight, x.dtype)
+    if library == "kernel":
+        return PackedMatmul(weight)(x, bias, _result(x, weight.T))
     if library == "numpy":
         y = _numpy(x, weight.T)
         return y if bias is None else y.add_(bias)
@@ -230,8 +228,8 @@ def _matmul_in(library: Library, x: Tensor, weight: Tensor, bias: Tensor | None 
     return torch.mm(x, weight.T, out=y) if bias is None else torch.addmm(bias, x, weight.T, out=y)
 
 
-def _result(left: Tensor, right: Tensor) -> Tensor:
-    return on_huge_pages(left.new_empty(left.shape[0], right.shape[1]))
+def _result(left: Tensor, right: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return on_huge_pages(left.new_empty((left.shape[0], right.shape[1]), dtype=dtype))
 
 
 def _numpy(left: Tensor, right: Tensor) -> Tensor:
@@ -249,15 +247,16 @@ def _array(x: Tensor) -> np.ndarray:
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x if weight.requires_grad else None, weight)
-        return _matmul_in(_library(x, weight), x, weight, bias)
+        values = converted(weight)
+        ctx.save_for_backward(x if weight.requires_grad else None, values)
+        return _matmul(x, values, bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         for_x, for_weight, for_bias = ctx.needs_input_grad
         return (
-            _matmul_in(_library(grad, weight), grad, weight.T) if for_x else None,
+            _matmul(grad, weight.T) if for_x else None,
             weight_gradient(grad, x) if for_weight else None,
             grad.sum(dim=0) if for_bias else None,
         )

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from onmtlite.models.layers.private_ops import has_layer_norm_gradient, layer_norm_gradient
 from onmtlite.options import Options
+from onmtlite.runtime import kernels
 
 
 class NormOptions(Options):
@@ -25,9 +25,10 @@ def layer_norm(width: int, options: NormOptions | None = None) -> nn.LayerNorm |
 
 class LayerNorm(nn.LayerNorm):
     def forward(self, input: Tensor) -> Tensor:
-        if (
-            input.is_cpu or input.dtype == self.weight.dtype
-        ):  # the CPU's kernel takes float32 weights with bf16
+        if _suits_kernel(input, self.weight):
+            return _by_kernel(input, self.weight, self.bias, True, self.eps)
+        # The CPU's operator takes float32 weights with bf16.
+        if input.is_cpu or input.dtype == self.weight.dtype:
             return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
         weight, bias = self.weight.to(input.dtype), self.bias.to(input.dtype)
         with torch.autocast(input.device.type, enabled=False):  # which would widen the input and the output
@@ -36,30 +37,54 @@ class LayerNorm(nn.LayerNorm):
 
 class RmsNorm(nn.RMSNorm):
     def forward(self, input: Tensor) -> Tensor:
-        if input.is_cpu and not torch.compiler.is_compiling() and has_layer_norm_gradient():
-            return _RmsNormOnCpu.apply(input, self.weight, self.eps)
+        if _suits_kernel(input, self.weight) and self.eps:
+            return _by_kernel(input, self.weight, None, False, self.eps)
         with torch.autocast(input.device.type, enabled=False):
             return F.rms_norm(input, self.normalized_shape, self.weight.to(input.dtype), self.eps)
 
 
-class _RmsNormOnCpu(torch.autograd.Function):
-    """torch has no CPU kernel for it, and its formula keeps and passes over several copies of the input."""
+def _suits_kernel(x: Tensor, weight: Tensor) -> bool:
+    return kernels.suit(x, dtypes=kernels.FLOATS) and weight.dtype in kernels.FLOATS
+
+
+def _by_kernel(x: Tensor, weight: Tensor, bias: Tensor | None, centres: bool, eps: float) -> Tensor:
+    run = _Norm.apply if torch.is_grad_enabled() else _run
+    return run(x.contiguous(), weight, bias, centres, eps)
+
+
+def _run(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    centres: bool,
+    eps: float,
+    grad: Tensor | None = None,
+    for_weights: Tensor | None = None,
+) -> Tensor:
+    y, size, width = torch.empty_like(x), x.numel(), weight.shape[0]
+    assert x.shape[-1] == width
+    settings = size // width, width, centres, x.dtype == torch.bfloat16, weight.dtype == torch.bfloat16
+    kernels.run(
+        "norm", kernels.blocks(size // width), size, x, weight, bias, grad, y, for_weights, *settings, eps
+    )
+    return y
+
+
+class _Norm(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, centres: bool, eps: float
+    ) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.settings = centres, eps
+        return _run(x, weight, bias, centres, eps)
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, eps: float) -> Tensor:
-        wide = x.float()
-        length = torch.linalg.vector_norm(wide, dim=-1, keepdim=True)
-        inverse_rms = length.square_().div_(len(weight)).add_(eps).rsqrt_()
-        ctx.save_for_backward(x, inverse_rms, weight)
-        return (wide * inverse_rms).mul_(weight).to(x.dtype)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, None]:
-        """LayerNorm's gradient at a mean of zero, without its term for the mean."""
-        x, inverse_rms, weight = ctx.saved_tensors
-        grad, weight, no_mean = grad.contiguous(), weight.float(), torch.zeros_like(inverse_rms)
-        for_x, for_weight = layer_norm_gradient(
-            grad, x, no_mean, inverse_rms, weight, ctx.needs_input_grad[1]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        by_block = x.new_zeros(
+            (kernels.blocks(x.numel() // len(weight)), 2, len(weight)), dtype=torch.float32
         )
-        of_mean = (grad @ weight.to(grad.dtype))[..., None] * inverse_rms / len(weight)
-        return for_x.add_(of_mean.to(for_x.dtype)), for_weight, None
+        for_x = _run(x, weight, None, *ctx.settings, grad.contiguous(), by_block)
+        for_weight, for_bias = by_block.sum(dim=0)
+        return for_x, for_weight, for_bias if ctx.needs_input_grad[2] else None, None, None

@@ -26,18 +26,22 @@ class PackedMatmul:
 
     def __call__(self, x: Tensor, start: Tensor | None = None, out: Tensor | None = None) -> Tensor:
         """`start` is a bias, or matrix, that is added. It may be `out`. Both must be contiguous."""
-        rows, inputs = x.shape
-        is_transposed = x.stride(1) != 1 and x.stride(0) == 1 and self._bytes == 4
-        x = x if is_transposed or x.stride(1) == 1 else x.contiguous()
+        (rows, inputs), is_bf16 = x.shape, x.dtype == torch.bfloat16
         out = x.new_empty(rows, self._outputs) if out is None else out
-        are_bf16 = [own is not None and own.dtype == torch.bfloat16 for own in (x, start, out)]
-        assert inputs == self._inputs and (self._bytes == 2 or not any(are_bf16))
+        adds_bf16, gives_bf16 = (
+            start is not None and start.dtype == torch.bfloat16,
+            out.dtype == torch.bfloat16,
+        )
+        assert inputs == self._inputs and (self._bytes == 2 or not (is_bf16 or adds_bf16 or gives_bf16))
+        stride, is_transposed = x.stride(), False
+        if stride[1] != 1:
+            is_transposed = stride[0] == 1 and x.itemsize == self._bytes and not (adds_bf16 or gives_bf16)
+            x = x if is_transposed else x.contiguous()
         start_stride = 0 if start is None or start.dim() == 1 else self._outputs
         splits_rows = rows > self._outputs
         parts = min(torch.get_num_threads(), rows if splits_rows else self._panels)
         fields = x, self._packed, self._scales, self._offsets, start, out, self._bytes
-        shape = rows, inputs, self._outputs, x.stride(int(is_transposed)), start_stride, *are_bf16
-        kernels.run(
-            "matmul", parts, rows * inputs * self._outputs // 8, *fields, *shape, splits_rows, is_transposed
-        )
+        shape = rows, inputs, self._outputs, x.stride(int(is_transposed)), start_stride
+        kinds = is_bf16, adds_bf16, gives_bf16, splits_rows, is_transposed
+        kernels.run("matmul", parts, rows * inputs * self._outputs // 8, *fields, *shape, *kinds)
         return out

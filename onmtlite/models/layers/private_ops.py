@@ -52,22 +52,6 @@ def int8_linear(
     )
 
 
-@cache
-def has_layer_norm_gradient() -> bool:
-    """Without it, RMSNorm is torch's."""
-    ones = torch.ones(1, 1, dtype=torch.float32, device="cpu")
-    return _works(lambda: layer_norm_gradient(ones, ones, ones, ones, ones[0], True))
-
-
-def layer_norm_gradient(
-    grad: Tensor, x: Tensor, mean: Tensor, inverse_std: Tensor, weight: Tensor, for_weight: bool
-) -> tuple[Tensor, Tensor | None]:
-    """For the input, and if wanted for the weight."""
-    wanted = [True, for_weight, False]
-    kernel = torch.ops.aten.native_layer_norm_backward
-    return kernel(grad, x, weight.shape, mean, inverse_std, weight, None, wanted)[:2]
-
-
 def for_each(method: str, tensors: list[Tensor], *arguments: object, **options: float) -> None:
     """An in-place method of every tensor, in few kernels. An argument that is a list has a value for each."""
     if fused := getattr(torch, f"_foreach_{method}", None):

@@ -8,9 +8,9 @@ static void multiply(const float *a, i64 row_stride, i64 depth_stride, const flo
                      i64 depth, i64 width) {
     for (i64 top = 0; top < rows; top += TILE) FOR_VECTORS(column, width) {
         vec sums[TILE] = {0};
-        FOR(k, depth) _Pragma("GCC unroll 8") FOR(row, TILE)
+        FOR(k, depth) UNROLLED FOR(row, TILE)
             sums[row] += a[(top + row) * row_stride + k * depth_stride] * *(const vec *)(b + k * width + column);
-        _Pragma("GCC unroll 8") FOR(row, TILE) *(vec *)(c + (top + row) * width + column) = sums[row];
+        UNROLLED FOR(row, TILE) *(vec *)(c + (top + row) * width + column) = sums[row];
     }
 }
 
@@ -32,11 +32,8 @@ static void write_head(void *x, Head head, const float *from) {
 }
 
 static void transpose(const float *x, i64 rows, i64 columns, float *to) {
-    FOR_VECTORS(top, rows) FOR(column, columns) {
-        vec gathered;
-        _Pragma("GCC unroll 16") FOR(lane, LANES) gathered[lane] = x[(top + lane) * columns + column];
-        *(vec *)(to + column * rows + top) = gathered;
-    }
+    FOR_VECTORS(top, rows) FOR_VECTORS(left, columns)
+        transpose_square(x + top * columns + left, 4 * columns, to + left * rows + top, 4 * rows);
 }
 
 typedef struct {

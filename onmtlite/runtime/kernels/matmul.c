@@ -22,29 +22,37 @@ typedef struct {
     Work panels;
     const void *weight;
     i64 outputs, inputs, output_stride, input_stride, type;
-    void *packed;
+    float *packed;
 } Pack;
 
-INLINE void pack_panel(const Pack *a, i64 panel, const i64 output_stride, const int type) {
-    const uint8_t *restrict from = (const uint8_t *)a->weight + panel * PANEL * output_stride * type;
-    i64 depth = words_for(a->inputs, type), width = least(PANEL, a->outputs - panel * PANEL), each = 4 / type;
-    uint8_t *restrict to = (uint8_t *)a->packed + 4 * panel * PANEL * depth;
-    i64 whole = a->inputs / each;
-    if (width < PANEL || whole < depth) __builtin_memset(to, 0, 4 * PANEL * depth);
-#define COPY(n, k, i, bytes) \
-    __builtin_memcpy(to + 4 * ((k) * PANEL + n) + i * type, from + (n * output_stride + ((k) * each + i) * a->input_stride) * type, bytes)
-    if (a->input_stride == 1)
-        for (i64 first = 0; first < whole; first += 16) FOR(n, width) FOR(k, least(16, whole - first)) COPY(n, first + k, 0, 4);
-    else FOR(k, whole) FOR(n, width) FOR(i, each) COPY(n, k, i, type);
-    FOR(n, width) FOR(i, a->inputs % each) COPY(n, whole, i, type);
+// Word `k` of LANES adjacent rows of a transposed matrix, whose inputs are `stride` apart.
+INLINE vec words_across(const void *x, int is_bf16, i64 k, i64 stride, i64 inputs, i64 row, i64 left) {
+    if (!is_bf16) return get((const float *)x + k * stride + row, left);
+    uvec words = (uvec)get_as(x, 1, 2 * k * stride + row, left) >> 16;
+    if (2 * k + 1 < inputs) words |= (uvec)get_as(x, 1, (2 * k + 1) * stride + row, left);
+    return (vec)words;
 }
 
 void pack(Pack *job) {
     Pack a = *job;
+    i64 depth = words_for(a.inputs, a.type), each = 4 / a.type, stride = a.output_stride * a.type;
     FOR_ITEMS(panel, job->panels) {
-        if (a.type == INT8) pack_panel(&a, panel, a.output_stride, INT8);
-        else if (a.type == BF16) a.output_stride == 1 ? pack_panel(&a, panel, 1, BF16) : pack_panel(&a, panel, a.output_stride, BF16);
-        else a.output_stride == 1 ? pack_panel(&a, panel, 1, FLOAT32) : pack_panel(&a, panel, a.output_stride, FLOAT32);
+        const char *from = (const char *)a.weight + panel * PANEL * stride;
+        float *to = a.packed + panel * PANEL * depth;
+        i64 width = least(PANEL, a.outputs - panel * PANEL), done = 0;
+        if (a.output_stride == 1 && a.type != INT8) {
+            FOR(k, depth) FOR_VECTORS(n, PANEL)
+                *(vec *)(to + k * PANEL + n) =
+                    n < width ? words_across(from, a.type == BF16, k, a.input_stride, a.inputs, n, width - n) : all(0);
+            continue;
+        }
+        if (a.input_stride == 1 && width == PANEL) done = a.inputs / each / LANES * LANES;
+        FOR_VECTORS(n, PANEL) FOR_VECTORS(k, done)
+            transpose_square(from + n * stride + 4 * k, stride, to + k * PANEL + n, 4 * PANEL);
+        __builtin_memset(to + done * PANEL, 0, 4 * PANEL * (depth - done));
+        FOR(n, width) for (i64 k = done; k < depth; k++) FOR(i, least(each, a.inputs - k * each)) FOR(byte, a.type)
+            ((char *)(to + k * PANEL + n))[i * a.type + byte] =
+                from[n * stride + (k * each + i) * a.input_stride * a.type + byte];
     }
 }
 
@@ -79,7 +87,7 @@ typedef struct {
     const void *start;  // added to the result, which it may be; or null
     void *y;
     i64 type, rows, inputs, outputs, x_stride, start_stride, x_is_bf16, start_is_bf16, y_is_bf16, splits_rows;
-    i64 is_transposed;  // for float32: `x_stride` is that of the inputs, and rows are adjacent
+    i64 is_transposed;  // then `x_stride` is that of the inputs, `x` has the weight's type, and `y` is float32
 } Matmul;
 
 typedef struct {
@@ -93,12 +101,12 @@ INLINE void multiply_rows(const Matmul *a, const Tile *t, const int rows, const 
     FOR(k, t->depth) {
         const vec *weight = (const vec *)(t->weight + k * PANEL);
         __builtin_prefetch(t->next_weight + k * 16, 0, 2);
-        _Pragma("GCC unroll 6") FOR(row, rows) {
+        UNROLLED FOR(row, rows) {
             vec x = all_words(t->x + (is_transposed ? k * t->x_stride + row : row * t->x_stride + k));
-            _Pragma("GCC unroll 4") FOR(v, VECTORS) sums[row][v] = add_products(sums[row][v], x, weight[v], type);
+            UNROLLED FOR(v, VECTORS) sums[row][v] = add_products(sums[row][v], x, weight[v], type);
         }
     }
-    _Pragma("GCC unroll 6") FOR(row, rows) _Pragma("GCC unroll 4") FOR(v, VECTORS) {
+    UNROLLED FOR(row, rows) UNROLLED FOR(v, VECTORS) {
         i64 column = t->column + v * LANES, left = a->outputs - column;
         if (left <= 0) continue;
         vec y = sums[row][v];
@@ -106,14 +114,15 @@ INLINE void multiply_rows(const Matmul *a, const Tile *t, const int rows, const 
             ivec exact = (ivec)y - (ivec)get((const float *)a->offsets + column, left);
             y = __builtin_convertvector(exact, vec) * get(a->scales + column, left) * t->row_scales[row];
         }
-        if (t->start) y += get_as(t->start, type == BF16 && a->start_is_bf16, (t->row + row) * t->start_stride + column, left);
-        put_as(a->y, type == BF16 && a->y_is_bf16, (t->row + row) * a->outputs + column, left, y);
+        if (t->start) y += get_as(t->start, type == BF16 && !is_transposed && a->start_is_bf16, (t->row + row) * t->start_stride + column, left);
+        put_as(a->y, type == BF16 && !is_transposed && a->y_is_bf16, (t->row + row) * a->outputs + column, left, y);
     }
 }
 
 static void multiply_tile(const Matmul *a, const Tile *t, int rows) {
 #define CASE(n) \
     case n: \
+        if (a->is_transposed && a->type == BF16) return multiply_rows(a, t, n, BF16, 1); \
         if (a->is_transposed) return multiply_rows(a, t, n, FLOAT32, 1); \
         if (a->type == FLOAT32) return multiply_rows(a, t, n, FLOAT32, 0); \
         return a->type == BF16 ? multiply_rows(a, t, n, BF16, 0) : multiply_rows(a, t, n, INT8, 0);
@@ -133,9 +142,14 @@ static float quantize(const float *x, i64 width, uint8_t *levels) {
     return peak / 127;
 }
 
+// Between stretches, sums rest in `y`, which must then be float32.
+INLINE i64 stretch_of(const Matmul *a) {
+    return a->type == FLOAT32 || a->is_transposed ? STRETCH : round_up(words_for(a->inputs, a->type), LANES);
+}
+
 static void multiply_block(const Matmul *a, i64 top, i64 rows, i64 first_panel, i64 end_panel) {
-    i64 depth = words_for(a->inputs, a->type), stretch = a->type == FLOAT32 ? STRETCH : depth;
-    int converts = a->type != FLOAT32 && (!a->x_is_bf16 || (a->inputs | a->x_stride) % 2);
+    i64 depth = words_for(a->inputs, a->type), stretch = stretch_of(a);
+    int converts = a->type != FLOAT32 && !a->is_transposed && (!a->x_is_bf16 || (a->inputs | a->x_stride) % 2);
     i64 x_stride = converts ? round_up(depth, LANES) : a->x_stride >> a->x_is_bf16;
     _Alignas(64) float converted[converts ? rows * x_stride : 1], row_scales[rows];
     const float *x = converts ? converted : (const float *)a->x + top * x_stride;
@@ -149,7 +163,8 @@ static void multiply_block(const Matmul *a, i64 top, i64 rows, i64 first_panel, 
     _Alignas(64) float strip[a->is_transposed ? stretch * strip_width : 1];
     for (i64 k = 0; k < depth; k += stretch) {
         if (a->is_transposed) FOR(i, least(stretch, depth - k)) FOR_VECTORS(row, rows)
-            *(vec *)(strip + i * strip_width + row) = get((const float *)a->x + (k + i) * a->x_stride + top + row, rows - row);
+            *(vec *)(strip + i * strip_width + row) =
+                words_across(a->x, a->x_is_bf16, k + i, a->x_stride, a->inputs, top + row, rows - row);
         for (i64 panel = first_panel; panel < end_panel; panel++)
             for (i64 number = 0, row = 0; number < tiles; number++) {
                 // All tiles but the last two are full, and none is very small.
@@ -169,8 +184,7 @@ static void multiply_block(const Matmul *a, i64 top, i64 rows, i64 first_panel, 
 void matmul(Matmul *job) {
     Matmul a = *job;
     i64 panels = (a.outputs + PANEL - 1) / PANEL, parts = a.parts.items;
-    i64 depth = words_for(a.inputs, a.type), most = a.type == FLOAT32 ? STRETCH : round_up(depth, LANES);
-    i64 block = round_up(1 + BLOCK_WORDS / most, TILE_ROWS);
+    i64 block = round_up(1 + BLOCK_WORDS / stretch_of(&a), TILE_ROWS);
     FOR_ITEMS(part, job->parts) {
         i64 top = 0, bottom = a.rows, left = 0, right = panels;
         if (a.splits_rows) top = a.rows * part / parts, bottom = a.rows * (part + 1) / parts;

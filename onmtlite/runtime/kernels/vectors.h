@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
 #define INF __builtin_inff()
 
 typedef int64_t i64;
@@ -62,6 +63,27 @@ INLINE vec get_some(const float *x, int count) { return _mm256_maskload_ps(x, (_
 INLINE void put_some(float *x, int count, vec y) { _mm256_maskstore_ps(x, (__m256i)(lanes() < count), y); }
 #endif
 
+// The first or the second halves of two vectors, lane by lane in turn.
+INLINE vec interleave(vec a, vec b, const int half) {
+#ifdef __AVX512F__
+    return _mm512_permutex2var_ps(a, (__m512i)((lanes() >> 1) + (lanes() & 1) * LANES + half * LANES / 2), b);
+#else
+    vec low = _mm256_unpacklo_ps(a, b), high = _mm256_unpackhi_ps(a, b);
+    return half ? _mm256_permute2f128_ps(low, high, 0x31) : _mm256_permute2f128_ps(low, high, 0x20);
+#endif
+}
+
+// A square of LANES by LANES words. The strides are in bytes.
+INLINE void transpose_square(const void *from, i64 from_stride, void *to, i64 to_stride) {
+    vec rows[LANES], next[LANES];
+    UNROLLED FOR(i, LANES) __builtin_memcpy(rows + i, (const char *)from + i * from_stride, sizeof(vec));
+    UNROLLED FOR(round, LANES == 16 ? 4 : 3) {
+        UNROLLED FOR(i, LANES) next[i] = interleave(rows[i / 2], rows[i / 2 + LANES / 2], i % 2);
+        UNROLLED FOR(i, LANES) rows[i] = next[i];
+    }
+    UNROLLED FOR(i, LANES) __builtin_memcpy((char *)to + i * to_stride, rows + i, sizeof(vec));
+}
+
 // `left` numbers remain in the row. Lanes beyond them read as zero and are not written.
 INLINE vec get(const float *x, i64 left) { return left >= LANES ? *(const vec *)x : get_some(x, left); }
 
@@ -75,7 +97,11 @@ INLINE vec get_as(const void *x, int is_bf16, i64 at, i64 left) {
     if (!is_bf16) return get((const float *)x + at, left);
     bf16vec bits = {0};
     if (left >= LANES) __builtin_memcpy(&bits, (const uint16_t *)x + at, sizeof bits);
+#ifdef __AVX512F__
+    else bits = (bf16vec)_mm256_maskz_loadu_epi16((1 << left) - 1, (const uint16_t *)x + at);
+#else
     else FOR(lane, left) bits[lane] = ((const uint16_t *)x)[at + lane];
+#endif
     return (vec)(__builtin_convertvector(bits, uvec) << 16);
 }
 
