@@ -68,7 +68,7 @@ class Int8Matmul:
 
     def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         if self._packed:
-            return self._packed(x.flatten(0, -2), bias).unflatten(0, x.shape[:-1])
+            return self._packed(x, bias)
         peaks = x.abs().amax(dim=-1, keepdim=True).clamp_(min=1e-20)
         shifted = (x * (127 / peaks)).add_(128.5)  # the half makes the conversion round
         levels = torch.from_numpy(shifted.numpy().astype(np.uint8))  # NumPy's is vectorised

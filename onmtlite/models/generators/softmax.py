@@ -14,6 +14,7 @@ from onmtlite.models.generators.fused_loss import TokenLosses, fused_loss
 from onmtlite.models.layers.matmul import padded_vocabulary
 from onmtlite.options import ADJUSTABLE
 from onmtlite.registry import generators
+from onmtlite.runtime import kernels
 
 
 @generators.register("softmax")
@@ -50,6 +51,15 @@ class SoftmaxGenerator(Generator):
 
     def log_probs(self, decoded: Decoded, state: None) -> Tensor:
         logits = self.projection(decoded.hidden)
+        if (
+            not logits.requires_grad
+            and logits.is_contiguous()
+            and kernels.suit(logits, dtypes=kernels.FLOATS)
+        ):
+            (rows, words), is_bf16 = logits.shape, logits.dtype == torch.bfloat16
+            log_probs = torch.empty_like(logits, dtype=torch.float32) if is_bf16 else logits
+            kernels.run("log_softmax", rows, rows * words, logits, log_probs, words, is_bf16)
+            return log_probs
         logits = logits.float() if logits.element_size() == 2 else logits
         return torch.log_softmax(logits, dim=1, out=None if logits.requires_grad else logits)
 

@@ -65,7 +65,17 @@ def _run(
     assert x.shape[-1] == width
     settings = size // width, width, centres, x.dtype == torch.bfloat16, weight.dtype == torch.bfloat16
     kernels.run(
-        "norm", kernels.blocks(size // width), size, x, weight, bias, grad, y, for_weights, *settings, eps
+        "norm",
+        kernels.blocks(size // width),
+        size,
+        x,
+        weight,
+        bias,
+        grad,
+        y,
+        for_weights,
+        *settings,
+        float(eps),
     )
     return y
 

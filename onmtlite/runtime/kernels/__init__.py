@@ -32,13 +32,19 @@ _INSTRUCTIONS = {
 }
 _ABILITIES = torch.cpu.get_capabilities()
 _LEAST_SHARED = 1 << 15  # numbers; for fewer, waking the other threads costs more than it saves
+_PLAIN = frozenset([int, bool, float, type(None)])
+
+_forms: dict[str, struct.Struct] = {}
 
 
 def suit(*tensors: Tensor, dtypes: tuple[torch.dtype, ...] = (torch.float32,)) -> bool:
     """Whether kernels may work on these, which must then have one of these types in common."""
     if torch.compiler.is_compiling() or (dtype := tensors[0].dtype) not in dtypes:
         return False
-    return all(x.is_cpu and x.dtype == dtype for x in tensors) and library() is not None
+    for x in tensors:
+        if not x.is_cpu or x.dtype != dtype:
+            return False
+    return library() is not None
 
 
 def run(name: str, items: int, size: int, *fields: Tensor | int | float | None) -> None:
@@ -46,12 +52,14 @@ def run(name: str, items: int, size: int, *fields: Tensor | int | float | None) 
 
     `fields` fill its struct. It gets only the address of a tensor, so shapes and strides are the caller's care.
     """
-    words = (ctypes.c_int64 * (len(fields) + 2))(0, items, *map(_word, fields))
-    kernel, threads = getattr(library(), name), min(torch.get_num_threads(), items)
-    if threads > 1 and size >= _LEAST_SHARED:
-        _process().GOMP_parallel(kernel, words, threads, 0)
+    if (form := _forms.get(name)) is None:
+        form = _forms[name] = struct.Struct("qq" + "".join("d" if type(x) is float else "q" for x in fields))
+    words = [x.data_ptr() if type(x) not in _PLAIN else x or 0 for x in fields]  # type: ignore[union-attr]
+    kernel, job = getattr(library(), name), form.pack(0, items, *words)  # new bytes, which it may change
+    if size >= _LEAST_SHARED and (threads := min(torch.get_num_threads(), items)) > 1:
+        _process().GOMP_parallel(kernel, job, threads, 0)
     else:
-        kernel(words)
+        kernel(job)
 
 
 def blocks(rows: int) -> int:
@@ -62,14 +70,6 @@ def blocks(rows: int) -> int:
 def constant(name: str) -> int:
     assert (loaded := library())
     return ctypes.c_int64.in_dll(loaded, name).value
-
-
-def _word(field: Tensor | int | float | None) -> int:
-    if isinstance(field, int):
-        return field
-    if isinstance(field, float):
-        return struct.unpack("q", struct.pack("d", field))[0]
-    return 0 if field is None else field.data_ptr()
 
 
 @cache
@@ -118,7 +118,7 @@ def build(compiler: list[str], instructions: str) -> ctypes.CDLL:
             built = Path(folder, path.name)
             files = [str(source) for source in sources if source.suffix == ".c"]
             subprocess.run(
-                [*compiler, *flags, *files, "-o", built], capture_output=True, text=True, check=True
+                [*compiler, *flags, *files, "-lm", "-o", built], capture_output=True, text=True, check=True
             )
             built.replace(path)
     return ctypes.CDLL(str(path))

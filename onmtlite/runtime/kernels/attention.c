@@ -128,29 +128,42 @@ typedef struct {
     double scale;
 } AttendOnce;
 
+// Each slot is read from end to end, for all heads at once, as the cache of all rows is far from the core.
 INLINE void attend_row(const AttendOnce *a, i64 row, const int is_bf16, const i64 size) {
     const i64 *slots = a->slots + row / a->group_size * a->longest;
-    i64 width = a->heads * size, count = 0;
+    i64 heads = a->heads, width = heads * size, count = 0;
     while (count < a->longest && slots[count] >= 0) count++;
-    _Alignas(64) float weights[round_up(count, LANES)];
-    FOR(head, a->heads) {
-        FOR(s, count) {
-            vec products = all(0);
-            FOR_VECTORS(i, size)
-                products += get_as(a->query, is_bf16, row * a->query_stride + head * size + i, size - i) *
-                            get_as(a->cache, is_bf16, slots[s] * 2 * width + head * size + i, size - i);
-            weights[s] = sum_of(products) * (float)a->scale + (a->bias ? a->bias[head * a->longest + s] : 0);
-        }
-        for (i64 s = count; s % LANES; s++) weights[s] = -INF;
-        vec most = all(-INF), total = all(0);
-        FOR_VECTORS(s, count) most = larger(most, *(vec *)(weights + s));
-        FOR_VECTORS(s, count) total += *(vec *)(weights + s) = exp_of(*(vec *)(weights + s) - max_of(most));
-        float share = 1 / sum_of(total);
+    i64 room = round_up(count, LANES), head_room = round_up(size, LANES);
+    _Alignas(64) float weights[heads * room], query[heads * head_room];
+    FOR(head, heads) FOR_VECTORS(i, size)
+        *(vec *)(query + head * head_room + i) =
+            get_as(a->query, is_bf16, row * a->query_stride + head * size + i, size - i) * (float)a->scale;
+    FOR(s, count) FOR(head, heads) {
+        vec products = all(0);
         FOR_VECTORS(i, size) {
-            vec context = all(0);
-            FOR(s, count)
-                context += weights[s] * get_as(a->cache, is_bf16, (slots[s] * 2 + 1) * width + head * size + i, size - i);
-            put_as(a->context, is_bf16, row * width + head * size + i, size - i, context * share);
+            i64 at = slots[s] * 2 * width + head * size + i;
+            products += *(vec *)(query + head * head_room + i) * get_as(a->cache, is_bf16, at, size - i);
+            __builtin_prefetch((const char *)a->cache + (at + width) * (is_bf16 ? 2 : 4));  // the value
+        }
+        weights[head * room + s] = sum_of(products);
+    }
+    FOR(head, heads) {
+        vec *scores = (vec *)(weights + head * room), most = all(-INF), total = all(0);
+        FOR_VECTORS(s, count) {
+            if (a->bias) scores[s / LANES] += get(a->bias + head * a->longest + s, count - s);
+            scores[s / LANES] = where(lanes() < (int)(count - s), scores[s / LANES], all(-INF));
+            most = larger(most, scores[s / LANES]);
+        }
+        FOR(n, room / LANES) total += scores[n] = exp_of(scores[n] - max_of(most));
+        float share = 1 / sum_of(total);
+        for (i64 first = 0; first < size; first += 4 * LANES) {
+            vec context[4] = {0};
+            i64 at = head * size + first, left = size - first;
+            FOR(s, count) UNROLLED FOR(v, 4) if (v * LANES < left)
+                context[v] += weights[head * room + s] *
+                              get_as(a->cache, is_bf16, (slots[s] * 2 + 1) * width + at + v * LANES, left - v * LANES);
+            UNROLLED FOR(v, 4) if (v * LANES < left)
+                put_as(a->context, is_bf16, row * width + at + v * LANES, left - v * LANES, context[v] * share);
         }
     }
 }

@@ -56,6 +56,32 @@ void cross_entropy(CrossEntropy *job) {
 }
 
 typedef struct {
+    Work rows;
+    const void *logits;
+    float *log_probs;  // which may be the logits
+    i64 words, is_bf16;
+} LogSoftmax;
+
+INLINE void log_softmax_of_row(const void *logits, float *log_probs, i64 first, i64 words, const int is_bf16) {
+    vec highest = all(-INF), total = all(0);
+    FOR_VECTORS(i, words)
+        highest = larger(highest, where(lanes() < (int)(words - i), get_as(logits, is_bf16, first + i, words - i), highest));
+    float most = max_of(highest);
+    FOR_VECTORS(i, words)
+        total += where(lanes() < (int)(words - i), exp_of(get_as(logits, is_bf16, first + i, words - i) - most), all(0));
+    float rest = __builtin_logf(sum_of(total));
+    FOR_VECTORS(i, words) put(log_probs + first + i, words - i, get_as(logits, is_bf16, first + i, words - i) - most - rest);
+}
+
+void log_softmax(LogSoftmax *job) {
+    LogSoftmax a = *job;
+    FOR_ITEMS(row, job->rows) {
+        if (a.is_bf16) log_softmax_of_row(a.logits, a.log_probs, row * a.words, a.words, 1);
+        else log_softmax_of_row(a.logits, a.log_probs, row * a.words, a.words, 0);
+    }
+}
+
+typedef struct {
     Work blocks;
     const void *x, *factors, *gate;  // y = x × factors × scale where the gate is not ≤ 0; factors may be null
     void *y;

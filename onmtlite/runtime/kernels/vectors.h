@@ -35,7 +35,6 @@ INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
 INLINE i64 round_up(i64 size, i64 unit) { return (size + unit - 1) / unit * unit; }
 INLINE vec all(float x) { return x - (vec){0}; }
 INLINE vec where(ivec is, vec yes, vec no) { return (vec)((is & (ivec)yes) | (~is & (ivec)no)); }
-INLINE vec larger(vec a, vec b) { return where(a > b, a, b); }
 
 INLINE ivec lanes(void) {
     static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
@@ -43,12 +42,17 @@ INLINE ivec lanes(void) {
 }
 
 #ifdef __AVX512F__
+// With a NaN, these two give `b`.
+INLINE vec larger(vec a, vec b) { return _mm512_max_ps(a, b); }
+INLINE vec smaller(vec a, vec b) { return _mm512_min_ps(a, b); }
 INLINE float sum_of(vec x) { return _mm512_reduce_add_ps(x); }
 INLINE float max_of(vec x) { return _mm512_reduce_max_ps(x); }
 INLINE int any_above(vec x, float bar) { return _mm512_cmp_ps_mask(x, all(bar), _CMP_NLE_UQ); }
 INLINE vec get_some(const float *x, int count) { return _mm512_maskz_loadu_ps((1 << count) - 1, x); }
 INLINE void put_some(float *x, int count, vec y) { _mm512_mask_storeu_ps(x, (1 << count) - 1, y); }
 #else
+INLINE vec larger(vec a, vec b) { return _mm256_max_ps(a, b); }
+INLINE vec smaller(vec a, vec b) { return _mm256_min_ps(a, b); }
 INLINE float sum_of(vec x) {
     __m128 half = _mm256_extractf128_ps(x, 0) + _mm256_extractf128_ps(x, 1);
     return (half[0] + half[2]) + (half[1] + half[3]);
@@ -120,7 +124,7 @@ INLINE void put_as(void *x, int is_bf16, i64 at, i64 left, vec y) {
 // 2^n × e^r with |r| ≤ ln(2) / 2, where Taylor's series is exact to rounding. NaN stays NaN.
 INLINE vec exp_of(vec x) {
     const float rounder = 0x1.8p23f;  // adding it leaves the nearest integer in the last bits
-    vec bounded = where(x > 88.0f, all(88), where(x < -87.0f, all(-87), x));
+    vec bounded = smaller(all(88), larger(all(-87), x));
     vec shifted = bounded * 1.44269504f + rounder, n = shifted - rounder;
     vec r = bounded - n * 0.693359375f + n * 2.12194440e-4f;
     vec series = 1 + r * (1 + r * (1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f))))));
