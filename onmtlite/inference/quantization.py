@@ -66,6 +66,9 @@ class Int8Matmul:
         if not self._packed:
             self._weight, self._zero_points = int8_layout(levels), torch.zeros(len(weight), dtype=torch.long)
 
+    def packed(self, weight: Tensor) -> PackedMatmul | None:
+        return self._packed
+
     def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         if self._packed:
             return self._packed(x, bias)

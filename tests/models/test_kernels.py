@@ -14,7 +14,9 @@ from torch.testing import assert_close
 
 from onmtlite.models.initialization import InitOptions, initialize
 from onmtlite.models.layers.dropout import seeded_masks
+from onmtlite.models.layers.matmul import freeze
 from onmtlite.models.layers.packed_matmul import PackedMatmul
+from onmtlite.models.transformer.fused_step import FusedStep
 from onmtlite.runtime import kernels
 from onmtlite.search.choosing import top_k
 from tests.helpers import (
@@ -102,7 +104,11 @@ def test_with_dropout_the_gradient_is_the_slope_of_the_loss(options):
     assert_close((totals[0] - totals[1]) / (2 * step), length, atol=0, rtol=0.01)
 
 
-@pytest.mark.parametrize("options", [{}, MODERN, T5_LIKE, {**BART_LIKE, "head_dim": 64}], ids=describe)
+@pytest.mark.parametrize(
+    "options",
+    [{}, MODERN, T5_LIKE, {**BART_LIKE, "head_dim": 64}, {"pos_ffn_activation_fn": "gelu-tanh"}],
+    ids=describe,
+)
 @torch.no_grad()
 def test_decoding_steps_give_the_plain_probabilities(options):
     model, src = mild_model(**TRANSFORMER | options).eval(), source_of([s for s, _ in random_pairs(LENGTHS)])
@@ -117,6 +123,9 @@ def test_decoding_steps_give_the_plain_probabilities(options):
 
     with without_kernels():
         expected = list(search())
+    assert_close(list(search()), expected, atol=1e-4, rtol=1e-4)
+    freeze(model)
+    assert FusedStep.of(list(model.decoder.layers))
     assert_close(list(search()), expected, atol=1e-4, rtol=1e-4)
 
 

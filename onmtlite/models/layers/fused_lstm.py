@@ -50,7 +50,7 @@ class LstmSteps:
     def forward(self, position: int) -> Tensor:
         gates, earlier, now = self._at(position)
         assert self._matmul
-        self._matmul(self.h[earlier], gates, out=gates)
+        self._matmul(self.h[earlier], out=gates, accumulates=True)
         states = self.c[earlier], self.c[now], self.h[now]
         kernels.run("lstm_forward", len(gates), gates.numel(), gates, *states, self._width)
         if position == len(self._positions.running) - 1:

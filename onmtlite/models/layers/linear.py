@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from onmtlite.models.layers.dropout import dropout
 from onmtlite.models.layers.matmul import Matmul, MatmulModule
+from onmtlite.models.layers.packed_matmul import PackedMatmul
 
 
 class LoraAdapter(nn.Module):
@@ -75,6 +76,11 @@ class Linear(nn.Linear, MatmulModule):
             self.bias.chunk(self.parts)[self.names.index(self._unbiased)].zero_()
             self._unbiased = None
         super().freeze()
+
+    def packed(self) -> PackedMatmul | None:
+        """If the weight is frozen, and the CPU's kernel multiplies by it."""
+        of_weight = getattr(self.matmul, "packed", None)
+        return of_weight(self.weight) if of_weight else None
 
     def _low_rank(self) -> tuple[Tensor, Tensor]:
         """All adapters as one, whose `up` is block-diagonal."""

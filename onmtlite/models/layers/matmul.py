@@ -133,7 +133,8 @@ def weight_gradient(grad: Tensor, x: Tensor, total: Tensor | None = None) -> Ten
     """`grad.T @ x` outside autograd, added in place to any `total`. oneDNN would first copy the transpose."""
     library = _library(grad.T, x, x.dtype) if grad.dtype == x.dtype else "torch"
     if library == "kernel":
-        return PackedMatmul(x.T)(grad.T, total, _result(grad.T, x, torch.float32) if total is None else total)
+        out = _result(grad.T, x, torch.float32) if total is None else total
+        return PackedMatmul(x.T)(grad.T, out=out, accumulates=total is not None)
     if library != "torch" and _numpy_suits():
         own = _numpy(grad.T, x)
     elif total is not None and total.dtype == grad.dtype:
@@ -168,9 +169,15 @@ class _FrozenMatmul:
     def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         if torch.is_grad_enabled():
             return linear(x, weight, bias)
+        return self._of(weight)(x, bias)
+
+    def packed(self, weight: Tensor) -> PackedMatmul | None:
+        return self._of(weight).packed
+
+    def _of(self, weight: Tensor) -> "RepeatedMatmul":
         if (known := self._by_weight.get(id(weight))) is None:
             known = self._by_weight[id(weight)] = weight, RepeatedMatmul(weight.detach())
-        return known[1](x, bias)
+        return known[1]
 
 
 class RepeatedMatmul:
@@ -181,13 +188,13 @@ class RepeatedMatmul:
         self._packs = times >= _FEWEST_REPEATS and kernels.suit(weight, dtypes=_PACKED_TYPES)
 
     @cached_property
-    def _packed(self) -> PackedMatmul:
-        return PackedMatmul(self._weight)
+    def packed(self) -> PackedMatmul | None:
+        return PackedMatmul(self._weight) if self._packs else None
 
     def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
         if not (x.is_cpu and x.dim() == 2 and x.dtype == matmul_dtype(x) == self._weight.dtype):
             return F.linear(x, self._weight, bias)
-        return self._packed(x, bias) if self._packs else _matmul(x, self._weight, bias)
+        return self.packed(x, bias) if self.packed else _matmul(x, self._weight, bias)
 
 
 def _is_large(x: Tensor, weight: Tensor) -> bool:

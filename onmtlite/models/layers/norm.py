@@ -18,15 +18,19 @@ class NormOptions(Options):
     norm_eps: float = Field(1e-6, gt=0, lt=1, description="The epsilon that norms add to the variance.")
 
 
-def layer_norm(width: int, options: NormOptions | None = None) -> nn.LayerNorm | nn.RMSNorm:
+def layer_norm(width: int, options: NormOptions | None = None) -> "LayerNorm | RmsNorm":
     options = options or NormOptions()
     return (RmsNorm if options.layer_norm == "rms" else LayerNorm)(width, eps=options.norm_eps)
 
 
 class LayerNorm(nn.LayerNorm):
+    @property
+    def for_kernel(self) -> tuple[Tensor, Tensor | None, bool, float]:
+        return self.weight, self.bias, True, self.eps
+
     def forward(self, input: Tensor) -> Tensor:
         if _suits_kernel(input, self.weight):
-            return _by_kernel(input, self.weight, self.bias, True, self.eps)
+            return by_kernel(input, *self.for_kernel)
         # The CPU's operator takes float32 weights with bf16.
         if input.is_cpu or input.dtype == self.weight.dtype:
             return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -36,9 +40,15 @@ class LayerNorm(nn.LayerNorm):
 
 
 class RmsNorm(nn.RMSNorm):
+    eps: float
+
+    @property
+    def for_kernel(self) -> tuple[Tensor, Tensor | None, bool, float]:
+        return self.weight, None, False, self.eps
+
     def forward(self, input: Tensor) -> Tensor:
-        if _suits_kernel(input, self.weight) and self.eps:
-            return _by_kernel(input, self.weight, None, False, self.eps)
+        if _suits_kernel(input, self.weight):
+            return by_kernel(input, *self.for_kernel)
         with torch.autocast(input.device.type, enabled=False):
             return F.rms_norm(input, self.normalized_shape, self.weight.to(input.dtype), self.eps)
 
@@ -47,7 +57,7 @@ def _suits_kernel(x: Tensor, weight: Tensor) -> bool:
     return kernels.suit(x, dtypes=kernels.FLOATS) and weight.dtype in kernels.FLOATS
 
 
-def _by_kernel(x: Tensor, weight: Tensor, bias: Tensor | None, centres: bool, eps: float) -> Tensor:
+def by_kernel(x: Tensor, weight: Tensor, bias: Tensor | None, centres: bool, eps: float) -> Tensor:
     run = _Norm.apply if torch.is_grad_enabled() else _run
     return run(x.contiguous(), weight, bias, centres, eps)
 

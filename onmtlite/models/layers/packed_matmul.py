@@ -24,8 +24,10 @@ class PackedMatmul:
         fields = weight, *weight.shape, *weight.stride(), self._bytes, self._packed
         kernels.run("pack", self._panels, weight.numel(), *fields)
 
-    def __call__(self, x: Tensor, start: Tensor | None = None, out: Tensor | None = None) -> Tensor:
-        """`start` is a bias, or matrix, that is added. It may be `out`. Both must be contiguous."""
+    def __call__(
+        self, x: Tensor, start: Tensor | None = None, out: Tensor | None = None, accumulates: bool = False
+    ) -> Tensor:
+        """`start` is a bias, or matrix, that is added. It and `out` must be contiguous."""
         (rows, inputs), is_bf16 = x.shape, x.dtype == torch.bfloat16
         out = x.new_empty(rows, self._outputs) if out is None else out
         adds_bf16, gives_bf16 = (
@@ -42,6 +44,6 @@ class PackedMatmul:
         parts = min(torch.get_num_threads(), rows if splits_rows else self._panels)
         fields = x, self._packed, self._scales, self._offsets, start, out, self._bytes
         shape = rows, inputs, self._outputs, x.stride(int(is_transposed)), start_stride
-        kinds = is_bf16, adds_bf16, gives_bf16, splits_rows, is_transposed
+        kinds = is_bf16, adds_bf16, gives_bf16, accumulates, splits_rows, is_transposed
         kernels.run("matmul", parts, rows * inputs * self._outputs // 8, *fields, *shape, *kinds)
         return out

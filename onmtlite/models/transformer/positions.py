@@ -39,14 +39,14 @@ class _Rotate(torch.autograd.Function):
     def forward(ctx: Any, projected: Tensor, rope: Tensor) -> Tensor:
         ctx.mark_dirty(projected)
         ctx.rope = rope
-        return _rotate(projected, rope, 1.0)
+        return rotate(projected, rope)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return _rotate(grad.contiguous(), ctx.rope, -1.0), None
+        return rotate(grad.contiguous(), ctx.rope, -1.0), None
 
 
-def _rotate(projected: Tensor, rope: Tensor, direction: float) -> Tensor:
+def rotate(projected: Tensor, rope: Tensor, direction: float = 1.0) -> Tensor:
     if projected.is_contiguous() and kernels.suit(projected, dtypes=kernels.FLOATS) and kernels.suit(rope):
         rows, width = projected.shape[0], projected.shape[1] // 3
         shape = rows, width, width if rope.shape[0] > 1 else 0, projected.dtype == torch.bfloat16

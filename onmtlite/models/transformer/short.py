@@ -1,7 +1,6 @@
 """Attention over short sentences by the CPU's kernels, which read packed tokens where they lie."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -97,13 +96,12 @@ class SlotCache(Attention):
         self._source_slots = layout.tensor(np.where(layout.host_mask, tokens, -1))  # [B, S]
         self._no_bias = torch.zeros(())
 
-    @cached_property
-    def _sources(self) -> dict[SourceAttention, Tensor]:
-        """Made at the first step, since a pass over a whole target has no use for them."""
-        return {layer: layer.key_value(self.memory.states).contiguous() for layer in self._source_layers}
-
     def advance(self) -> None:
         rows, position = self._slots.shape
+        if not position:  # a pass over a whole target has no use for them
+            self._sources = {
+                own: own.key_value(self.memory.states).contiguous() for own in self._source_layers
+            }
         self.positions, self.bias = torch.full((1,), position), self._no_bias
         self._slots = torch.cat([self._slots, torch.arange(self._used, self._used + rows)[:, None]], dim=1)
         self._used += rows
@@ -125,7 +123,6 @@ class SlotCache(Attention):
             if cache is not None:
                 larger[:earlier] = cache[:earlier]
             self._targets[layer] = cache = larger
-        cache[earlier : self._used] = projected[:, width:]
         bias = None if self.bias is self._no_bias else self.bias.float().contiguous()
         return _attend_once(layer, projected, cache, self._slots, bias)
 
@@ -136,11 +133,11 @@ class SlotCache(Attention):
 def _attend_once(
     layer: MultiHeadAttention, query: Tensor, cache: Tensor, slots: Tensor, bias: Tensor | None
 ) -> Tensor:
-    """The queries are the first columns of `query`. Equally many adjacent rows share each row of `slots`."""
+    """Equally many adjacent rows share each row of `slots`. Keys and values after a query go to its last."""
     rows, width, (groups, longest) = query.shape[0], cache.shape[1] // 2, slots.shape
     assert query.dtype == cache.dtype and rows % groups == 0
-    query, context = query.contiguous(), query.new_empty(rows, width)
+    query, context, stores = query.contiguous(), query.new_empty(rows, width), query.shape[1] > width
     shape = rows // groups, longest, layer.heads, width // layer.heads, query.stride(0)
-    fields = query, cache, slots, bias, context, *shape, query.dtype == torch.bfloat16, float(layer.scale)
-    kernels.run("attend_once", rows, rows * longest * width, *fields)
+    fields = query, cache, slots, bias, context, *shape, query.dtype == torch.bfloat16, stores
+    kernels.run("attend_once", rows, rows * longest * width, *fields, float(layer.scale))
     return context

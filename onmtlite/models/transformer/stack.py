@@ -20,6 +20,7 @@ from onmtlite.models.transformer.attention import Attention, PackedAttention, Pa
 from onmtlite.models.transformer.block import AverageAttention, Block, SelfAttention, SourceAttention
 from onmtlite.models.transformer.cache import CachedAttention
 from onmtlite.models.transformer.config import TransformerDecoderOptions, TransformerOptions
+from onmtlite.models.transformer.fused_step import FusedStep
 from onmtlite.models.transformer.graphed import GraphedCache, Workspace
 from onmtlite.models.transformer.positions import BucketBias, rope_rotations
 from onmtlite.models.transformer.short import ShortAttention, SlotCache, is_short
@@ -109,6 +110,7 @@ class TransformerEncoder(Encoder, Stack):
 class TransformerState:
     cache: CachedAttention | SlotCache
     wants_attention: bool
+    fused: FusedStep | None = None
 
     def select(self, rows: Tensor, sentences: Tensor | None) -> None:
         self.cache.select(rows, sentences)
@@ -160,7 +162,7 @@ class TransformerDecoder(Decoder, Stack):
             return TransformerState(GraphedCache(memory, own, layers, self._workspaces), False)
         is_plain = self._has_plain_steps and not (attention or self.training or torch.is_grad_enabled())
         if is_plain and self._is_short(memory.states, memory.layout):
-            return TransformerState(SlotCache(memory, layers), False)
+            return TransformerState(SlotCache(memory, layers), False, FusedStep.of(self._blocks))
         return TransformerState(CachedAttention(memory, layers), attention)
 
     def forward(self, tgt: Packed, state: TransformerState) -> Decoded:
@@ -173,7 +175,12 @@ class TransformerDecoder(Decoder, Stack):
         state.cache.advance()
         if isinstance(state.cache, GraphedCache):
             return Decoded(state.cache.run(self._hidden, x))
+        if state.fused and isinstance(state.cache, SlotCache) and not torch.is_autocast_enabled("cpu"):
+            return Decoded(self._leave(state.fused(self._enter(x), self._with_positions(state.cache))))
         return self._run(x, self._with_positions(state.cache), state.wants_attention)
+
+    def _leave(self, x: Tensor) -> Tensor:
+        return self.norm(x) if self.output_scale == 1 else self.norm(x) * self.output_scale
 
     def _hidden(self, x: Tensor, attention: Attention) -> Tensor:
         return self._run(x, self._with_positions(attention), False).hidden
@@ -187,7 +194,7 @@ class TransformerDecoder(Decoder, Stack):
             if unmasked and block.source_attention and number == self.alignment_layer:
                 _, aligning = block.source_attention(block.self_attention(x, unmasked), unmasked, True)
             x, weights[number] = block(x, attention, wants_weights and number in (last, self.alignment_layer))
-        x = self.norm(x) if self.output_scale == 1 else self.norm(x) * self.output_scale
+        x = self._leave(x)
         if not wants_weights:
             return Decoded(x)
         aligning = weights[self.alignment_layer] if aligning is None else aligning

@@ -10,6 +10,9 @@ import shutil
 import struct
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -35,6 +38,7 @@ _LEAST_SHARED = 1 << 15  # numbers; for fewer, waking the other threads costs mo
 _PLAIN = frozenset([int, bool, float, type(None)])
 
 _forms: dict[str, struct.Struct] = {}
+_waiting: ContextVar[list[tuple[bytes, object]] | None] = ContextVar("waiting", default=None)
 
 
 def suit(*tensors: Tensor, dtypes: tuple[torch.dtype, ...] = (torch.float32,)) -> bool:
@@ -53,13 +57,37 @@ def run(name: str, items: int, size: int, *fields: Tensor | int | float | None) 
     `fields` fill its struct. It gets only the address of a tensor, so shapes and strides are the caller's care.
     """
     if (form := _forms.get(name)) is None:
-        form = _forms[name] = struct.Struct("qq" + "".join("d" if type(x) is float else "q" for x in fields))
+        form = _forms[name] = struct.Struct("5q" + "".join("d" if type(x) is float else "q" for x in fields))
     words = [x.data_ptr() if type(x) not in _PLAIN else x or 0 for x in fields]  # type: ignore[union-attr]
-    kernel, job = getattr(library(), name), form.pack(0, items, *words)  # new bytes, which it may change
-    if size >= _LEAST_SHARED and (threads := min(torch.get_num_threads(), items)) > 1:
-        _process().GOMP_parallel(kernel, job, threads, 0)
+    threads = min(torch.get_num_threads(), items) if size >= _LEAST_SHARED else 1
+    job = form.pack(_address(library(), name), threads, 8 * (len(fields) + 2), 0, items, *words)
+    if (waiting := _waiting.get()) is None:
+        _run_jobs(job)
     else:
-        kernel(job)
+        waiting.append((job, fields))
+
+
+@contextmanager
+def deferred() -> Iterator[None]:
+    """Kernels run only at the end, in one call. Until then, nothing else may touch what they write."""
+    waiting: list[tuple[bytes, object]] = []  # which keeps their tensors alive
+    token = _waiting.set(waiting)
+    try:
+        yield
+    finally:
+        _waiting.reset(token)
+    _run_jobs(b"".join([job for job, _ in waiting]))
+
+
+def _run_jobs(jobs: bytes) -> None:
+    loaded = library()
+    assert loaded
+    loaded.run_jobs(jobs, ctypes.c_int64(len(jobs)), _process().GOMP_parallel)
+
+
+@cache
+def _address(loaded: ctypes.CDLL, name: str) -> int | None:
+    return ctypes.cast(getattr(loaded, name), ctypes.c_void_p).value
 
 
 def blocks(rows: int) -> int:
@@ -68,7 +96,8 @@ def blocks(rows: int) -> int:
 
 
 def constant(name: str) -> int:
-    assert (loaded := library())
+    loaded = library()
+    assert loaded
     return ctypes.c_int64.in_dll(loaded, name).value
 
 

@@ -120,11 +120,12 @@ void attend(Attend *job) {
 typedef struct {
     Work rows;
     const void *query;
-    const void *cache;  // [slots, keys and values, heads × size]
+    void *cache;  // [slots, keys and values, heads × size]
     const i64 *slots;  // [groups, longest]: those that each group of rows attends to, and then -1
     const float *bias;  // [heads, longest], or null
     void *context;
     i64 group_size, longest, heads, size, query_stride, is_bf16;
+    i64 stores;  // the keys and values that follow each query, in the last of its slots
     double scale;
 } AttendOnce;
 
@@ -133,6 +134,10 @@ INLINE void attend_row(const AttendOnce *a, i64 row, const int is_bf16, const i6
     const i64 *slots = a->slots + row / a->group_size * a->longest;
     i64 heads = a->heads, width = heads * size, count = 0;
     while (count < a->longest && slots[count] >= 0) count++;
+    i64 bytes = is_bf16 ? 2 : 4;
+    if (a->stores)
+        __builtin_memcpy((char *)a->cache + slots[count - 1] * 2 * width * bytes,
+                         (const char *)a->query + (row * a->query_stride + width) * bytes, 2 * width * bytes);
     i64 room = round_up(count, LANES), head_room = round_up(size, LANES);
     _Alignas(64) float weights[heads * room], query[heads * head_room];
     FOR(head, heads) FOR_VECTORS(i, size)
@@ -143,7 +148,7 @@ INLINE void attend_row(const AttendOnce *a, i64 row, const int is_bf16, const i6
         FOR_VECTORS(i, size) {
             i64 at = slots[s] * 2 * width + head * size + i;
             products += *(vec *)(query + head * head_room + i) * get_as(a->cache, is_bf16, at, size - i);
-            __builtin_prefetch((const char *)a->cache + (at + width) * (is_bf16 ? 2 : 4));  // the value
+            __builtin_prefetch((const char *)a->cache + (at + width) * bytes);  // the value
         }
         weights[head * room + s] = sum_of(products);
     }

@@ -1,7 +1,6 @@
 // An LSTM cell at one position, for each of some rows. Its gates are: enter, forget, candidate, show.
 #include "vectors.h"
 
-INLINE vec sigmoid(vec x) { return 1 / (1 + exp_of(-x)); }
 INLINE vec tanh_of(vec x) { return 2 * sigmoid(2 * x) - 1; }
 
 typedef struct {

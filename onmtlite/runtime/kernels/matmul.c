@@ -84,19 +84,18 @@ typedef struct {
     const float *packed;
     const float *scales;  // [outputs] for int8
     const int32_t *offsets;  // [outputs] for int8: the sums for an input of zeros
-    const void *start;  // added to the result, which it may be; or null
+    const void *start;  // added to the result: [outputs], or [rows, outputs]; or null
     void *y;
-    i64 type, rows, inputs, outputs, x_stride, start_stride, x_is_bf16, start_is_bf16, y_is_bf16, splits_rows;
+    i64 type, rows, inputs, outputs, x_stride, start_stride, x_is_bf16, start_is_bf16, y_is_bf16, accumulates, splits_rows;
     i64 is_transposed;  // then `x_stride` is that of the inputs, `x` has the weight's type, and `y` is float32
 } Matmul;
 
 typedef struct {
     const float *x, *weight, *next_weight, *row_scales;
-    const void *start;
-    i64 row, column, depth, x_stride, start_stride;
+    i64 row, column, depth, x_stride, is_first;
 } Tile;
 
-INLINE void multiply_rows(const Matmul *a, const Tile *t, const int rows, const int type, const int is_transposed) {
+INLINE void multiply_rows(const Matmul *restrict a, const Tile *restrict t, const int rows, const int type, const int is_transposed) {
     vec sums[TILE_ROWS][VECTORS] = {0};
     FOR(k, t->depth) {
         const vec *weight = (const vec *)(t->weight + k * PANEL);
@@ -114,8 +113,11 @@ INLINE void multiply_rows(const Matmul *a, const Tile *t, const int rows, const 
             ivec exact = (ivec)y - (ivec)get((const float *)a->offsets + column, left);
             y = __builtin_convertvector(exact, vec) * get(a->scales + column, left) * t->row_scales[row];
         }
-        if (t->start) y += get_as(t->start, type == BF16 && !is_transposed && a->start_is_bf16, (t->row + row) * t->start_stride + column, left);
-        put_as(a->y, type == BF16 && !is_transposed && a->y_is_bf16, (t->row + row) * a->outputs + column, left, y);
+        i64 at = (t->row + row) * a->outputs + column, start_at = (t->row + row) * a->start_stride + column;
+        int may_be_bf16 = type == BF16 && !is_transposed;
+        if (t->is_first && a->start) y += get_as(a->start, may_be_bf16 && a->start_is_bf16, start_at, left);
+        if (!t->is_first || a->accumulates) y += get_as(a->y, may_be_bf16 && a->y_is_bf16, at, left);
+        put_as(a->y, may_be_bf16 && a->y_is_bf16, at, left, y);
     }
 }
 
@@ -169,12 +171,11 @@ static void multiply_block(const Matmul *a, i64 top, i64 rows, i64 first_panel, 
             for (i64 number = 0, row = 0; number < tiles; number++) {
                 // All tiles but the last two are full, and none is very small.
                 i64 height = number == tiles - 2 ? (rows - row + 1) / 2 : least(TILE_ROWS, rows - row);
-                Tile t = {.row = top + row, .column = panel * PANEL, .depth = least(stretch, depth - k)};
+                Tile t = {.row = top + row, .column = panel * PANEL, .depth = least(stretch, depth - k), .is_first = !k};
                 t.x = x + row * x_stride + k, t.x_stride = x_stride, t.row_scales = row_scales + row;
                 if (a->is_transposed) t.x = strip + row, t.x_stride = strip_width;
                 t.weight = a->packed + (panel * depth + k) * PANEL;
                 t.next_weight = t.weight + depth * PANEL + t.depth * (number % (PANEL / 16) * 16);  // a share for each tile
-                t.start = k ? a->y : a->start, t.start_stride = k ? a->outputs : a->start_stride;
                 multiply_tile(a, &t, height);
                 row += height;
             }

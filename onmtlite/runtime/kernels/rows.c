@@ -100,6 +100,37 @@ void rectify(Rectify *job) {
 }
 
 typedef struct {
+    Work rows;
+    const void *x;  // if gated, each row has the gates and then the values
+    void *y;
+    i64 width, kind, is_gated, is_bf16;
+} Activate;
+
+enum { RELU, GELU, GELU_TANH, SWISH };
+
+// To within 1e-7, by formula 7.1.26 of Abramowitz and Stegun.
+INLINE vec normal_cdf(vec x) {
+    vec t = 1 / (1 + 0.23164189f * larger(x, -x));
+    vec series = 0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f)));
+    vec tail = 0.5f * t * series * exp_of(-0.5f * x * x);
+    return where(x > 0.0f, 1 - tail, tail);
+}
+
+void activate(Activate *job) {
+    Activate a = *job;
+    FOR_ITEMS(row, job->rows) FOR_VECTORS(i, a.width) {
+        i64 at = (row * a.width << a.is_gated) + i, left = a.width - i;
+        vec x = get_as(a.x, a.is_bf16, at, left);
+        if (a.kind == RELU) x = larger(all(0), x);
+        else if (a.kind == GELU) x *= normal_cdf(x);
+        else if (a.kind == GELU_TANH) x *= sigmoid(1.59576912f * (x + 0.044715f * x * x * x));
+        else x *= sigmoid(x);
+        if (a.is_gated) x *= get_as(a.x, a.is_bf16, at + a.width, left);
+        put_as(a.y, a.is_bf16, row * a.width + i, left, x);
+    }
+}
+
+typedef struct {
     Work blocks;
     void *projected;  // [rows, 3, width], of which the queries and keys are rotated
     const float *rope;  // [rows, width / 2, cosine and sine]

@@ -130,3 +130,5 @@ INLINE vec exp_of(vec x) {
     vec series = 1 + r * (1 + r * (1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f))))));
     return where(x < -87.0f, all(0), series * (vec)(((uvec)shifted + 127) << 23));
 }
+
+INLINE vec sigmoid(vec x) { return 1 / (1 + exp_of(-x)); }
