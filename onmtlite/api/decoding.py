@@ -112,6 +112,8 @@ def _stored_options(checkpoint: Checkpoint) -> dict[str, Any]:
     stored: dict[str, Any] = dict(checkpoint.lexicon.prompt)
     if "log_style" in trained_with:
         stored["log_style"] = trained_with["log_style"]
+    if ratio := checkpoint.traits.get("max_length_ratio"):
+        stored["max_length_ratio"] = ratio
     if checkpoint.pretrained:
         stored |= search_defaults(checkpoint.pretrained["generation"], is_fine_tuned=checkpoint.step > 0)
     return stored

@@ -42,6 +42,7 @@ from onmtlite.registry import transforms
 
 logger = logging.getLogger(__name__)
 
+_SPARE_TOKENS = 5  # that -max_length_ratio adds
 REPORT_SAMPLE = 2000  # training pairs
 _FAR_BEYOND = 4  # times the longest of them
 _ALWAYS_QUICK = 200  # tokens
@@ -98,7 +99,7 @@ class OpenedData:
         """Of a sample of the training pairs."""
         return float(self._sample.lengths(side, self._sampled).mean())
 
-    def traits(self, by_default: bool) -> Header:
+    def traits(self, by_default: bool, caps_length: bool) -> Header:
         """What a checkpoint records of the pairs; nothing unless both sides are plain text."""
         if not self.lexicon.src.is_text or self.lexicon.has_features:
             return {}
@@ -109,7 +110,12 @@ class OpenedData:
         ]
         source, target = map(self.mean_length, SIDES)
         ratio = target / max(source - len(self.lexicon.src.tokens("a")) + 1, 1)  # less what every line gets
-        return asdict(TextTraits.of(pairs, ratio, by_default))
+        traits = asdict(TextTraits.of(pairs, ratio, by_default))
+        if caps_length:
+            sources, targets = (sample.lengths(side, self._sampled) for side in SIDES)
+            needed = float(np.quantile((targets + 1.0 - _SPARE_TOKENS) / sources.clip(min=1), 0.999))
+            traits["max_length_ratio"] = round(max(2 * ratio, needed), 1)
+        return traits
 
     def report(self) -> None:
         self.lexicon.log_sizes()

@@ -35,7 +35,7 @@ _SPAN = regex.compile(
     """,
     regex.VERBOSE,
 )
-_MAY_HOLD_SPAN = regex.compile(r"[%{$`&<\[\\@:\u203c-\U0010ffff]|www\.")
+_MAY_HOLD_SPAN = regex.compile(r"[%{$`&<\[\\@:\u203c-\u2580\u2582-\U0010ffff]|www\.")  # not the subword mark
 _POSITIONAL = regex.compile(rf"%{_CONVERSION}|\{{(?:[:!][^{{}}]*)?\}}")
 _TAG_NAME = regex.compile(r"([<\[])(/?)([\w:.-]+)")
 

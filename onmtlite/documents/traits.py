@@ -23,6 +23,7 @@ class TextTraits:
     keeps_spans: bool = True  # the pairs were prose whose targets kept the numbers and placeholders
     placeholders: Sequence[str] = ()  # that it has learnt to copy, the most frequent first
     by_default: bool = False  # whether translating acts on all this unasked
+    max_length_ratio: float = 0.0  # the default of that option
 
     @classmethod
     def of(cls, pairs: Sequence[tuple[str, str]], length_ratio: float, by_default: bool) -> Self:

@@ -4,10 +4,12 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import torch
 
 from onmtlite.checkpoint.ctranslate2_spec import longest_sequence
@@ -88,12 +90,10 @@ class CTranslate2Engine:
         alpha = (1 if options.alpha is None else options.alpha) if options.length_penalty == "avg" else 0
         choices = len(shortlist.candidates(sources.word_ids)) if shortlist else len(vocab)
         watch = _StepWatch(between_steps) if between_steps else None
-        results = self._translate(
-            [self._source_tokens(example) for example in sources.examples],
-            target_prefix=prefixes if any(prefixes) else None,
+        translate = partial(
+            self._translate,
             length_penalty=alpha,
             min_decoding_length=options.min_length,
-            max_decoding_length=options.max_length,
             max_input_length=0,
             no_repeat_ngram_size=options.block_ngram_repeat,
             disable_unk=options.ban_unk_token,
@@ -104,9 +104,18 @@ class CTranslate2Engine:
             callback=watch if options.samples or options.beams == 1 else None,  # beam search has none
             **strategy(options, choices, self._device),
         )
-        if watch and watch.error:
-            raise watch.error
-        return [self._candidates(result, options, alpha) for result in results]
+        caps, results = options.length_caps(np.array([len(own.src) for own in sources.examples])), {}
+        for cap in np.unique(caps).tolist():  # CTranslate2 takes one for a batch
+            rows = np.flatnonzero(caps == cap).tolist()
+            tokens, starts = (
+                [self._source_tokens(sources.examples[row]) for row in rows],
+                [prefixes[row] for row in rows],
+            )
+            found = translate(tokens, target_prefix=starts if any(starts) else None, max_decoding_length=cap)
+            results |= dict(zip(rows, found, strict=True))
+            if watch and watch.error:
+                raise watch.error
+        return [self._candidates(results[row], options, alpha) for row in range(len(caps))]
 
     def map(self, work: Callable[[Item], int], batches: Sequence[Item]) -> Iterator[int]:
         if self._in_flight == 1 or len(batches) == 1:
@@ -136,7 +145,6 @@ class CTranslate2Engine:
             "a -ctc_weight above 0": any(member.ctc_weight for member in members),
             "-length_penalty wu": search.length_penalty == "wu" and search.alpha,
             "-coverage_penalty": search.charges_coverage,
-            "-max_length_ratio": search.max_length_ratio,
             f"a -max_length above {longest}": longest and not is_capped and search.max_length > longest,
             "-ignore_when_blocking": search.block_ngram_repeat and search.ignore_when_blocking,
             "-random_sampling_epsilon": search.random_sampling_epsilon,

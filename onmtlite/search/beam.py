@@ -25,7 +25,7 @@ def beam_search(
 
     The model's work stays on its device; the few numbers that steer the search are kept on the host.
     """
-    to_device, caps, beams = src.layout.tensor, options.length_caps(src), options.beams
+    to_device, caps, beams = src.layout.tensor, options.length_caps(src.layout.host_lengths), options.beams
     requests = requests or [Request(number) for number in range(len(caps))]
     constraints = Constraints(options, scorer.specials, requests, caps, src.layout.device)
     sampler = Sampler(options, requests) if options.samples else None

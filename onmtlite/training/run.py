@@ -78,7 +78,8 @@ def run_training(
         resume.restore(state, batches, data.lexicon, group, saver)
     if group.leads:  # OpenNMT's commands, which name no preset, keep giving OpenNMT's outputs
         was_on = resume is not None and resume.checkpoint.traits.get("by_default")
-        state.traits = data.traits(by_default=bool(state.given.get("preset") or state.pretrained or was_on))
+        preset = state.given.get("preset")
+        state.traits = data.traits(bool(preset or state.pretrained or was_on), caps_length=preset == "auto")
     logger.info("Optimizer: %s.", state.updater.describe(state.step + 1, state.clock.spent))
     if resume:
         resume.warn_of_pitfalls(state)

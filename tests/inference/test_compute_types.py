@@ -53,7 +53,7 @@ def test_a_type_that_the_device_or_the_model_lacks_is_named(monkeypatch):
     ("architecture", "flags", "engine", "said"),
     [
         (TRANSFORMER, "", "ctranslate2", "takes CTranslate2, in float32."),
-        (TRANSFORMER, "-max_length_ratio 2", "native", "does not support -max_length_ratio.\n"),
+        (TRANSFORMER, "-coverage_penalty wu -beta 1", "native", "does not support -coverage_penalty.\n"),
         ({}, "", "native", "-encoder_type rnn, -decoder_type rnn.\n"),
     ],
 )

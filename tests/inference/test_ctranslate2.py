@@ -64,6 +64,7 @@ def test_exported_model_gives_the_native_probabilities(options):
         "-batch_size 1",
         "-batch_type tokens -batch_size 20",
         "-min_length 6 -max_length 6",
+        "-min_length 5 -max_length_ratio 0.3",
         "-block_ngram_repeat 1 -ban_unk_token",
         "-report_align -replace_unk",
         "-tgt prefixes -tgt_file_prefix",
@@ -160,7 +161,6 @@ def test_one_error_names_all_that_cannot_be_converted():
     [
         (f"{CT2} -length_penalty wu -alpha 0.6", "-length_penalty wu"),
         (f"{CT2} -coverage_penalty wu -beta 0.2", "-coverage_penalty"),
-        (f"{CT2} -max_length_ratio 2", "-max_length_ratio"),
         (f"{CT2} -max_length 3000", "-max_length"),
         (f"{CT2} -block_ngram_repeat 2 -ignore_when_blocking a", "-ignore_when_blocking"),
         (f"{CT2} -random_sampling_epsilon 0.1", "-random_sampling_epsilon"),

@@ -88,3 +88,9 @@ def test_auto_trains_from_raw_files_says_what_it_chose_and_restarts(toy):
     assert "no effect" not in log
     assert Checkpoint.open("model_step_2.pt").training["optimizer"]["optim"] == "muon"
     assert "already finished" in run(train)
+    assert Checkpoint.open("model_step_2.pt").traits["max_length_ratio"] == 2
+    translate = (
+        f"translate -model model_step_2.pt -src {toy}/test.src -output out -beam_size 1 -max_length 40"
+    )
+    assert "-max_length_ratio 2.0" in run(translate)
+    assert "-max_length_ratio" not in run(f"{translate} -max_length_ratio 0")

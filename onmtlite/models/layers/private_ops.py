@@ -5,7 +5,7 @@ A release of torch may drop or change any of them, so each is tried once and has
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
