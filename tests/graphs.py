@@ -70,6 +70,7 @@ class CpuRecorder:
 
 def take_gpu_branches(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    monkeypatch.setattr("onmtlite.runtime.kernels.library", lambda: None)
 
 
 def use_cpu_graphs(monkeypatch):

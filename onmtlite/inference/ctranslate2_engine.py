@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -90,8 +89,7 @@ class CTranslate2Engine:
         alpha = (1 if options.alpha is None else options.alpha) if options.length_penalty == "avg" else 0
         choices = len(shortlist.candidates(sources.word_ids)) if shortlist else len(vocab)
         watch = _StepWatch(between_steps) if between_steps else None
-        translate = partial(
-            self._translate,
+        settings = dict(
             length_penalty=alpha,
             min_decoding_length=options.min_length,
             max_input_length=0,
@@ -104,14 +102,17 @@ class CTranslate2Engine:
             callback=watch if options.samples or options.beams == 1 else None,  # beam search has none
             **strategy(options, choices, self._device),
         )
-        caps, results = options.length_caps(np.array([len(own.src) for own in sources.examples])), {}
+        caps = options.length_caps(np.array([len(own.src) for own in sources.examples]))
+        results: dict[int, Any] = {}
         for cap in np.unique(caps).tolist():  # CTranslate2 takes one for a batch
             rows = np.flatnonzero(caps == cap).tolist()
             tokens, starts = (
                 [self._source_tokens(sources.examples[row]) for row in rows],
                 [prefixes[row] for row in rows],
             )
-            found = translate(tokens, target_prefix=starts if any(starts) else None, max_decoding_length=cap)
+            found = self._translate(
+                tokens, target_prefix=starts if any(starts) else None, max_decoding_length=cap, **settings
+            )
             results |= dict(zip(rows, found, strict=True))
             if watch and watch.error:
                 raise watch.error

@@ -2,9 +2,9 @@
 
 torch sends float32 matmuls to MKL, which is fast only on Intel's processors and rearranges the weight at
 every call. On x86 there are two more libraries at hand: oneDNN, through the operators that torch's own
-compiler uses, and NumPy's OpenBLAS. Our own kernel replaces them where it runs: it is as fast as oneDNN, which
-generates code for each new number of rows, and it can keep a weight rearranged. The processor decides, and not
-a timing, so that runs repeat exactly.
+compiler uses, and NumPy's OpenBLAS. Our own kernel replaces them where it runs: unlike oneDNN, it generates no
+code for each new number of rows, and it can keep a weight rearranged. The processor decides, and not a
+timing, so that runs repeat exactly.
 """
 
 from collections.abc import Callable, Iterator

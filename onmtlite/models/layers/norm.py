@@ -96,7 +96,7 @@ class _Norm(torch.autograd.Function):
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, centres: bool, eps: float
     ) -> Tensor:
         ctx.save_for_backward(x, weight)
-        ctx.settings = centres, eps
+        ctx.centres, ctx.eps = centres, eps
         return _run(x, weight, bias, centres, eps)
 
     @staticmethod
@@ -105,6 +105,6 @@ class _Norm(torch.autograd.Function):
         by_block = x.new_zeros(
             (kernels.blocks(x.numel() // len(weight)), 2, len(weight)), dtype=torch.float32
         )
-        for_x = _run(x, weight, None, *ctx.settings, grad.contiguous(), by_block)
+        for_x = _run(x, weight, None, ctx.centres, ctx.eps, grad.contiguous(), by_block)
         for_weight, for_bias = by_block.sum(dim=0)
         return for_x, for_weight, for_bias if ctx.needs_input_grad[2] else None, None, None

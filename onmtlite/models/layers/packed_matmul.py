@@ -1,4 +1,4 @@
-"""Matmuls by our own kernel, with a weight that is rearranged once. Few rows are nearly as efficient as many."""
+"""Matmuls by our own kernel, with a weight rearranged once. Few rows are nearly as efficient as many."""
 
 import torch
 from torch import Tensor

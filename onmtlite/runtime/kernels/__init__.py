@@ -54,7 +54,7 @@ def suit(*tensors: Tensor, dtypes: tuple[torch.dtype, ...] = (torch.float32,)) -
 def run(name: str, items: int, size: int, *fields: Tensor | int | float | None) -> None:
     """Share a kernel's items, which read about `size` numbers in all, among torch's threads.
 
-    `fields` fill its struct. It gets only the address of a tensor, so shapes and strides are the caller's care.
+    `fields` fill its struct. It gets only a tensor's address, so shapes and strides are the caller's care.
     """
     if (form := _forms.get(name)) is None:
         form = _forms[name] = struct.Struct("5q" + "".join("d" if type(x) is float else "q" for x in fields))
