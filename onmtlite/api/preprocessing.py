@@ -51,8 +51,14 @@ def fit_preset_to_data(config: Config) -> Config:
         config = config.without(["share_vocab"], Origin.PRESET)
     sources = config.values().get("train_src", [])
     if config.given.get("preset") == "auto" and sources and all(map(os.path.isfile, sources)):
-        count = subword_count(sum(map(os.path.getsize, sources)))
+        files = filter(os.path.isfile, [*sources, *config.values().get("train_tgt", [])])
+        count = subword_count(sum(map(os.path.getsize, sources)), len(set().union(*map(_alphabet, files))))
         config = config.with_values(Origin.PRESET, {"subword_vocab_size": count}, "auto")
     if listed != "text" and not config.given.keys() & {*_OWN_TOKENS, "transforms"}:
         config = config.with_values(Origin.PRESET, _FOR_TRANSCRIPTS, "manifest")
     return config
+
+
+def _alphabet(path: str) -> set[str]:
+    with open(path, encoding="utf-8", errors="ignore") as file:
+        return set(file.read(1 << 20))

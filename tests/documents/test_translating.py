@@ -201,6 +201,7 @@ def test_the_record_is_made_in_training_and_survives_release_and_averaging(phras
         "keeps_spans": True,
         "placeholders": ["%s"],
         "by_default": True,
+        "max_length_ratio": 0,
     }
     run(f"release_model -model {phrasebook} -output released.pt")
     run(f"average_models -models {phrasebook} released.pt -output mean.pt")

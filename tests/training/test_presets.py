@@ -9,7 +9,7 @@ from onmtlite.models.builder import ModelSpec
 from onmtlite.options.presets import auto
 from onmtlite.training.duration import DurationOptions
 from onmtlite.training.updater import UpdaterSpec
-from tests.helpers import run
+from tests.helpers import run, write_lines
 
 QUICK = "-train_steps 2 -batch_size 50 -enc_layers 1 -dec_layers 1"
 
@@ -94,3 +94,9 @@ def test_auto_trains_from_raw_files_says_what_it_chose_and_restarts(toy):
     )
     assert "-max_length_ratio 2.0" in run(translate)
     assert "-max_length_ratio" not in run(f"{translate} -max_length_ratio 0")
+
+
+def test_auto_makes_room_for_a_large_alphabet():
+    write_lines("zh", ["".join(chr(0x4E00 + 5 * line + place) for place in range(5)) for line in range(400)])
+    write_lines("en", [f"line {line}" for line in range(400)])
+    assert "0.00% unknown" in run("preprocess -preset auto -train_src en -train_tgt zh -save_data data")

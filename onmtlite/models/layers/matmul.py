@@ -2,7 +2,7 @@
 
 torch sends float32 matmuls to MKL, which is fast only on Intel's processors and rearranges the weight at
 every call. On x86 there are two more libraries at hand: oneDNN, through the operators that torch's own
-compiler uses, and NumPy's OpenBLAS. Our own kernel replaces them where it runs: unlike oneDNN, it generates no
+compiler uses, and NumPy's OpenBLAS. Our own kernel comes first where it runs: unlike oneDNN, it generates no
 code for each new number of rows, and it can keep a weight rearranged. The processor decides, and not a
 timing, so that runs repeat exactly.
 """
@@ -38,6 +38,8 @@ _PACKED_TYPES = kernels.FLOATS if _HAS_ONLY_VECTOR_BF16 else (torch.float32,)
 _FEWEST_MULTIPLICATIONS = 1 << 22  # in a smaller matmul, the set-up costs more than it saves
 _FEWEST_ROWS_CHARGED = 16  # fewer rows take about as long, as reading the weight dominates
 _FEWEST_REPEATS = 8  # with fewer, rearranging the weight costs more than it saves
+_MOST_FOR_ONE_USE = 1 << 22  # weights; our kernel copies them whole, where the libraries copy piece by piece
+_MOST_BF16_INPUTS = 1 << 13  # our kernel holds whole rows of bf16 in the cache
 _TENSOR_CORE_ROWS = 64
 _PADDING_LOGIT = -1e4  # its probability is zero, and yet fp16 holds it
 
@@ -131,11 +133,11 @@ def padded_vocabulary(weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tens
 
 def weight_gradient(grad: Tensor, x: Tensor, total: Tensor | None = None) -> Tensor:
     """`grad.T @ x` outside autograd, added in place to any `total`. oneDNN would first copy the transpose."""
-    library = _library(grad.T, x, x.dtype) if grad.dtype == x.dtype else "torch"
-    if library == "kernel":
+    avoids_torch = grad.dtype == x.dtype and _avoids_torch(grad.T, x, x.dtype)
+    if avoids_torch and kernels.library():
         out = _result(grad.T, x, torch.float32) if total is None else total
         return PackedMatmul(x.T)(grad.T, out=out, accumulates=total is not None)
-    if library != "torch" and _numpy_suits():
+    if avoids_torch and x.dtype == torch.float32 and _numpy_suits():
         own = _numpy(grad.T, x)
     elif total is not None and total.dtype == grad.dtype:
         return total.addmm_(grad.T, x)
@@ -185,7 +187,7 @@ class RepeatedMatmul:
 
     def __init__(self, weight: Tensor, times: float = inf) -> None:
         self._weight = weight
-        self._packs = times >= _FEWEST_REPEATS and kernels.suit(weight, dtypes=_PACKED_TYPES)
+        self._packs = times >= _FEWEST_REPEATS and _suits_kernel(weight, weight.dtype)
 
     @cached_property
     def packed(self) -> PackedMatmul | None:
@@ -205,12 +207,20 @@ def _numpy_suits() -> bool:
     return torch.get_num_threads() == 1 and numpy_has_one_thread()  # its own threads would fight with torch's
 
 
+def _suits_kernel(weight: Tensor, dtype: torch.dtype) -> bool:
+    fits = dtype in _PACKED_TYPES and (dtype == torch.float32 or weight.shape[1] <= _MOST_BF16_INPUTS)
+    return fits and kernels.suit(weight, dtypes=kernels.FLOATS)
+
+
+def _avoids_torch(x: Tensor, weight: Tensor, dtype: torch.dtype) -> bool:
+    has_other = _HAS_MKL and dtype in _PACKED_TYPES and not (_IS_INTEL and dtype == torch.float32)
+    return has_other and x.is_cpu and x.dim() == 2 and _is_large(x, weight)
+
+
 def _library(x: Tensor, weight: Tensor, dtype: torch.dtype) -> Library:
-    if not (_HAS_MKL and x.is_cpu and x.dim() == 2 and dtype in _PACKED_TYPES and _is_large(x, weight)):
+    if not _avoids_torch(x, weight, dtype):
         return "torch"
-    if _IS_INTEL and dtype == torch.float32:
-        return "torch"
-    if kernels.library():
+    if weight.numel() <= _MOST_FOR_ONE_USE and _suits_kernel(weight, dtype):
         return "kernel"
     if dtype != torch.float32:
         return "torch"

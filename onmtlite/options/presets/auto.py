@@ -6,13 +6,11 @@ from typing import Any, NamedTuple
 
 CPU_THREAD_FLOPS = 5e10  # that training reaches, a second
 GPU_FLOPS = 5e13
-# With less compute or less data than these, smaller batches learn more.
-FEWEST_STEPS = 1000
-FEWEST_STEPS_AN_EPOCH = 50
+FEWEST_STEPS = 1000  # with less compute than this, smaller batches learn more
 SMALLEST_BATCH = 1024
 
 # Each table gives a value from a threshold on.
-SUBWORDS_BY_SOURCE_BYTES = {0: 2000, 1e6: 4000, 2e7: 8000, 3e8: 32000}
+SUBWORDS_BY_SOURCE_BYTES = {0: 1200, 3e5: 2000, 1e6: 4000, 2e7: 8000, 3e8: 32000}
 DROPOUT_BY_EPOCHS = {0: 0.1, 30: 0.15, 100: 0.2}
 
 
@@ -31,8 +29,9 @@ SIZES = (
 )
 
 
-def subword_count(source_bytes: int) -> int:
-    return _at(SUBWORDS_BY_SOURCE_BYTES, source_bytes)
+def subword_count(source_bytes: int, characters: int) -> int:
+    """A large alphabet, such as that of Chinese, needs room of its own."""
+    return max(_at(SUBWORDS_BY_SOURCE_BYTES, source_bytes), characters * 3 // 2)
 
 
 def choose_size(tokens: float, flops: float) -> Size:
@@ -47,9 +46,7 @@ def fitted_values(size: Size, recipe: dict[str, Any], tokens: float, flops: floa
     steps = recipe.get("train_steps") or math.inf
     seen = min(_seen(size, flops), steps * recipe["batch_size"])
     batch = recipe["batch_size"]
-    while batch > SMALLEST_BATCH and batch > min(
-        _seen(size, flops) / FEWEST_STEPS, tokens / FEWEST_STEPS_AN_EPOCH
-    ):
+    while batch > SMALLEST_BATCH and _seen(size, flops) / batch < FEWEST_STEPS:
         batch //= 2
     return {"batch_size": batch, "dropout": _at(DROPOUT_BY_EPOCHS, seen / tokens)}
 

@@ -142,6 +142,7 @@ def build(compiler: list[str], instructions: str) -> ctypes.CDLL:
     key = xxh3_64_hexdigest(" ".join(flags).encode() + b"".join(map(Path.read_bytes, sources)))
     path = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "onmtlite", f"{key}.so")
     if not path.exists():
+        logger.info("Compiling kernels for this CPU, once.")
         path.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=path.parent) as folder:  # other processes may be building it too
             built = Path(folder, path.name)

@@ -6,34 +6,45 @@ enum { TILE = 8 };  // rows of a small matmul; LANES is a multiple of it
 // c[rows, width] = a @ b. `a` has any strides. Rows and width are padded to TILE and LANES.
 static void multiply(const float *a, i64 row_stride, i64 depth_stride, const float *b, float *c, i64 rows,
                      i64 depth, i64 width) {
-    for (i64 top = 0; top < rows; top += TILE) FOR_VECTORS(column, width) {
-        vec sums[TILE] = {0};
-        FOR(k, depth) UNROLLED FOR(row, TILE)
-            sums[row] += a[(top + row) * row_stride + k * depth_stride] * *(const vec *)(b + k * width + column);
-        UNROLLED FOR(row, TILE) *(vec *)(c + (top + row) * width + column) = sums[row];
-    }
+    for (i64 top = 0; top < rows; top += TILE)
+        FOR_VECTORS(column, width) {
+            vec sums[TILE] = {0};
+            FOR(k, depth) UNROLLED
+                FOR(row, TILE)
+                    sums[row] += a[(top + row) * row_stride + k * depth_stride] *
+                                 *(const vec *)(b + k * width + column);
+            UNROLLED FOR(row, TILE)
+                *(vec *)(c + (top + row) * width + column) = sums[row];
+        }
 }
 
 // Where one head of one sequence lies in a packed tensor.
-typedef struct { i64 first, stride, rows, size, is_bf16; } Head;
+typedef struct {
+    i64 first, stride, rows, size, is_bf16;
+} Head;
 
 // Into floats whose rows and columns are padded with zeros to whole vectors.
 static void read_head(const void *x, Head head, float *to) {
     i64 width = round_up(head.size, LANES);
-    FOR(row, round_up(head.rows, LANES)) FOR_VECTORS(i, width)
-        *(vec *)(to + row * width + i) =
-            row < head.rows ? get_as(x, head.is_bf16, head.first + row * head.stride + i, head.size - i) : all(0);
+    FOR(row, round_up(head.rows, LANES))
+        FOR_VECTORS(i, width)
+            *(vec *)(to + row * width + i) =
+                row < head.rows ? get_as(x, head.is_bf16, head.first + row * head.stride + i, head.size - i)
+                                : all(0);
 }
 
 static void write_head(void *x, Head head, const float *from) {
     i64 width = round_up(head.size, LANES);
-    FOR(row, head.rows) FOR_VECTORS(i, width)
-        put_as(x, head.is_bf16, head.first + row * head.stride + i, head.size - i, *(vec *)(from + row * width + i));
+    FOR(row, head.rows)
+        FOR_VECTORS(i, width)
+            put_as(x, head.is_bf16, head.first + row * head.stride + i, head.size - i,
+                   *(vec *)(from + row * width + i));
 }
 
 static void transpose(const float *x, i64 rows, i64 columns, float *to) {
-    FOR_VECTORS(top, rows) FOR_VECTORS(left, columns)
-        transpose_square(x + top * columns + left, 4 * columns, to + left * rows + top, 4 * rows);
+    FOR_VECTORS(top, rows)
+        FOR_VECTORS(left, columns)
+            transpose_square(x + top * columns + left, 4 * columns, to + left * rows + top, 4 * rows);
 }
 
 typedef struct {
@@ -57,7 +68,8 @@ static void softmax(float *scores, i64 keys, i64 queries, float scale, int is_ca
             *score = where(lanes() + (int)t >= (int)(is_causal ? s : 0), *score * scale, all(-INF));
             most = larger(most, *score);
         }
-        FOR(s, keys) total += *(vec *)(scores + s * queries + t) = exp_of(*(vec *)(scores + s * queries + t) - most);
+        FOR(s, keys)
+            total += *(vec *)(scores + s * queries + t) = exp_of(*(vec *)(scores + s * queries + t) - most);
         total = 1 / total;
         FOR(s, keys) *(vec *)(scores + s * queries + t) *= total;
     }
@@ -85,7 +97,9 @@ void attend(Attend *job) {
         multiply(keys, d, 1, transposed, weights, S, d, t_room);
         softmax(weights, S, t_room, a.scale, a.is_causal);
         if (!a.for_query) {
-            if (mask) FOR(s, S) FOR_VECTORS(t, T) *(vec *)(weights + s * t_room + t) *= *(vec *)(mask + s * T + t);
+            if (mask)
+                FOR(s, S)
+                    FOR_VECTORS(t, T) *(vec *)(weights + s * t_room + t) *= *(vec *)(mask + s * T + t);
             multiply(weights, 1, t_room, values, result, T, S, d);
             write_head(a.context, of_context, result);
             continue;
@@ -140,18 +154,21 @@ INLINE void attend_row(const AttendOnce *a, i64 row, const int is_bf16, const i6
                          (const char *)a->query + (row * a->query_stride + width) * bytes, 2 * width * bytes);
     i64 room = round_up(count, LANES), head_room = round_up(size, LANES);
     _Alignas(64) float weights[heads * room], query[heads * head_room];
-    FOR(head, heads) FOR_VECTORS(i, size)
-        *(vec *)(query + head * head_room + i) =
-            get_as(a->query, is_bf16, row * a->query_stride + head * size + i, size - i) * (float)a->scale;
-    FOR(s, count) FOR(head, heads) {
-        vec products = all(0);
-        FOR_VECTORS(i, size) {
-            i64 at = slots[s] * 2 * width + head * size + i;
-            products += *(vec *)(query + head * head_room + i) * get_as(a->cache, is_bf16, at, size - i);
-            __builtin_prefetch((const char *)a->cache + (at + width) * bytes);  // the value
+    FOR(head, heads)
+        FOR_VECTORS(i, size)
+            *(vec *)(query + head * head_room + i) =
+                get_as(a->query, is_bf16, row * a->query_stride + head * size + i, size - i) *
+                (float)a->scale;
+    FOR(s, count)
+        FOR(head, heads) {
+            vec products = all(0);
+            FOR_VECTORS(i, size) {
+                i64 at = slots[s] * 2 * width + head * size + i;
+                products += *(vec *)(query + head * head_room + i) * get_as(a->cache, is_bf16, at, size - i);
+                __builtin_prefetch((const char *)a->cache + (at + width) * bytes);  // the value
+            }
+            weights[head * room + s] = sum_of(products);
         }
-        weights[head * room + s] = sum_of(products);
-    }
     FOR(head, heads) {
         vec *scores = (vec *)(weights + head * room), most = all(-INF), total = all(0);
         FOR_VECTORS(s, count) {
@@ -164,11 +181,16 @@ INLINE void attend_row(const AttendOnce *a, i64 row, const int is_bf16, const i6
         for (i64 first = 0; first < size; first += 4 * LANES) {
             vec context[4] = {0};
             i64 at = head * size + first, left = size - first;
-            FOR(s, count) UNROLLED FOR(v, 4) if (v * LANES < left)
-                context[v] += weights[head * room + s] *
-                              get_as(a->cache, is_bf16, (slots[s] * 2 + 1) * width + at + v * LANES, left - v * LANES);
-            UNROLLED FOR(v, 4) if (v * LANES < left)
-                put_as(a->context, is_bf16, row * width + at + v * LANES, left - v * LANES, context[v] * share);
+            FOR(s, count) UNROLLED
+                FOR(v, 4)
+                    if (v * LANES < left)
+                        context[v] += weights[head * room + s] *
+                                      get_as(a->cache, is_bf16, (slots[s] * 2 + 1) * width + at + v * LANES,
+                                             left - v * LANES);
+            UNROLLED FOR(v, 4)
+                if (v * LANES < left)
+                    put_as(a->context, is_bf16, row * width + at + v * LANES, left - v * LANES,
+                           context[v] * share);
         }
     }
 }

@@ -3,7 +3,10 @@
 
 typedef void Kernel(void *job);
 typedef void Parallel(Kernel *kernel, void *job, unsigned threads, unsigned flags);  // GOMP_parallel
-typedef struct { Kernel *kernel; i64 threads, bytes; } Header;  // its job follows it
+typedef struct {
+    Kernel *kernel;
+    i64 threads, bytes;
+} Header;  // its job follows it
 
 void run_jobs(const char *jobs, i64 bytes, Parallel *parallel) {
     for (const char *end = jobs + bytes; jobs < end;) {

@@ -13,17 +13,18 @@ typedef struct {
 
 void lstm_forward(Forward *job) {
     Forward a = *job;
-    FOR_ITEMS(row, job->rows) FOR_VECTORS(i, a.width) {
-        i64 at = row * a.width + i, left = a.width - i;
-        vec gates[4];
-        FOR(n, 4) {
-            float *gate = a.gates + (4 * row + n) * a.width + i;
-            put(gate, left, gates[n] = n == 2 ? tanh_of(get(gate, left)) : sigmoid(get(gate, left)));
+    FOR_ITEMS(row, job->rows)
+        FOR_VECTORS(i, a.width) {
+            i64 at = row * a.width + i, left = a.width - i;
+            vec gates[4];
+            FOR(n, 4) {
+                float *gate = a.gates + (4 * row + n) * a.width + i;
+                put(gate, left, gates[n] = n == 2 ? tanh_of(get(gate, left)) : sigmoid(get(gate, left)));
+            }
+            vec cell = gates[1] * get(a.earlier_cell + at, left) + gates[0] * gates[2];
+            put(a.cell + at, left, cell);
+            put(a.output + at, left, gates[3] * tanh_of(cell));
         }
-        vec cell = gates[1] * get(a.earlier_cell + at, left) + gates[0] * gates[2];
-        put(a.cell + at, left, cell);
-        put(a.output + at, left, gates[3] * tanh_of(cell));
-    }
 }
 
 typedef struct {
@@ -37,17 +38,19 @@ typedef struct {
 
 void lstm_backward(Backward *job) {
     Backward a = *job;
-    FOR_ITEMS(row, job->rows) FOR_VECTORS(i, a.width) {
-        i64 at = row * a.width + i, left = a.width - i, width = a.width;
-        float *gates = a.gates + 4 * row * width + i;
-        vec enter = get(gates, left), forget = get(gates + width, left);
-        vec candidate = get(gates + 2 * width, left), show = get(gates + 3 * width, left);
-        vec shown = tanh_of(get(a.cell + at, left)), grad = get(a.for_output + at, left) + get(a.for_state + at, left);
-        vec for_cell = get(a.for_cell + at, left) + grad * show * (1 - shown * shown);
-        put(gates, left, for_cell * candidate * enter * (1 - enter));
-        put(gates + width, left, for_cell * get(a.earlier_cell + at, left) * forget * (1 - forget));
-        put(gates + 2 * width, left, for_cell * enter * (1 - candidate * candidate));
-        put(gates + 3 * width, left, grad * shown * show * (1 - show));
-        put(a.for_cell + at, left, for_cell * forget);
-    }
+    FOR_ITEMS(row, job->rows)
+        FOR_VECTORS(i, a.width) {
+            i64 at = row * a.width + i, left = a.width - i, width = a.width;
+            float *gates = a.gates + 4 * row * width + i;
+            vec enter = get(gates, left), forget = get(gates + width, left);
+            vec candidate = get(gates + 2 * width, left), show = get(gates + 3 * width, left);
+            vec shown = tanh_of(get(a.cell + at, left)),
+                grad = get(a.for_output + at, left) + get(a.for_state + at, left);
+            vec for_cell = get(a.for_cell + at, left) + grad * show * (1 - shown * shown);
+            put(gates, left, for_cell * candidate * enter * (1 - enter));
+            put(gates + width, left, for_cell * get(a.earlier_cell + at, left) * forget * (1 - forget));
+            put(gates + 2 * width, left, for_cell * enter * (1 - candidate * candidate));
+            put(gates + 3 * width, left, grad * shown * show * (1 - show));
+            put(a.for_cell + at, left, for_cell * forget);
+        }
 }

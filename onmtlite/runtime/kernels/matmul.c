@@ -1,6 +1,7 @@
 // x @ weight.T with a weight that was packed once, in float32, bf16 or int8.
 //
-// The packed weight is [outputs / PANEL, depth, PANEL] words. A word is one float, two bf16 or four int8 inputs.
+// The packed weight is [outputs / PANEL, depth, PANEL] words. A word is one float, two bf16 or four int8
+// inputs.
 #include "vectors.h"
 
 enum {
@@ -16,7 +17,9 @@ enum { INT8 = 1, BF16 = 2, FLOAT32 = 4 };  // bytes
 const i64 panel_width = PANEL;
 
 INLINE i64 words_for(i64 numbers, i64 type) { return (numbers * type + 3) / 4; }
-INLINE vec all_words(const float *word) { return (vec)(*(const int32_t __attribute__((may_alias)) *)word + (ivec){0}); }
+INLINE vec all_words(const float *word) {
+    return (vec)(*(const int32_t __attribute__((may_alias)) *)word + (ivec){0});
+}
 
 typedef struct {
     Work panels;
@@ -41,18 +44,25 @@ void pack(Pack *job) {
         float *to = a.packed + panel * PANEL * depth;
         i64 width = least(PANEL, a.outputs - panel * PANEL), done = 0;
         if (a.output_stride == 1 && a.type != INT8) {
-            FOR(k, depth) FOR_VECTORS(n, PANEL)
-                *(vec *)(to + k * PANEL + n) =
-                    n < width ? words_across(from, a.type == BF16, k, a.input_stride, a.inputs, n, width - n) : all(0);
+            FOR(k, depth)
+                FOR_VECTORS(n, PANEL)
+                    *(vec *)(to + k * PANEL + n) =
+                        n < width
+                            ? words_across(from, a.type == BF16, k, a.input_stride, a.inputs, n, width - n)
+                            : all(0);
             continue;
         }
         if (a.input_stride == 1 && width == PANEL) done = a.inputs / each / LANES * LANES;
-        FOR_VECTORS(n, PANEL) FOR_VECTORS(k, done)
-            transpose_square(from + n * stride + 4 * k, stride, to + k * PANEL + n, 4 * PANEL);
+        FOR_VECTORS(n, PANEL)
+            FOR_VECTORS(k, done)
+                transpose_square(from + n * stride + 4 * k, stride, to + k * PANEL + n, 4 * PANEL);
         __builtin_memset(to + done * PANEL, 0, 4 * PANEL * (depth - done));
-        FOR(n, width) for (i64 k = done; k < depth; k++) FOR(i, least(each, a.inputs - k * each)) FOR(byte, a.type)
-            ((char *)(to + k * PANEL + n))[i * a.type + byte] =
-                from[n * stride + (k * each + i) * a.input_stride * a.type + byte];
+        FOR(n, width)
+            for (i64 k = done; k < depth; k++)
+                FOR(i, least(each, a.inputs - k * each))
+                    FOR(byte, a.type)
+                        ((char *)(to + k * PANEL + n))[i * a.type + byte] =
+                            from[n * stride + (k * each + i) * a.input_stride * a.type + byte];
     }
 }
 
@@ -70,10 +80,12 @@ INLINE vec add_products(vec sums, vec x, vec weight, const int type) {
 #if defined(__AVX512VNNI__)
     return (vec)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)x, (__m512i)weight);
 #elif defined(__AVX512F__)
-    ivec products = (ivec)_mm512_madd_epi16(_mm512_maddubs_epi16((__m512i)x, (__m512i)weight), _mm512_set1_epi16(1));
+    ivec products =
+        (ivec)_mm512_madd_epi16(_mm512_maddubs_epi16((__m512i)x, (__m512i)weight), _mm512_set1_epi16(1));
     return (vec)((ivec)sums + products);
 #else
-    ivec products = (ivec)_mm256_madd_epi16(_mm256_maddubs_epi16((__m256i)x, (__m256i)weight), _mm256_set1_epi16(1));
+    ivec products =
+        (ivec)_mm256_madd_epi16(_mm256_maddubs_epi16((__m256i)x, (__m256i)weight), _mm256_set1_epi16(1));
     return (vec)((ivec)sums + products);
 #endif
 }
@@ -86,8 +98,9 @@ typedef struct {
     const int32_t *offsets;  // [outputs] for int8: the sums for an input of zeros
     const void *start;  // added to the result: [outputs], or [rows, outputs]; or null
     void *y;
-    i64 type, rows, inputs, outputs, x_stride, start_stride, x_is_bf16, start_is_bf16, y_is_bf16, accumulates, splits_rows;
-    i64 is_transposed;  // then `x_stride` is that of the inputs, `x` has the weight's type, and `y` is float32
+    i64 type, rows, inputs, outputs, x_stride, start_stride;
+    i64 x_is_bf16, start_is_bf16, y_is_bf16, accumulates, splits_rows;
+    i64 is_transposed;  // then `x_stride` is its inputs', `x` has the weight's type, and `y` is float32
 } Matmul;
 
 typedef struct {
@@ -95,30 +108,35 @@ typedef struct {
     i64 row, column, depth, x_stride, is_first;
 } Tile;
 
-INLINE void multiply_rows(const Matmul *restrict a, const Tile *restrict t, const int rows, const int type, const int is_transposed) {
+INLINE void multiply_rows(const Matmul *restrict a, const Tile *restrict t, const int rows, const int type,
+                          const int is_transposed) {
     vec sums[TILE_ROWS][VECTORS] = {0};
     FOR(k, t->depth) {
         const vec *weight = (const vec *)(t->weight + k * PANEL);
         __builtin_prefetch(t->next_weight + k * 16, 0, 2);
         UNROLLED FOR(row, rows) {
             vec x = all_words(t->x + (is_transposed ? k * t->x_stride + row : row * t->x_stride + k));
-            UNROLLED FOR(v, VECTORS) sums[row][v] = add_products(sums[row][v], x, weight[v], type);
+            UNROLLED FOR(v, VECTORS)
+                sums[row][v] = add_products(sums[row][v], x, weight[v], type);
         }
     }
-    UNROLLED FOR(row, rows) UNROLLED FOR(v, VECTORS) {
-        i64 column = t->column + v * LANES, left = a->outputs - column;
-        if (left <= 0) continue;
-        vec y = sums[row][v];
-        if (type == INT8) {
-            ivec exact = (ivec)y - (ivec)get((const float *)a->offsets + column, left);
-            y = __builtin_convertvector(exact, vec) * get(a->scales + column, left) * t->row_scales[row];
+    UNROLLED FOR(row, rows)
+        UNROLLED FOR(v, VECTORS) {
+            i64 column = t->column + v * LANES, left = a->outputs - column;
+            if (left <= 0) continue;
+            vec y = sums[row][v];
+            if (type == INT8) {
+                ivec exact = (ivec)y - (ivec)get((const float *)a->offsets + column, left);
+                y = __builtin_convertvector(exact, vec) * get(a->scales + column, left) * t->row_scales[row];
+            }
+            i64 at = (t->row + row) * a->outputs + column,
+                start_at = (t->row + row) * a->start_stride + column;
+            int may_be_bf16 = type == BF16 && !is_transposed;
+            if (t->is_first && a->start)
+                y += get_as(a->start, may_be_bf16 && a->start_is_bf16, start_at, left);
+            if (!t->is_first || a->accumulates) y += get_as(a->y, may_be_bf16 && a->y_is_bf16, at, left);
+            put_as(a->y, may_be_bf16 && a->y_is_bf16, at, left, y);
         }
-        i64 at = (t->row + row) * a->outputs + column, start_at = (t->row + row) * a->start_stride + column;
-        int may_be_bf16 = type == BF16 && !is_transposed;
-        if (t->is_first && a->start) y += get_as(a->start, may_be_bf16 && a->start_is_bf16, start_at, left);
-        if (!t->is_first || a->accumulates) y += get_as(a->y, may_be_bf16 && a->y_is_bf16, at, left);
-        put_as(a->y, may_be_bf16 && a->y_is_bf16, at, left, y);
-    }
 }
 
 static void multiply_tile(const Matmul *a, const Tile *t, int rows) {
@@ -151,31 +169,42 @@ INLINE i64 stretch_of(const Matmul *a) {
 
 static void multiply_block(const Matmul *a, i64 top, i64 rows, i64 first_panel, i64 end_panel) {
     i64 depth = words_for(a->inputs, a->type), stretch = stretch_of(a);
-    int converts = a->type != FLOAT32 && !a->is_transposed && (!a->x_is_bf16 || (a->inputs | a->x_stride) % 2);
+    int converts =
+        a->type != FLOAT32 && !a->is_transposed && (!a->x_is_bf16 || (a->inputs | a->x_stride) % 2);
     i64 x_stride = converts ? round_up(depth, LANES) : a->x_stride >> a->x_is_bf16;
     _Alignas(64) float converted[converts ? rows * x_stride : 1], row_scales[rows];
     const float *x = converts ? converted : (const float *)a->x + top * x_stride;
-    if (converts) FOR(row, rows) {
-        i64 from = (top + row) * a->x_stride;
-        float *to = converted + row * x_stride;
-        if (a->type == INT8) row_scales[row] = quantize((const float *)a->x + from, a->inputs, (uint8_t *)to);
-        else FOR_VECTORS(i, a->inputs) put_as(to, 1, i, LANES, get_as(a->x, a->x_is_bf16, from + i, a->inputs - i));
-    }
+    if (converts)
+        FOR(row, rows) {
+            i64 from = (top + row) * a->x_stride;
+            float *to = converted + row * x_stride;
+            if (a->type == INT8)
+                row_scales[row] = quantize((const float *)a->x + from, a->inputs, (uint8_t *)to);
+            else
+                FOR_VECTORS(i, a->inputs)
+                    put_as(to, 1, i, LANES, get_as(a->x, a->x_is_bf16, from + i, a->inputs - i));
+        }
     i64 tiles = (rows + TILE_ROWS - 1) / TILE_ROWS, strip_width = round_up(rows, LANES) | LANES;
     _Alignas(64) float strip[a->is_transposed ? stretch * strip_width : 1];
     for (i64 k = 0; k < depth; k += stretch) {
-        if (a->is_transposed) FOR(i, least(stretch, depth - k)) FOR_VECTORS(row, rows)
-            *(vec *)(strip + i * strip_width + row) =
-                words_across(a->x, a->x_is_bf16, k + i, a->x_stride, a->inputs, top + row, rows - row);
+        if (a->is_transposed)
+            FOR(i, least(stretch, depth - k))
+                FOR_VECTORS(row, rows)
+                    *(vec *)(strip + i * strip_width + row) = words_across(
+                        a->x, a->x_is_bf16, k + i, a->x_stride, a->inputs, top + row, rows - row);
         for (i64 panel = first_panel; panel < end_panel; panel++)
             for (i64 number = 0, row = 0; number < tiles; number++) {
                 // All tiles but the last two are full, and none is very small.
                 i64 height = number == tiles - 2 ? (rows - row + 1) / 2 : least(TILE_ROWS, rows - row);
-                Tile t = {.row = top + row, .column = panel * PANEL, .depth = least(stretch, depth - k), .is_first = !k};
+                Tile t = {.row = top + row,
+                          .column = panel * PANEL,
+                          .depth = least(stretch, depth - k),
+                          .is_first = !k};
                 t.x = x + row * x_stride + k, t.x_stride = x_stride, t.row_scales = row_scales + row;
                 if (a->is_transposed) t.x = strip + row, t.x_stride = strip_width;
                 t.weight = a->packed + (panel * depth + k) * PANEL;
-                t.next_weight = t.weight + depth * PANEL + t.depth * (number % (PANEL / 16) * 16);  // a share for each tile
+                // Each tile fetches a share of the next panel.
+                t.next_weight = t.weight + depth * PANEL + t.depth * (number % (PANEL / 16) * 16);
                 multiply_tile(a, &t, height);
                 row += height;
             }

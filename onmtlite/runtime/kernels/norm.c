@@ -14,7 +14,8 @@ typedef struct {
 // Writes a row with its mean removed and a unit scale, and returns the factor. Lanes beyond the row are zero.
 INLINE float standardize(const Norm *a, i64 row, float *to, const int is_bf16) {
     vec total = all(0), squares = all(0);
-    FOR_VECTORS(i, a->width) total += *(vec *)(to + i) = get_as(a->x, is_bf16, row * a->width + i, a->width - i);
+    FOR_VECTORS(i, a->width)
+        total += *(vec *)(to + i) = get_as(a->x, is_bf16, row * a->width + i, a->width - i);
     float mean = a->centres ? sum_of(total) / a->width : 0;
     FOR_VECTORS(i, a->width) {
         vec x = *(vec *)(to + i) = where(lanes() < (int)(a->width - i), *(vec *)(to + i) - mean, all(0));

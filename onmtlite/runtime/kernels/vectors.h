@@ -1,7 +1,7 @@
 // What all kernels share: a vector of floats as wide as the processor's, and the division of work.
 //
-// A kernel takes one struct of 8-byte fields, which `kernels.run` fills in order. Every thread runs the kernel
-// and takes items from it. No sum crosses items, so the result does not depend on the threads.
+// A kernel takes one struct of 8-byte fields, which `kernels.run` fills in order. Every thread runs the
+// kernel and takes items from it. No sum crosses items, so the result does not depend on the threads.
 #pragma once
 #include <immintrin.h>
 #include <stdint.h>
@@ -11,7 +11,9 @@
 #define INF __builtin_inff()
 
 typedef int64_t i64;
-typedef struct { i64 taken, items; } Work;
+typedef struct {
+    i64 taken, items;
+} Work;
 
 #define FOR_ITEMS(item, work) \
     for (i64 item; (item = __atomic_fetch_add(&(work).taken, 1, __ATOMIC_RELAXED)) < (work).items;)
@@ -80,12 +82,16 @@ INLINE vec interleave(vec a, vec b, const int half) {
 // A square of LANES by LANES words. The strides are in bytes.
 INLINE void transpose_square(const void *from, i64 from_stride, void *to, i64 to_stride) {
     vec rows[LANES], next[LANES];
-    UNROLLED FOR(i, LANES) __builtin_memcpy(rows + i, (const char *)from + i * from_stride, sizeof(vec));
+    UNROLLED FOR(i, LANES)
+        __builtin_memcpy(rows + i, (const char *)from + i * from_stride, sizeof(vec));
     UNROLLED FOR(round, LANES == 16 ? 4 : 3) {
-        UNROLLED FOR(i, LANES) next[i] = interleave(rows[i / 2], rows[i / 2 + LANES / 2], i % 2);
-        UNROLLED FOR(i, LANES) rows[i] = next[i];
+        UNROLLED FOR(i, LANES)
+            next[i] = interleave(rows[i / 2], rows[i / 2 + LANES / 2], i % 2);
+        UNROLLED FOR(i, LANES)
+            rows[i] = next[i];
     }
-    UNROLLED FOR(i, LANES) __builtin_memcpy((char *)to + i * to_stride, rows + i, sizeof(vec));
+    UNROLLED FOR(i, LANES)
+        __builtin_memcpy((char *)to + i * to_stride, rows + i, sizeof(vec));
 }
 
 // `left` numbers remain in the row. Lanes beyond them read as zero and are not written.
@@ -104,7 +110,8 @@ INLINE vec get_as(const void *x, int is_bf16, i64 at, i64 left) {
 #ifdef __AVX512F__
     else bits = (bf16vec)_mm256_maskz_loadu_epi16((1 << left) - 1, (const uint16_t *)x + at);
 #else
-    else FOR(lane, left) bits[lane] = ((const uint16_t *)x)[at + lane];
+    else
+        FOR(lane, left) bits[lane] = ((const uint16_t *)x)[at + lane];
 #endif
     return (vec)(__builtin_convertvector(bits, uvec) << 16);
 }
@@ -118,7 +125,8 @@ INLINE void put_as(void *x, int is_bf16, i64 at, i64 left, vec y) {
     bf16vec bits = __builtin_convertvector((wide + 0x7fff + (wide >> 16 & 1)) >> 16, bf16vec);  // to even
 #endif
     if (left >= LANES) __builtin_memcpy((uint16_t *)x + at, &bits, sizeof bits);
-    else FOR(lane, left) ((uint16_t *)x)[at + lane] = bits[lane];
+    else
+        FOR(lane, left) ((uint16_t *)x)[at + lane] = bits[lane];
 }
 
 // 2^n × e^r with |r| ≤ ln(2) / 2, where Taylor's series is exact to rounding. NaN stays NaN.
@@ -127,7 +135,8 @@ INLINE vec exp_of(vec x) {
     vec bounded = smaller(all(88), larger(all(-87), x));
     vec shifted = bounded * 1.44269504f + rounder, n = shifted - rounder;
     vec r = bounded - n * 0.693359375f + n * 2.12194440e-4f;
-    vec series = 1 + r * (1 + r * (1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f))))));
+    vec series =
+        1 + r * (1 + r * (1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f))))));
     return where(x < -87.0f, all(0), series * (vec)(((uvec)shifted + 127) << 23));
 }
 
