@@ -100,7 +100,7 @@ class LanguageModelFeaturizer(kinds.BatchComponent, kinds.DenseFeaturizer):
         if self._changes is not None:
             self._encoder.freeze(self._changes, self.options.compute_type)
 
-    def train(self, training_data: TrainingData, config: PipelineConfig, **context: Any) -> None:
+    def train(self, training_data: TrainingData, config: PipelineConfig, **context: Any) -> Json | None:
         if self.previous:  # whose network goes on, and needs the same vectors
             self.restore(*self.previous.state())
             self.provide_context()
@@ -109,6 +109,7 @@ class LanguageModelFeaturizer(kinds.BatchComponent, kinds.DenseFeaturizer):
             self._encoder.freeze(self._changes, self.options.compute_type)
         self._was_folder = bool(self.outside_files())
         self._add_features(training_data.training_examples, shows_progress=True)
+        return {"has_tuned_vectors": True} if self._changes else None
 
     def _learn_changes(self, data: TrainingData) -> Arrays:
         pairs = [(example.text, example.full_intent or "") for example in data.intent_examples]

@@ -1,7 +1,8 @@
 """DIETClassifier and ResponseSelector, which both train a `JointModel`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -83,8 +84,9 @@ class NeuralComponent(kinds.BatchComponent):
     def required_components(cls) -> list[type[Component]]:
         return [kinds.Featurizer]
 
-    def fit(self, task: JointTask, threads: int | None) -> None:
-        options = self.options
+    def fit(self, task: JointTask, context: Mapping[str, Any]) -> None:
+        options, threads = self.options, context.get("num_threads")
+        task = replace(task, has_tuned_vectors=context.get("has_tuned_vectors", False))
         rate_factor, seed = options.learning_rate / _USUAL_RATE, options.random_seed or 0
         settings = FitSettings(self.name, options.epochs, self.epoch_fraction, rate_factor, seed, threads)
         previous = self.previous.model if self.previous else None
@@ -125,7 +127,7 @@ class DIETClassifier(NeuralComponent, kinds.IntentClassifier, kinds.EntityExtrac
             labels = [example.get("intent") if finds_intents else None for example in examples]
             names = self._featurized_names(training_data) if finds_intents else {}
             task = JointTask(examples, labels, finds_entities, options.BILOU_flag, options.featurizers, names)
-            self.fit(task, context.get("num_threads"))
+            self.fit(task, context)
 
     def _featurized_names(self, data: TrainingData) -> dict[str, Message]:
         """An intent's name often has its key words. It gives way to an example with the same text."""
@@ -180,7 +182,7 @@ class ResponseSelector(NeuralComponent):
         }
         if len(self._responses) > 1:
             task = JointTask(examples, keys, False, False, self.options.featurizers)
-            self.fit(task, context.get("num_threads"))
+            self.fit(task, context)
 
     def process_together(self, messages: Sequence[Message]) -> None:
         rankings = [[(key, 1.0) for key in self._responses]] * len(messages)  # one key needs no model

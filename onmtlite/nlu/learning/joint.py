@@ -34,6 +34,7 @@ class JointTask:
     bilou: bool
     featurizers: Collection[str]
     label_names: Mapping[str, Message] = field(default_factory=dict)  # as further examples for the SVM
+    has_tuned_vectors: bool = False  # from an encoder that was fine-tuned on these examples
 
 
 @dataclass(frozen=True)
@@ -200,7 +201,8 @@ def _neighbours(task: JointTask, data: TaggedSentences) -> tuple[Neighbours | No
         return None, None
     if has_vectors(task.examples[0]):
         blocks = sentence_blocks(task.examples, task.featurizers)
-        return None, VectorNeighbours.of(blocks) if any(map(is_dense, blocks)) else None
+        has_dense = any(map(is_dense, blocks))
+        return None, VectorNeighbours.of(blocks, task.has_tuned_vectors) if has_dense else None
     examples = [
         dict(novelty_weights(example, subtokens, example.get("entities", ()) if task.finds_entities else ()))
         for example, subtokens in zip(task.examples, data.subtokens, strict=True)

@@ -30,6 +30,8 @@ _AT_ONCE = 32  # messages, whose products with every example then fit the cache
 _USUAL_QUANTILE = 0.1
 _USUAL_RANGE = 0.15, 0.45  # a few examples, or ones made from templates, say little about real messages
 _USUAL_RANGE_OF_VECTORS = 0.2, 0.5
+# Fine-tuning draws all text nearer to the examples. A few, seen for several epochs, overstate how near.
+_TUNED_EXAMPLES, _MOST_USUAL_IF_TUNED = (1000, 8000), (_USUAL_RANGE_OF_VECTORS[1], 0.85)
 _ENOUGH_WORDS = 4  # with fewer, one misspelt word would decide
 _MIN_ANSWERS = 2
 _PLAIN_SHAPES = {"letter", "unspaced", "symbol"}
@@ -116,11 +118,14 @@ class VectorNeighbours:
     usual: float
 
     @classmethod
-    def of(cls, blocks: Sequence[Matrix]) -> Self:
+    def of(cls, blocks: Sequence[Matrix], are_tuned: bool = False) -> Self:
         made = cls(_directions(blocks).astype(np.float16), 0.0)
         rows = np.random.default_rng(0).permutation(len(made.examples))[:_PROBES]
         usual = np.quantile(made._nearness(made._vectors[rows], rows), _USUAL_QUANTILE)
-        return replace(made, usual=float(np.clip(usual, *_USUAL_RANGE_OF_VECTORS)))
+        least, most = _USUAL_RANGE_OF_VECTORS
+        if are_tuned:
+            most = float(np.interp(len(made.examples), _TUNED_EXAMPLES, _MOST_USUAL_IF_TUNED))
+        return replace(made, usual=float(np.clip(usual, least, most)))
 
     def excess(self, blocks: Sequence[Matrix]) -> np.ndarray:
         return self._nearness(_directions(blocks)) - self.usual

@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
 import numpy as np
 import torch
+import transformers
 from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer
 
@@ -45,7 +47,8 @@ class PretrainedEncoder:
             self._tokenizer = AutoTokenizer.from_pretrained(
                 source, cache_dir=cache_dir, trust_remote_code=False
             )
-            self._model = AutoModel.from_pretrained(source, cache_dir=cache_dir, trust_remote_code=False)
+            with _no_loading_bar():
+                self._model = AutoModel.from_pretrained(source, cache_dir=cache_dir, trust_remote_code=False)
         except (OSError, ValueError, RuntimeError) as error:
             cause = (
                 "the folder holds no model" if Path(source).is_dir() else "no such folder, and no download"
@@ -142,6 +145,17 @@ class PretrainedEncoder:
         inner = layers[len(layers) // 2 : -1]
         sentences = (last * mask[..., None]).sum(dim=1) / lengths[:, None]
         return torch.stack(inner).mean(dim=0) if inner else last, sentences
+
+
+@contextmanager
+def _no_loading_bar() -> Iterator[None]:
+    """It would break into the log, even with --quiet. Downloads keep their bars."""
+    set_hook = getattr(transformers.logging, "set_tqdm_hook", lambda _: None)  # which older releases lack
+    before = set_hook(lambda bar, arguments, keywords: bar(*arguments, **keywords | {"disable": True}))
+    try:
+        yield
+    finally:
+        set_hook(before)
 
 
 def _token_means(tokens: Sequence[Token], offsets: list[tuple[int, int]], states: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from onmtlite.errors import UserError
 from onmtlite.models.layers.private_ops import has_int8_linear
 from onmtlite.nlu.config.reading import RECOMMENDED_ENCODERS, load_config, with_pretrained
 from onmtlite.nlu.interpreter import Interpreter
-from onmtlite.nlu.learning import contrastive
+from onmtlite.nlu.learning import contrastive, neighbours
 from tests.helpers import call, refused, run
 from tests.nlu.assistant import config, write
 from tests.nlu.components.pipelines import (
@@ -118,6 +118,15 @@ def test_absent_weights_are_named():
         trained(PIPELINE)  # no hub name starts with ./, so no server is asked
 
 
+def test_loading_the_weights_draws_no_bar_and_leaves_the_caller_s_bars_on(capsys):
+    save_model()
+    capsys.readouterr()
+    trained([*PIPELINE, small()])
+    assert "%|" not in capsys.readouterr().err
+    list(transformers.logging.tqdm(range(2)))
+    assert "%|" in capsys.readouterr().err
+
+
 def test_one_flag_adds_the_encoder_for_intents_and_entities():
     save_model()
     data_of(TRAVEL)
@@ -166,6 +175,18 @@ def test_fine_tuning_draws_an_intent_s_examples_together_and_is_stored(monkeypat
     assert_same_states(tuned, trained(pipeline))
     for same in (Interpreter.load(model), trainer_of(pipeline, model_to_finetune=model).train(data)):
         np.testing.assert_equal(sentence_vectors(same, texts), after)
+
+
+def test_many_fine_tuned_examples_raise_the_nearness_that_a_text_needs(monkeypatch):
+    def usual(seconds):
+        pipeline = [PIPELINE[0], PIPELINE[1] | {"finetune_seconds": seconds}, small()]
+        return trained(pipeline).pipeline[-1].model.vectors.usual
+
+    save_model()
+    monkeypatch.setattr(neighbours.VectorNeighbours, "_nearness", lambda *_: np.array([0.8]))
+    assert usual(60) == 0.5
+    monkeypatch.setattr(neighbours, "_TUNED_EXAMPLES", (1, 10))
+    assert (usual(0), usual(60)) == (0.5, 0.8)
 
 
 def test_fine_tuning_stops_when_its_time_is_up(monkeypatch):
