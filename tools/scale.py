@@ -96,7 +96,7 @@ def main() -> None:
         sys.exit(f"{arguments.data} holds no train.en; run tools/prepare_multi30k.py first.")
     (folder := arguments.folder.resolve()).mkdir(parents=True, exist_ok=True)
     print("| Whole command | Pairs, lines or examples | Seconds | Peak MB, with workers |\n|---|---|---|---|")
-    for size in arguments.pairs:
+    for size in arguments.pairs if set(arguments.parts) - {"translate", "nlu"} else ():
         write_corpus(arguments.data, folder / str(size), size)
         files = f"-train_src {size}.en -train_tgt {size}.de {VOCABULARIES} -overwrite"
         if "preprocess" in arguments.parts:
