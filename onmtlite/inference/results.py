@@ -23,6 +23,7 @@ class Remark(Enum):
     )
     PATCHED = "the model left out or changed a placeholder, number or term, which was put in."
     CARRIED_OVER = "words or symbols with characters that the model has never seen were copied."
+    UNSPELT = "the model wanted a character or word that its vocabulary lacks."
     CUT = "cut at -max_length."
 
 

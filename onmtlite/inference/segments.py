@@ -138,7 +138,9 @@ class SegmentTranslator:
         for segment, result in zip(segments, results, strict=True):
             if not result.fits:
                 raise UserError(f"{job.name}:{segment.line}: too large for {self._lines.size_limit}.")
-            summary.add(segment.line, result.remarks | ({Remark.CUT} if result.outputs[0].was_cut else set()))
+            best, unknown = result.outputs[0], self._lines.lexicon.tgt.vocab.unknown_token
+            found = {Remark.CUT: best.was_cut, Remark.UNSPELT: unknown in best.tokens}
+            summary.add(segment.line, result.remarks | {remark for remark in found if found[remark]})
             translations.append(translated(result))
         summary.warn(job.name)
         return translations

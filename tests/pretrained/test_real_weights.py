@@ -39,6 +39,13 @@ def test_logits_and_output_are_those_of_transformers(name):
             assert translated(ours, flags="-engine ctranslate2", **search) == expected
 
 
+def test_a_document_names_the_entry_that_t5_cannot_spell():
+    require(name := "google-t5/t5-small")
+    write_lines("en.po", ['msgid "Close the file."', 'msgstr ""', "", 'msgid "Open the file."', 'msgstr ""'])
+    log = run(f"translate -model hf://{name} -src_prefix '{PREFIX}' -src en.po -output de.po")
+    assert "line 4: the model wanted a character" in log
+
+
 def test_t5_is_fine_tuned_and_exported():
     require("google-t5/t5-small")
     write_lines("en", [*ENGLISH, "Open {0}"])
