@@ -57,11 +57,7 @@ def measure(bench: Bench, workload: Workload, results: Results, arguments: argpa
     measured = results.workloads[workload.name] = describe(bench, workload, arguments)
     for round_number in range(arguments.rounds):
         if measured.flop_per_token and not workload.on_gpu:
-            usual = workload.options.get("model_dtype", "fp32")
-            measured.limits.append(bench.matmul_rate(usual))
-            for name in names:
-                if (dtype := VARIANTS[name].get("model_dtype", usual)) != usual:
-                    measured.own_limits.setdefault(name, []).append(bench.matmul_rate(dtype))
+            measured.limits.append(bench.matmul_rate(workload.options.get("model_dtype", "fp32")))
         for name in names[::-1] if round_number % 2 else names:
             if name in measured.failed:
                 continue

@@ -34,9 +34,9 @@ def of_trained_model(bench: Bench, model: Path, prepared: Path, raw: Path) -> di
     }
     agreement = _agreement(bench, options | {"beam_size": 1})
     scores = {"Trained model: % of float32 greedy lines equal in both engines": agreement}
-    for name in ("onmtlite-ctranslate2", "onmtlite-shortlist"):
-        outputs = _translate(
-            bench, f"trained-{name}", options | VARIANTS[name] | {"beam_size": 5, "compute_type": "int8"}
-        )
-        scores[f"Trained model: BLEU of {name} in int8, beam 5"] = bleu(outputs, raw / "test2016.de")
+    ways = [("onmtlite", dtype, beams) for beams in (1, 5) for dtype in ("float32", "int8")]
+    for name, dtype, beams in [*ways, ("onmtlite-ctranslate2", "int8", 5), ("onmtlite-shortlist", "int8", 5)]:
+        own = options | VARIANTS[name] | {"beam_size": beams, "compute_type": dtype}
+        outputs = _translate(bench, f"trained-{name}", own)
+        scores[f"Trained model: BLEU of {name} in {dtype}, beam {beams}"] = bleu(outputs, raw / "test2016.de")
     return scores

@@ -22,7 +22,6 @@ class Measured:
     failed: list[str] = field(default_factory=list)
     flop_per_token: float | None = None
     limits: list[float] = field(default_factory=list)  # FLOP a second that the device can do
-    own_limits: dict[str, list[float]] = field(default_factory=dict)  # of toolkits that use another type
 
     def speed(self, name: str) -> float:
         return median(run.tokens_per_second for run in self.runs[name])
@@ -72,8 +71,8 @@ def _cells(measured: Measured, name: str) -> list[str]:
         ratio, spread = f"{speed / measured.speed(fastest):.2f}", f"{min(ratios):.2f} to {max(ratios):.2f}"
     if measured.flop_per_token:
         rate = f"{speed * measured.flop_per_token / 1e9:,.0f}"
-        if limits := measured.own_limits.get(name, measured.limits):
-            share = f"{speed * measured.flop_per_token / median(limits):.0%}"
+        if measured.limits:
+            share = f"{speed * measured.flop_per_token / median(measured.limits):.0%}"
     peak = max(run.peak_megabytes for run in runs)
     warm_ups = [run.warm_up_seconds for run in runs if run.warm_up_seconds is not None]
     warm_up = f"{max(warm_ups):.0f}" if warm_ups else ""

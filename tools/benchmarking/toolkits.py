@@ -38,7 +38,6 @@ VARIANTS: dict[str, Config] = {
     },
     "onmtlite-ctranslate2": {"engine": "ctranslate2"},
     "onmtlite-shortlist": {"engine": "ctranslate2", "shortlist": True},
-    "onmtlite-bf16": {"model_dtype": "bf16"},
     "earlier": {},  # onmtlite in another checkout
     "OpenNMT-py": {},
     "Eole": {},
@@ -114,7 +113,8 @@ def _loader(options: Config) -> Config:
 def opennmt_config(options: Config, corpus: str) -> Config:
     config = _corpus(corpus) | _loader(options) | options
     if options.get("model_dtype") == "bf16":  # it has no bf16, and its fused Adam needs NVIDIA's apex
-        config |= {"model_dtype": "fp16", "self_attn_type": "scaled-dot-flash"}
+        on_gpu = {"model_dtype": "fp16", "self_attn_type": "scaled-dot-flash"}
+        config |= on_gpu if "gpu_ranks" in options else {"model_dtype": "fp32"}
     return config
 
 

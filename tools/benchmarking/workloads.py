@@ -82,19 +82,22 @@ _TINY = {
     "transformer_ff": 512,
 }
 _TRAINERS = ("onmtlite", "OpenNMT-py", "Eole")
-_OTHER_WAYS = ("onmtlite-compile", "onmtlite-bf16", "onmtlite-graphs")
+_OTHER_WAYS = ("onmtlite-compile", "onmtlite-graphs")
 _FLOAT32 = ("onmtlite", "OpenNMT-py", "CTranslate2")
 _INT8 = ("onmtlite", "onmtlite-ctranslate2", "onmtlite-shortlist", "CTranslate2")
 WORKLOADS = {
     workload.name: workload
     for workload in (
         Workload("W1", _TRANSFORMER, ("onmtlite-sampling", *_TRAINERS), steps=20, also_suits=_OTHER_WAYS),
+        Workload("W1-bf16", _TRANSFORMER | {"model_dtype": "bf16"}, _TRAINERS, steps=20),
         Workload("W2", {}, _TRAINERS, steps=20, also_suits=_OTHER_WAYS),
+        Workload("W2-bf16", {"model_dtype": "bf16"}, _TRAINERS, steps=20),
         Workload("W3", _DECODING | {"beam_size": 5}, _FLOAT32),
         Workload("W3-greedy", _DECODING | {"beam_size": 1}, _FLOAT32),
         Workload("W3-int8", _DECODING | {"beam_size": 5, "compute_type": "int8"}, _INT8),
         Workload("W3-int8-greedy", _DECODING | {"beam_size": 1, "compute_type": "int8"}, _INT8),
         Workload("W4", _TINY, ("onmtlite",), steps=60, corpus="raw", also_suits=("onmtlite-compile",)),
+        Workload("W4-fp32", _TINY | {"model_dtype": "fp32"}, ("onmtlite",), steps=60, corpus="raw"),
         Workload(
             "G1",
             _BASE,
