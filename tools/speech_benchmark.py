@@ -113,6 +113,7 @@ class SpeechComparison:
         given = f"-train_from {shlex.quote(self.model)} -train_src {manifest.name}"
         ours = (
             f"train {given} -src_lang en -valid_size 0 -keep_checkpoint 0 -report_every 1 -save_model speed"
+            " -model_dtype fp32"  # as the peer
         )
         peer = [sys.executable, "-m", "benchmarking.whisper_peer", *shlex.split(given)]
         runs = {
