@@ -102,7 +102,7 @@ class CTranslate2Engine:
             callback=watch if options.samples or options.beams == 1 else None,  # beam search has none
             **strategy(options, choices, self._device),
         )
-        caps = options.length_caps(np.array([len(own.src) for own in sources.examples]))
+        caps = options.length_caps(np.array([len(own.src) for own in sources.examples]), requests)
         results: dict[int, Any] = {}
         for cap in np.unique(caps).tolist():  # CTranslate2 takes one for a batch
             rows = np.flatnonzero(caps == cap).tolist()

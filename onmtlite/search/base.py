@@ -1,6 +1,6 @@
 """What search needs from a model, what it returns, and its options."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, Self
 
@@ -114,11 +114,11 @@ class SearchOptions(SamplingOptions):
             return ((5 + length) / 6) ** (self.alpha or 0)
         return length ** (1 if self.alpha is None else self.alpha) if self.length_penalty == "avg" else 1
 
-    def length_caps(self, source_lengths: np.ndarray) -> np.ndarray:
+    def length_caps(self, source_lengths: np.ndarray, requests: Sequence["Request"]) -> np.ndarray:
         """[B]: each sentence's own, so that its neighbours change nothing."""
         if not self.max_length_ratio:
             return np.full(len(source_lengths), self.max_length)
-        caps = source_lengths * self.max_length_ratio + 5
+        caps = np.maximum(source_lengths * self.max_length_ratio, [len(own.prefix) for own in requests]) + 5
         return caps.clip(self.min_length, self.max_length).astype(np.int64)
 
 

@@ -25,8 +25,9 @@ def beam_search(
 
     The model's work stays on its device; the few numbers that steer the search are kept on the host.
     """
-    to_device, caps, beams = src.layout.tensor, options.length_caps(src.layout.host_lengths), options.beams
-    requests = requests or [Request(number) for number in range(len(caps))]
+    requests = requests or [Request(number) for number in range(src.layout.sequences)]
+    to_device, beams = src.layout.tensor, options.beams
+    caps = options.length_caps(src.layout.host_lengths, requests)
     constraints = Constraints(options, scorer.specials, requests, caps, src.layout.device)
     sampler = Sampler(options, requests) if options.samples else None
     finished = [_Finished(options, cap) for cap in caps.tolist()]

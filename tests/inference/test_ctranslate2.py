@@ -68,6 +68,7 @@ def test_exported_model_gives_the_native_probabilities(options):
         "-block_ngram_repeat 1 -ban_unk_token",
         "-report_align -replace_unk",
         "-tgt prefixes -tgt_file_prefix",
+        "-tgt prefixes -tgt_file_prefix -min_length 5 -max_length_ratio 0.1",
     ],
 )
 def test_greedy_output_is_the_native_one(flags, toy, half_trained):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from onmtlite.inference.scorer import ModelScorer
-from onmtlite.search.base import SearchOptions
+from onmtlite.search.base import Request, SearchOptions
 from onmtlite.search.beam import beam_search
 from onmtlite.vocab import Vocab
 from tests.helpers import TRANSFORMER, batch_of, source_of, tiny_model
@@ -114,3 +114,11 @@ def test_min_length_and_the_ban_on_unknown_words():
     model.generator.projection.bias[[EOS, UNK]] = torch.tensor([30.0, 20.0])
     assert search(model, min_length=2)[0][0].ids == [UNK, UNK]
     assert set(search(model, min_length=2, ban_unk_token=True)[0][0].ids) <= {4, 5}
+
+
+def test_the_length_ratio_leaves_room_for_a_forced_prefix():
+    options, prefix = SearchOptions(max_length_ratio=2), [5, 6, 7, 8] * 4
+    [[best]] = beam_search(
+        ModelScorer(tiny_model().eval()), source_of([[4, 5]]), options, [Request(0, tuple(prefix))]
+    )
+    assert best.ids[:16] == prefix

@@ -19,7 +19,7 @@ def rope_rotations(positions: Tensor, heads: int, head_size: int) -> Tensor:
     """[N, 1, H × d / 2, 2]: the cosine and sine for each pair. A copy for each head makes rotating faster."""
     pair = torch.arange(0, head_size, 2, device=positions.device)
     angles = positions[:, None, None] * _ROPE_BASE ** (-pair / head_size)
-    return torch.stack([angles.cos(), angles.sin()], dim=-1).repeat(1, 1, heads, 1)
+    return torch.stack([angles.cos(), angles.sin()], dim=-1).float().repeat(1, 1, heads, 1)
 
 
 def apply_rope(projected: Tensor, rope: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Lock
 
 import torch
 from torch import Tensor
@@ -37,6 +38,7 @@ _ABILITIES = torch.cpu.get_capabilities()
 _LEAST_SHARED = 1 << 15  # numbers; for fewer, waking the other threads costs more than it saves
 _PLAIN = frozenset([int, bool, float, type(None)])
 
+_building = Lock()
 _forms: dict[str, struct.Struct] = {}
 _waiting: ContextVar[list[tuple[bytes, object]] | None] = ContextVar("waiting", default=None)
 
@@ -59,7 +61,8 @@ def run(name: str, items: int, size: int, *fields: Tensor | int | float | None) 
     if (form := _forms.get(name)) is None:
         form = _forms[name] = struct.Struct("5q" + "".join("d" if type(x) is float else "q" for x in fields))
     words = [x.data_ptr() if type(x) not in _PLAIN else x or 0 for x in fields]  # type: ignore[union-attr]
-    threads = min(torch.get_num_threads(), items) if size >= _LEAST_SHARED else 1
+    # All or one, as OpenMP ends and starts threads whenever their number changes.
+    threads = torch.get_num_threads() if size >= _LEAST_SHARED and items > 1 else 1
     job = form.pack(_address(library(), name), threads, 8 * (len(fields) + 2), 0, items, *words)
     if (waiting := _waiting.get()) is None:
         _run_jobs(job)
@@ -119,11 +122,14 @@ def library() -> ctypes.CDLL | None:
         logger.info("With no C compiler here, the CPU is slower than it could be; install onmtlite[kernels].")
         return None
     try:
-        return build(compiler, instructions)
+        with _building:
+            return build(compiler, instructions)
     except (OSError, subprocess.CalledProcessError) as error:
         cause = getattr(error, "stderr", None) or str(error)
         logger.warning(
-            "The CPU's kernels are not used, which is slower: %s", cause.strip().partition("\n")[0]
+            "The CPU's kernels are not used, which is slower. They need a compiler and a writable ~/.cache or "
+            "XDG_CACHE_HOME: %s",
+            cause.strip().partition("\n")[0],
         )
         return None
 

@@ -190,7 +190,7 @@ void top_k(TopK *job) {
                 FOR(lane, least(LANES, a.words - i)) {
                     if (found == a.k && x[lane] <= best[a.k - 1]) continue;
                     i64 rank = found < a.k ? found++ : a.k - 1;
-                    for (; rank && !(x[lane] <= best[rank - 1]); rank--)  // NaN ranks first, as in torch
+                    for (; rank && !(x[lane] <= best[rank - 1]); rank--)
                         best[rank] = best[rank - 1], places[rank] = places[rank - 1];
                     best[rank] = x[lane], places[rank] = beam * a.words + i + lane;
                 }
