@@ -127,8 +127,8 @@ def library() -> ctypes.CDLL | None:
     except (OSError, subprocess.CalledProcessError) as error:
         cause = getattr(error, "stderr", None) or str(error)
         logger.warning(
-            "The CPU's kernels are not used, which is slower. They need a compiler and a writable ~/.cache or "
-            "XDG_CACHE_HOME: %s",
+            "The CPU's kernels are not used, which is slower. They need a compiler and a writable ~/.cache "
+            "or XDG_CACHE_HOME: %s",
             cause.strip().partition("\n")[0],
         )
         return None
