@@ -96,7 +96,7 @@ class CTranslate2Engine:
             no_repeat_ngram_size=options.block_ngram_repeat,
             disable_unk=options.ban_unk_token,
             suppress_sequences=[[token] for token in vocab.decode(vocab.specials.never_output)],
-            use_vmap=shortlist is not None,
+            use_vmap=shortlist is not None and not any(prefixes),  # together they can crash its beam search
             return_scores=scores or options.beams > 1,  # only greedy search can skip the softmax
             return_end_token=True,
             callback=watch if options.samples or options.beams == 1 else None,  # beam search has none

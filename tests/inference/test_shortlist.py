@@ -140,3 +140,11 @@ def test_top_k_may_exceed_the_shortlist(engine, copying_only):
     sampling = "-random_sampling_topk 11 -seed 1 -n_best 5 -min_length 2 -ban_unk_token"
     outputs = translate(f"-model {copying_only} -src src -shortlist -engine {engine} {sampling}")
     assert set(" ".join(outputs).split()) == {"a", "b"}
+
+
+def test_ctranslate2_searches_the_whole_vocabulary_after_a_prefix(copying_only):
+    write_lines("src", ["a b a", "b b"])
+    write_lines("prefixes", ["g h", "h"])
+    command = f"-model {copying_only} -src src -engine ctranslate2 -tgt prefixes -tgt_file_prefix"
+    command += " -block_ngram_repeat 1 -min_length 6 -max_length 6"
+    assert translate(f"{command} -shortlist") == translate(command)
