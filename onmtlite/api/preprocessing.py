@@ -1,6 +1,8 @@
 """From aligned text files to prepared data."""
 
 import os
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from onmtlite import registry
@@ -11,9 +13,13 @@ from onmtlite.data.corpora.reader import ThreadOptions
 from onmtlite.data.corpora.sources import listed_data_type
 from onmtlite.data.preprocessing import CORPUS_OPTIONS, PreprocessOptions
 from onmtlite.data.subword import SubwordLearningOptions
+from onmtlite.errors import UserError
+from onmtlite.io.files import read_lines
 from onmtlite.options import Config, Origin
 from onmtlite.options.presets import PresetOptions
 from onmtlite.options.presets.auto import subword_count
+
+_ALPHABET_LINES = 20_000
 
 OPTIONS = (
     PresetOptions,
@@ -60,5 +66,9 @@ def fit_preset_to_data(config: Config) -> Config:
 
 
 def _alphabet(path: str) -> set[str]:
-    with open(path, encoding="utf-8", errors="ignore") as file:
-        return set(file.read(1 << 20))
+    """Of the file's first lines. It may be no text, or have faults, which preprocessing will name."""
+    found: set[str] = set()
+    with suppress(UserError):
+        for line in islice(read_lines(path), _ALPHABET_LINES):
+            found.update(line)
+    return found

@@ -1,4 +1,7 @@
+import gzip
 import math
+import random
+from pathlib import Path
 
 import pytest
 
@@ -100,3 +103,14 @@ def test_auto_makes_room_for_a_large_alphabet():
     write_lines("zh", ["".join(chr(0x4E00 + 5 * line + place) for place in range(5)) for line in range(400)])
     write_lines("en", [f"line {line}" for line in range(400)])
     assert "0.00% unknown" in run("preprocess -preset auto -train_src en -train_tgt zh -save_data data")
+
+
+def test_auto_takes_no_alphabet_from_compressed_bytes():
+    rng = random.Random(0)
+    write_lines("text", [" ".join(f"{rng.getrandbits(24):x}" for _ in range(8)) for _ in range(4000)])
+    Path("text.gz").write_bytes(gzip.compress(Path("text").read_bytes()))
+    sizes = []
+    for number, name in enumerate(("text", "text.gz")):
+        run(f"preprocess -preset auto -train_src {name} -train_tgt {name} -save_data data{number}")
+        sizes.append(len(Lexicon.load(f"data{number}.vocab.pt").tgt.vocab))
+    assert sizes[0] == sizes[1]
