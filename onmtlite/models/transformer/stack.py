@@ -16,7 +16,7 @@ from onmtlite.models.layers.matmul import matmul_dtype
 from onmtlite.models.layers.norm import layer_norm
 from onmtlite.models.layers.private_ops import has_packed_kernel
 from onmtlite.models.shared_options import EncoderStackOptions
-from onmtlite.models.transformer.attention import Attention, PackedAttention, PaddedAttention, spans_of
+from onmtlite.models.transformer.attention import Attention, PackedAttention, PaddedAttention
 from onmtlite.models.transformer.block import AverageAttention, Block, SelfAttention, SourceAttention
 from onmtlite.models.transformer.cache import CachedAttention
 from onmtlite.models.transformer.config import TransformerDecoderOptions, TransformerOptions
@@ -58,10 +58,8 @@ class Stack(nn.Module):
         return matmul_dtype(x) in kernels.FLOATS and all(is_short(self.head_size, own) for own in layouts)
 
     def _prepare(self, layout: Layout, is_half: bool) -> None:
-        if self._packs(layout, is_half):
-            PackedAttention.prepare(layout)
-        elif self.can_pack and is_short(self.head_size, layout):
-            layout.derived(spans_of)
+        if self._packs(layout, is_half) or (self.can_pack and is_short(self.head_size, layout)):
+            PackedAttention.prepare(layout)  # `ShortAttention` reads the same spans
         else:
             PaddedAttention.prepare(layout, self.heads)
 

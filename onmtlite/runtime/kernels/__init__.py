@@ -83,9 +83,7 @@ def deferred() -> Iterator[None]:
 
 
 def _run_jobs(jobs: bytes) -> None:
-    loaded = library()
-    assert loaded
-    loaded.run_jobs(jobs, ctypes.c_int64(len(jobs)), _process().GOMP_parallel)
+    _loaded().run_jobs(jobs, ctypes.c_int64(len(jobs)), _process().GOMP_parallel)
 
 
 @cache
@@ -99,9 +97,13 @@ def blocks(rows: int) -> int:
 
 
 def constant(name: str) -> int:
+    return ctypes.c_int64.in_dll(_loaded(), name).value
+
+
+def _loaded() -> ctypes.CDLL:
     loaded = library()
     assert loaded
-    return ctypes.c_int64.in_dll(loaded, name).value
+    return loaded
 
 
 @cache
@@ -116,9 +118,7 @@ def library() -> ctypes.CDLL | None:
     is_wanted = os.environ.get("ONMTLITE_KERNELS") != "0" and instructions in _INSTRUCTIONS
     if not (is_wanted and sys.platform == "linux" and hasattr(_process(), "GOMP_parallel")):
         return None
-    if not (
-        compiler := [sys.executable, "-m", "ziglang", "cc"] if find_spec("ziglang") else _system_compiler()
-    ):
+    if not (compiler := _compiler()):
         logger.info("With no C compiler here, the CPU is slower than it could be; install onmtlite[kernels].")
         return None
     try:
@@ -134,7 +134,9 @@ def library() -> ctypes.CDLL | None:
         return None
 
 
-def _system_compiler() -> list[str]:
+def _compiler() -> list[str]:
+    if find_spec("ziglang"):
+        return [sys.executable, "-m", "ziglang", "cc"]
     return ["cc"] if shutil.which("cc") else []
 
 
